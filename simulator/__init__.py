@@ -1,0 +1,25 @@
+"""A model of the IPU that knows tiles, bytes and cycles, and never tensors.
+
+>>> target = Target.mk2(tiles_per_ipu=2)
+>>> step = Step(send=Port(words=[50, 0]), receive=Port(words=[0, 50]), compute_cycles=[0, 10])
+>>> run(target, [step]).spans
+(Span(start_cycle=0, sync_cycles=90, exchange_cycles=150, compute_cycles=10),)
+"""
+
+from simulator.errors import ProgramError, TargetError, TilepadError
+from simulator.machine import run
+from simulator.steps import Port, Step
+from simulator.target import Target
+from simulator.timeline import Span, Timeline
+
+__all__ = [
+    "Port",
+    "ProgramError",
+    "Span",
+    "Step",
+    "Target",
+    "TargetError",
+    "TilepadError",
+    "Timeline",
+    "run",
+]

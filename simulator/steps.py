@@ -1,0 +1,38 @@
+"""What a machine is asked to do, in tiles, bytes and cycles."""
+
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simulator.errors import ProgramError
+
+Ints: TypeAlias = NDArray[np.int64]
+
+
+def _per_tile(counts: ArrayLike) -> Ints:
+    array = np.asarray(counts)
+    if array.dtype.kind not in "iu" or array.ndim > 1 or array.min(initial=0) < 0:
+        raise ProgramError(f"expected a whole number >= 0, or one for each tile, not {counts!r}")
+    return array.astype(np.int64, copy=False)
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Port:
+    """The load on every tile's send port, or on every tile's receive port."""
+
+    words: Ints = attrs.field(default=0, converter=_per_tile)
+    fragments: Ints = attrs.field(default=0, converter=_per_tile)
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Step:
+    """One bulk-synchronous step: sync, then exchange, then compute.
+
+    Each count is an array with one entry a tile, or one number that holds for every tile.
+    """
+
+    send: Port = Port()
+    receive: Port = Port()
+    compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)

@@ -1,0 +1,138 @@
+"""What a machine is made of. docs/cost-model.md gives the source of every figure."""
+
+import numbers
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+
+from simulator.errors import TargetError
+from simulator.names import suggest
+
+MAX_IPUS = 64
+MAX_TILES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
+PRESETS = ("mk1", "mk2", "bow", "c600")
+_ALIASES = {"gc2": "mk1", "gc200": "mk2"}
+
+
+def _number(low: float, high: float, *, whole: bool = True, default: Any = attrs.NOTHING) -> Any:
+    """A field that holds a plain Python number from `low` to `high`."""
+
+    def convert(value: Any, field: "attrs.Attribute[Any]") -> float:
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not (real and low <= value <= high) or (whole and value != int(value)):
+            kind = "a whole number" if whole else "a number"
+            raise TargetError(
+                f"{field.name} must be {kind} from {low:,} to {high:,}, not {value!r}"
+            )
+        return int(value) if value == int(value) else float(value)
+
+    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True))
+
+
+def _cycles(default: Any = attrs.NOTHING) -> Any:
+    return _number(0, 10**9, default=default)
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Target:
+    """A machine of one or more IPUs. Start from a preset, and change it with `attrs.evolve`:
+
+    >>> attrs.evolve(Target.mk2(), exchange_bytes_per_cycle=8).num_tiles
+    1472
+    """
+
+    name: str = attrs.field(converter=str)
+    ipus: int = _number(1, MAX_IPUS, default=1)
+    tiles_per_ipu: int = _number(1, MAX_TILES)
+    bytes_per_tile: int = _number(1, 1 << 50)
+    clock_hz: float = _number(1, 10**15, whole=False)
+
+    workers: int = _number(1, 1024, default=6)
+    """Threads that take turns on a tile: a worker's cycle is this many of the tile's."""
+    datapath_bytes: int = _number(1, 1024, default=8)
+    """What a tile loads or stores in one cycle."""
+    copy_startup_cycles: int = _cycles(288)
+
+    sync_cycles: int = _cycles(90)
+    exchange_latency_cycles: int = _cycles(100)
+    exchange_bytes_per_cycle: float = _number(0.001, 10**9, whole=False, default=4)
+    """What a tile sends in a cycle, and what it receives in the same cycle."""
+    exchange_word_bytes: int = _number(1, 1024, default=4)
+    """The exchange moves whole words, so a fragment is rounded up to them."""
+    exchange_fragment_cycles: int = _cycles(1)
+    """The control instruction that each change of source or address takes."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.num_tiles > MAX_TILES:
+            raise TargetError(
+                f"{self.ipus} IPUs of {self.tiles_per_ipu:,} tiles make {self.num_tiles:,} tiles; "
+                f"the limit is {MAX_TILES:,}"
+            )
+
+    @property
+    def num_tiles(self) -> int:
+        return self.ipus * self.tiles_per_ipu
+
+    def __str__(self) -> str:
+        chips = self.name if self.ipus == 1 else f"{self.ipus} x {self.name}"
+        return f"{chips} ({self.num_tiles:,} tiles, {self.clock_hz / 1e9:g} GHz)"
+
+    @classmethod
+    def mk1(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
+        """The first-generation GC2."""
+        chip = cls(name="Mk1", tiles_per_ipu=1216, bytes_per_tile=262_144, clock_hz=1.6e9)
+        return chip._sized(ipus, tiles_per_ipu)
+
+    @classmethod
+    def mk2(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
+        """The second-generation GC200."""
+        chip = cls(name="Mk2", tiles_per_ipu=1472, bytes_per_tile=638_976, clock_hz=1.33e9)
+        return chip._sized(ipus, tiles_per_ipu)
+
+    @classmethod
+    def bow(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
+        """A Mk2 with a faster clock."""
+        return attrs.evolve(cls.mk2(ipus, tiles_per_ipu), name="Bow", clock_hz=1.85e9)
+
+    @classmethod
+    def c600(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
+        """A Mk2 on a PCIe card, with float8 arithmetic."""
+        return attrs.evolve(cls.mk2(ipus, tiles_per_ipu), name="C600", clock_hz=1.5e9)
+
+    @classmethod
+    def from_name(cls, name: str) -> Self:
+        """The preset of this name, in any letter case."""
+        key = str(name).strip().lower()
+        key = _ALIASES.get(key, key)
+        if key not in PRESETS:
+            raise TargetError(f"unknown target {name!r}. {suggest(name, PRESETS)}")
+        preset: Self = getattr(cls, key)()
+        return preset
+
+    @classmethod
+    def from_toml(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a target whose keys are the fields of this class.
+
+        Those left out come from the preset that the key `base` names, by default "mk2".
+        """
+        path = Path(path)
+        try:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise TargetError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+            fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            known = ["base", *attrs.fields_dict(cls)]
+            for key in fields:
+                if key not in known:
+                    raise TargetError(f"unknown key {key!r}. {suggest(key, known)}")
+            base = cls.from_name(fields.pop("base", "mk2"))
+            return attrs.evolve(base, **{"name": path.stem, **fields})
+        except (OSError, ValueError, RecursionError) as error:
+            raise TargetError(f"cannot read the target in {str(path)!r}: {error}") from error
+
+    def _sized(self, ipus: int, tiles_per_ipu: int | None) -> Self:
+        tiles = self.tiles_per_ipu if tiles_per_ipu is None else tiles_per_ipu
+        return attrs.evolve(self, ipus=ipus, tiles_per_ipu=tiles)

@@ -1,0 +1,30 @@
+"""What happened when a machine ran a program."""
+
+import attrs
+
+from simulator.steps import Ints
+
+
+@attrs.frozen
+class Span:
+    """When a step began, and how long each of its phases held the machine."""
+
+    start_cycle: int
+    sync_cycles: int
+    exchange_cycles: int
+    compute_cycles: int
+
+
+@attrs.frozen(eq=False)
+class Timeline:
+    """The clock at the end, a span for each step, and how each tile spent the time."""
+
+    cycles: int
+    spans: tuple[Span, ...]
+    exchange_cycles: Ints
+    compute_cycles: Ints
+
+    @property
+    def sync_cycles(self) -> Ints:
+        """Each tile's time in syncs and in waiting for other tiles."""
+        return self.cycles - self.exchange_cycles - self.compute_cycles

@@ -1,0 +1,48 @@
+"""Padded tensor graphs on a simulated Graphcore IPU: exact values, and predicted cycle counts."""
+
+from simulator import Target
+from tilepad import errors, mapping, ops
+from tilepad.api.execution import Result, run
+from tilepad.api.padding import pad, pad_to_multiple
+from tilepad.api.simulation import simulate
+from tilepad.errors import TileMemoryError, TilepadError
+from tilepad.explore.comparison import Comparison, compare
+from tilepad.graph import Graph, Tensor, concat
+from tilepad.mapping import MappingMethod, TileMapping
+from tilepad.padding import (
+    EdgePadder,
+    Padder,
+    ReflectPadder,
+    SymmetricPadder,
+    ValuePadder,
+    WrapPadder,
+)
+from tilepad.report.profile import Profile
+
+__all__ = [
+    "Comparison",
+    "EdgePadder",
+    "Graph",
+    "MappingMethod",
+    "Padder",
+    "Profile",
+    "ReflectPadder",
+    "Result",
+    "SymmetricPadder",
+    "Target",
+    "Tensor",
+    "TileMapping",
+    "TileMemoryError",
+    "TilepadError",
+    "ValuePadder",
+    "WrapPadder",
+    "compare",
+    "concat",
+    "errors",
+    "mapping",
+    "ops",
+    "pad",
+    "pad_to_multiple",
+    "run",
+    "simulate",
+]

@@ -1,0 +1,3 @@
+from tilepad.cli import main
+
+main()

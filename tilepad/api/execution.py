@@ -1,0 +1,70 @@
+"""`run`: a graph's values, with its profile."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tilepad.api.simulation import simulate
+from tilepad.api.store import Store
+from tilepad.dtypes import Array, as_values
+from tilepad.errors import ArgumentTypeError, InputError
+from tilepad.graph import Graph, Tensor
+from tilepad.graph.buffer import Kind
+from tilepad.graph.program import buffers_of, check_writable
+from tilepad.mapping.forms import MappingLike
+from tilepad.ops.base import Op
+from tilepad.report.profile import Profile
+
+
+@attrs.frozen(eq=False, repr=False)
+class Result:
+    """What `run` gives: index it with any tensor or view for its values when the program ended."""
+
+    profile: Profile
+    _graph: Graph
+    _store: Store
+
+    def __getitem__(self, tensor: Tensor) -> Array:
+        self._graph.check_owns(tensor)
+        return self._store.read(tensor, "the result")
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.profile.cycles:,} simulated cycles; index it with a tensor>"
+
+
+def run(
+    graph: Graph,
+    inputs: Mapping[Tensor, Any] | None = None,
+    mappings: Mapping[Tensor, MappingLike] | None = None,
+) -> Result:
+    """Compute a graph's values from `{variable: array}`, and simulate it. Changes no input."""
+    inputs = {} if inputs is None else inputs
+    if not isinstance(inputs, Mapping):
+        raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
+    profile = simulate(graph, mappings)
+    store = _load(graph, inputs)
+    for op in graph.program:
+        assert isinstance(op, Op)
+        values = op.evaluate(*(store.read(tensor, repr(op.name)) for tensor in op.inputs))
+        for tensor, value in zip(op.outputs, values, strict=True):
+            store.write(tensor, value)
+    return Result(profile, graph, store)
+
+
+def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
+    graph.check_owns(*inputs)
+    for buffer in buffers_of(*inputs):
+        if buffer.kind is not Kind.VARIABLE:
+            raise InputError(f"only variables take input, and {buffer.label} is a {buffer.kind.value}")
+    check_writable(*inputs)
+    store = Store()
+    for tensor, data in inputs.items():
+        values = as_values(data, tensor.dtype, tensor.label)
+        if values.shape != tensor.shape:
+            raise InputError(
+                f"the data for {tensor.label} has shape {np.shape(data)}, and the tensor {tensor.shape}"
+            )
+        store.write(tensor, values)
+    return store

@@ -1,0 +1,70 @@
+"""`simulate`: from a graph to a profile."""
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+import simulator
+from tilepad.compiler.lowering import Lowering
+from tilepad.compiler.memory import analyse_memory
+from tilepad.compiler.selection import check_sizes, select
+from tilepad.errors import ArgumentTypeError, LimitError
+from tilepad.graph import Graph, Tensor
+from tilepad.mapping.forms import MappingLike
+from tilepad.report.profile import Profile
+from tilepad.report.step import StepProfile
+
+
+def simulate(
+    graph: Graph,
+    mappings: Mapping[Tensor, MappingLike] | None = None,
+    *,
+    outputs: Iterable[Tensor] | Tensor | None = None,
+    allow_overflow: bool = False,
+) -> Profile:
+    """Predict the cycles, traffic and memory of a graph. Touches no data.
+
+    `mappings` hold for this call only. `outputs` keeps only what those tensors depend on. A
+    program that does not fit raises `TileMemoryError`, or with `allow_overflow` gets a profile
+    whose `fits` is False.
+    """
+    if not isinstance(graph, Graph):
+        raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
+    target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
+    try:
+        check_sizes(selection, target.num_tiles * target.bytes_per_tile)
+    except LimitError:
+        if not allow_overflow:  # If it does not fit either, that is the more useful thing to say.
+            analyse_memory(selection.buffers, [], placement).check_fits()
+        raise
+
+    lowering = Lowering(placement)
+    timeline = simulator.run(target, lowering.steps(selection.ops))
+    memory = analyse_memory(selection.buffers, lowering.records, placement)
+    if not allow_overflow:
+        memory.check_fits()
+
+    steps = (
+        StepProfile(
+            name=record.name,
+            bytes_sent=record.bytes_sent,
+            bytes_received=record.bytes_received,
+            bottleneck=record.bottleneck,
+            peak_bytes=peak,
+            **attrs.asdict(span),
+        )
+        for record, span, peak in zip(
+            lowering.records, timeline.spans, memory.step_peak_bytes, strict=False
+        )
+    )
+    return Profile(
+        target=target,
+        cycles=timeline.cycles,
+        steps=tuple(steps),
+        compute_cycles=timeline.compute_cycles,
+        exchange_cycles=timeline.exchange_cycles,
+        sync_cycles=timeline.sync_cycles,
+        bytes_sent=lowering.bytes_sent,
+        bytes_received=lowering.bytes_received,
+        peak_bytes=memory.peak_bytes,
+    )

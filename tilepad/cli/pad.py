@@ -1,0 +1,80 @@
+"""`tilepad pad`."""
+
+import json
+from collections.abc import Mapping
+
+import click
+
+from tilepad import ops
+from tilepad.api.padding import pad as pad_tensor
+from tilepad.cli.parsing import parse_shape, parse_target, parse_widths
+from tilepad.errors import PaddingError
+from tilepad.explore.comparison import compare
+from tilepad.graph import Graph, Tensor
+from tilepad.mapping import Blocks, Like, Linear, MappingMethod
+from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.grids import balanced_grid
+from tilepad.padding.modes import VIEW_MODES, as_view_mode
+from tilepad.report.tables import printable
+
+
+@click.command()
+@click.option("--shape", required=True, help="The input's shape, as in 1,64,224,224.")
+@click.option(
+    "--pad", "widths", required=True, help="One width an axis, or low:high. Negative ones crop."
+)
+@click.option("--mode", default="constant", show_default=True, help=", ".join(VIEW_MODES) + ".")
+@click.option("--dtype", default="float16", show_default=True)
+@click.option("--target", default="mk2", show_default=True, help="mk1, mk2, bow, c600 or FILE.toml")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+def pad(shape: str, widths: str, mode: str, dtype: str, target: str, as_json: bool) -> None:
+    """Cost a padded copy of a tensor under the stock mappings, best first."""
+    graph, mode, pairs = Graph(parse_target(target)), as_view_mode(mode), parse_widths(widths)
+    x = graph.add_variable(parse_shape(shape), dtype, name="x")
+    if len(pairs) != x.ndim:
+        raise PaddingError(
+            f"the shape {x.shape} has {x.ndim} axes, and --pad has {len(pairs)} entries; "
+            "give one width, or low:high, for each axis"
+        )
+    padded = pad_tensor(x, pairs, mode)
+    y = ops.copy(padded, name="y")
+    comparison = compare(graph, _candidates(x, padded, y, places_padding=mode == "constant"))
+
+    if as_json:
+        job = {"shape": x.shape, "pad": pairs, "mode": mode, "dtype": str(x.dtype)}
+        found = {"best": comparison.best, "candidates": comparison.records()}
+        click.echo(json.dumps({**job, "target": graph.target.name, **found}, indent=2))
+    else:
+        click.echo(f"{mode} pad of {x.dtype} x {x.shape}, copied to y {y.shape}")
+        click.echo(f"Cycles simulated on {printable(str(graph.target))}\n\n{comparison}\n")
+        labels = list(comparison)
+        for rank, label in {"Best": labels[0], "Worst": labels[-1]}.items():
+            click.echo(f"{rank}: {comparison[label].steps[0].explain()}")
+        if mode == "constant":
+            click.echo(_FILLS_NOTE)
+    if comparison.best is None:
+        raise click.ClickException("no stock mapping fits in the tiles' memory")
+
+
+_FILLS_NOTE = (
+    "Poplar can turn some copies of constants into fills: ZERO and EDGE show the cost when it "
+    "does not, and LOCAL when it does."
+)
+
+
+def _candidates(
+    x: Tensor, padded: Tensor, y: Tensor, *, places_padding: bool
+) -> Mapping[str, Mapping[Tensor, MappingLike]]:
+    layouts: dict[str, dict[Tensor, MappingLike]] = {}
+    # Left to itself, Blocks might cut the padded shape by another grid, and move every element.
+    for strategy in (Linear(), Blocks(balanced_grid(x.shape, x.graph.target.num_tiles))):
+        name = type(strategy).__name__
+        layouts[f"x {name}, y {name}"] = {x: strategy, y: strategy}
+        layouts[f"x {name}, y Like(padded)"] = {x: strategy, y: Like(padded)}
+    if not places_padding:
+        return layouts
+    return {
+        f"{label}, {method.name}": {**mappings, padded: method}
+        for label, mappings in layouts.items()
+        for method in (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
+    }

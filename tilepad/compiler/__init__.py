@@ -1,0 +1,1 @@
+"""From a graph and its mappings to traffic, memory and a program of machine steps."""

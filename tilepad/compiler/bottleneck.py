@@ -1,0 +1,64 @@
+"""Finding the one thing that most of a step is spent on."""
+
+from typing import Literal, TypeAlias
+
+import attrs
+import numpy as np
+
+from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
+from tilepad.compiler.traffic import Traffic
+from tilepad.graph.buffer import Kind
+from tilepad.graph.placement import Placement
+from tilepad.mapping import MappingMethod
+
+Activity: TypeAlias = Literal["sync", "send", "receive", "copy", "fill", "compute"]
+_TALLIED: dict[Activity, int] = {"send": SEND, "receive": RECEIVE, "copy": COPY, "fill": FILL}
+
+
+@attrs.frozen(kw_only=True)
+class Bottleneck:
+    """The activity that takes longest in a step, on the tile where it does."""
+
+    activity: Activity
+    tile: int
+    cycles: int
+    mean_cycles: float
+    """The same activity, averaged over all tiles."""
+    subject: str = ""
+    """The tensor that most of the bytes belong to."""
+    subject_bytes: int = 0
+    subject_pieces: int = 0
+    on_tile_zero: bool = False
+    """Whether the subject is padding placed by `MappingMethod.ZERO`."""
+
+
+def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
+    target = traffic.target
+    cycles = {activity: traffic.cycles(row) for activity, row in _TALLIED.items()}
+    cycles["compute"] = traffic.kernel_cycles
+    activity = max(cycles, key=lambda activity: cycles[activity].max())
+    tile = int(np.argmax(cycles[activity]))
+    longest = int(cycles[activity][tile])
+
+    fixed = target.sync_cycles + target.exchange_latency_cycles * bool(cycles["send"].any())
+    if longest < fixed:
+        fixed *= longest > 0
+        return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed)
+    found = Bottleneck(
+        activity=activity, tile=tile, cycles=longest, mean_cycles=float(cycles[activity].mean())
+    )
+    if activity not in _TALLIED or not traffic.by_subject:
+        return found
+    counts = {label: tally[tile, _TALLIED[activity]] for label, tally in traffic.by_subject.items()}
+    subject = max(counts, key=lambda label: counts[label][BYTES])
+    return attrs.evolve(
+        found,
+        subject=subject,
+        subject_bytes=int(counts[subject][BYTES]),
+        subject_pieces=int(counts[subject][PIECES]),
+        on_tile_zero=any(
+            placement.assignments[buffer][-1].rule is MappingMethod.ZERO
+            for buffer in traffic.read
+            if buffer.kind is Kind.PADDING and buffer.label == subject
+        ),
+    )

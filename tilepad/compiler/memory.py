@@ -1,0 +1,100 @@
+"""Memory on each tile, step by step."""
+
+import collections
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.compiler.lowering import StepRecord
+from tilepad.errors import TileMemoryError
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.placement import Placement
+from tilepad.views.boxes import Ints
+
+
+@attrs.frozen(eq=False)
+class Memory:
+    placement: Placement
+    records: Sequence[StepRecord]
+    lives: dict[Buffer, range]
+    """The steps during which each buffer is in memory."""
+    peak_bytes: Ints
+    """For each tile."""
+    peak_steps: Ints
+    """For each tile, the first step in which it is that full."""
+    step_peak_bytes: list[int]
+    """For each step, on its fullest tile."""
+
+    def check_fits(self) -> None:
+        capacity = self.placement.target.bytes_per_tile
+        tile = int(np.argmax(self.peak_bytes))
+        peak, step = int(self.peak_bytes[tile]), int(self.peak_steps[tile])
+        if peak <= capacity:
+            return
+        when = f"in step {step}, {self.records[step].name!r}" if self.records else "before any step"
+        occupants = self._occupants(tile, step).most_common(4)
+        mean = int(self.peak_bytes.mean())
+        way_out = (
+            "Spread these over more tiles with another mapping, such as Blocks() or EDGE padding"
+            if mean <= capacity
+            else "No mapping is likely to help: use more IPUs, a narrower dtype or smaller tensors"
+        )
+        raise TileMemoryError(
+            f"tile {tile} needs {peak:,} bytes {when}: {peak - capacity:,} more than the "
+            f"{capacity:,} that it has. The largest occupants are "
+            f"{', '.join(f'{label} ({size:,} bytes)' for label, size in occupants if size)}. "
+            f"The mean tile needs {mean:,}. {way_out}. "
+            "tp.simulate(..., allow_overflow=True) gives a profile regardless"
+        )
+
+    def _occupants(self, tile: int, step: int) -> collections.Counter[str]:
+        occupants: collections.Counter[str] = collections.Counter()
+        for buffer, life in self.lives.items():
+            if step in life:
+                occupants[buffer.label] += int(_bytes_per_tile(buffer, self.placement)[tile])
+        if self.records:
+            occupants["receive buffers"] = int(self.records[step].buffer_bytes[tile])
+        return occupants
+
+
+def analyse_memory(
+    buffers: Sequence[Buffer], records: Sequence[StepRecord], placement: Placement
+) -> Memory:
+    lives = _lifetimes(buffers, records)
+    changes = collections.defaultdict(list)
+    for buffer, life in lives.items():
+        changes[life.start].append((buffer, 1))
+        changes[life.stop].append((buffer, -1))
+
+    live, peak_bytes, peak_steps = np.zeros((3, placement.target.num_tiles), np.int64)
+    step_peak_bytes = []
+    for step in range(max(1, len(records))):
+        for buffer, sign in changes[step]:
+            live += sign * _bytes_per_tile(buffer, placement)
+        used = live + records[step].buffer_bytes.astype(np.int64) if records else live
+        peak_steps[used > peak_bytes] = step
+        np.maximum(peak_bytes, used, out=peak_bytes)
+        step_peak_bytes.append(int(used.max()))
+    return Memory(placement, records, lives, peak_bytes, peak_steps, step_peak_bytes)
+
+
+def _lifetimes(buffers: Sequence[Buffer], records: Sequence[StepRecord]) -> dict[Buffer, range]:
+    """A result lives from its op to its last reader, or to the end if nothing reads it."""
+    always = range(max(1, len(records)))
+    lives = {buffer: always for buffer in buffers if buffer.kind is not Kind.RESULT}
+    for step, record in enumerate(records):
+        for buffer in record.read:
+            if buffer.kind is Kind.PADDING:
+                lives[buffer] = always
+            elif buffer.kind is Kind.RESULT:
+                lives[buffer] = range(lives[buffer].start, step + 1)
+        for buffer in record.written:
+            if buffer.kind is Kind.RESULT:
+                lives[buffer] = range(lives.get(buffer, always[step:]).start, always.stop)
+    return lives
+
+
+def _bytes_per_tile(buffer: Buffer, placement: Placement) -> Ints:
+    elements = placement.layout(buffer).elements_per_tile(placement.target.num_tiles)
+    return elements * buffer.dtype.itemsize

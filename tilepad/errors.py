@@ -1,0 +1,74 @@
+"""The errors. Each derives from `TilepadError` and from the built-in that fits the mistake."""
+
+from simulator.errors import ProgramError, TargetError, TilepadError
+
+__all__ = [
+    "ArgumentTypeError",
+    "AxisError",
+    "DTypeError",
+    "FillValueError",
+    "GraphError",
+    "IndexingError",
+    "InputError",
+    "LimitError",
+    "MappingError",
+    "MissingExtraError",
+    "PaddingError",
+    "ProgramError",
+    "ShapeError",
+    "TargetError",
+    "TileMemoryError",
+    "TilepadError",
+]
+
+
+class ArgumentTypeError(TilepadError, TypeError):
+    """An argument is the wrong kind of thing."""
+
+
+class DTypeError(TilepadError, TypeError, ValueError):
+    """An element type is unknown, or does not suit the operation."""
+
+
+class ShapeError(TilepadError, ValueError):
+    """A shape is impossible, or two shapes do not agree."""
+
+
+class AxisError(TilepadError, ValueError, IndexError):
+    """An axis is out of range or named twice."""
+
+
+class IndexingError(TilepadError, IndexError, ValueError):
+    """An index is out of range, or is not one that gives a view."""
+
+
+class PaddingError(TilepadError, ValueError):
+    """Widths or a mode cannot be applied to a tensor."""
+
+
+class FillValueError(TilepadError, ValueError, OverflowError):
+    """A value has no counterpart in the element type."""
+
+
+class MappingError(TilepadError, ValueError):
+    """A mapping does not give each element one tile of the target."""
+
+
+class GraphError(TilepadError, ValueError):
+    """An op cannot join a graph, such as one that writes to constants."""
+
+
+class InputError(TilepadError, ValueError):
+    """Data given to a run is missing or does not suit its tensor."""
+
+
+class LimitError(TilepadError, ValueError):
+    """A job is past one of the limits in `tilepad.limits`."""
+
+
+class TileMemoryError(TilepadError, MemoryError):
+    """A program needs more memory on some tile than the tile has."""
+
+
+class MissingExtraError(TilepadError, ImportError):
+    """A feature needs an optional dependency that is not installed."""

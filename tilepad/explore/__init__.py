@@ -1,0 +1,1 @@
+"""Comparing, sweeping and searching mappings."""

@@ -1,0 +1,50 @@
+"""What lies beneath every view: a block of elements with a place on the machine."""
+
+import enum
+import math
+from typing import TypeAlias
+
+import attrs
+
+from tilepad.dtypes import Array, DType
+from tilepad.mapping import Like, MappingMethod
+from tilepad.mapping.layout import Layout
+from tilepad.views import nodes
+from tilepad.views.nodes import Shape, View
+
+Rule: TypeAlias = Layout | Like | MappingMethod
+"""A mapping that has been checked. All but a `Layout` are worked out when they are needed."""
+
+
+class Kind(enum.Enum):
+    VARIABLE = "variable"
+    CONSTANT = "constant"
+    PADDING = "padding"
+    RESULT = "result"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Buffer:
+    kind: Kind
+    name: str
+    """For padding, the name of the tensor that it pads."""
+    shape: Shape
+    dtype: DType
+    rule: Rule
+    """Where it is until something re-maps it."""
+    data: Array | None = None
+    """A constant's values, or the one value of all of a strip of padding."""
+    nearest: View | None = None
+    """For padding, each element's nearest source element, unless the source is empty."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def label(self) -> str:
+        return f"padding for {self.name!r}" if self.kind is Kind.PADDING else repr(self.name)
+
+    @property
+    def view(self) -> View:
+        return nodes.leaf(self, self.shape)

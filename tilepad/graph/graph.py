@@ -1,0 +1,150 @@
+"""The graph: tensors, their mappings, and the ops recorded on them."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from simulator import Target
+from tilepad.dtypes import Array, as_dtype
+from tilepad.errors import ArgumentTypeError, GraphError
+from tilepad.graph.assignments import Assignments, as_rule
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.placement import Placement
+from tilepad.graph.program import Node
+from tilepad.graph.tensor import Tensor, check_tensors
+from tilepad.limits import MAX_OPS, check_limit
+from tilepad.mapping import Linear, TileMapping
+from tilepad.mapping.forms import MappingLike
+from tilepad.views import nodes
+from tilepad.views.spelling import as_shape
+
+
+class Graph:
+    """Tensors on a target, and a program of ops on them.
+
+    Ops are recorded when they are called, and costed by `tp.simulate`. A call that raises leaves
+    the graph as it was.
+    """
+
+    def __init__(self, target: Target) -> None:
+        if not isinstance(target, Target):
+            raise ArgumentTypeError(f"a Graph needs a target such as Target.mk2(), not {target!r}")
+        self._target = target
+        self._declared: dict[Tensor, Buffer] = {}
+        self._program: list[Node] = []
+        self._assignments = Assignments()
+        self._named: collections.Counter[str] = collections.Counter()
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def declared(self) -> Mapping[Tensor, Buffer]:
+        """The variables, constants and results, in the order in which they were added."""
+        return self._declared
+
+    @property
+    def program(self) -> Sequence[Node]:
+        return self._program
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._declared)} tensors and {len(self._program)} ops on {self.target}>"
+
+    def add_variable(
+        self,
+        shape: int | Iterable[int],
+        dtype: DTypeLike = "float32",
+        *,
+        name: str | None = None,
+        mapping: MappingLike | None = None,
+    ) -> Tensor:
+        """A tensor that `tp.run` gives values to, or that ops write. Mapped `Linear()` by default."""
+        return self._declare(self.new_tensor(Kind.VARIABLE, shape, dtype, name, mapping))
+
+    def add_constant(
+        self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
+    ) -> Tensor:
+        """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
+        data = np.array(array, order="C")
+        data.flags.writeable = False
+        tensor = self.new_tensor(Kind.CONSTANT, data.shape, data.dtype, name, mapping, data)
+        return self._declare(tensor)
+
+    def set_tile_mapping(self, tensor: Tensor, mapping: MappingLike) -> None:
+        """Map the elements beneath `tensor`, and leave the rest where they are.
+
+        A `MappingMethod` re-places only the constant padding of a padded view.
+        """
+        self._assignments = self.placement({tensor: mapping}).assignments
+
+    def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
+        """Where the elements of any tensor or view are now."""
+        self.check_owns(tensor)
+        layout = self.placement().layout_of_view(tensor.view)
+        return TileMapping(tensor.shape, self.target.num_tiles, layout)
+
+    def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
+        """Where everything would be if `mappings` were set, in order. The graph is unchanged."""
+        if mappings is None:
+            return Placement(self.target, self._assignments)
+        if not isinstance(mappings, Mapping):
+            raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
+        self.check_owns(*mappings)
+        assignments = Assignments(self._assignments)
+        added = [pair for t in mappings for pair in assignments.assign(t, mappings[t]).items()]
+        assignments.check_no_circle([buffer for buffer, _ in added])
+        placement = Placement(self.target, assignments)
+        for buffer, assignment in added:
+            placement.check(assignment, buffer)
+        return placement
+
+    def is_declared(self, tensor: Tensor) -> bool:
+        return tensor in self._declared
+
+    def check_owns(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            check_tensors(tensor)
+            if tensor.graph is not self:
+                raise GraphError(f"{tensor.label} belongs to a different graph")
+
+    def name_for(self, name: str | None, stem: str) -> str:
+        """`name`, or else the one that the next unnamed `stem` will have."""
+        if name is None:
+            return f"{stem}_{self._named[stem]}"
+        if not isinstance(name, str):
+            raise ArgumentTypeError(f"a name must be a string, not {name!r}")
+        return name
+
+    def new_tensor(
+        self,
+        kind: Kind,
+        shape: int | Iterable[int],
+        dtype: DTypeLike,
+        name: str | None,
+        mapping: MappingLike | None,
+        data: Array | None = None,
+    ) -> Tensor:
+        """A checked tensor with a buffer of its own, which is not yet part of the graph."""
+        name = self.name_for(name, kind.value)
+        shape, dtype = as_shape(shape, repr(name)), as_dtype(dtype)
+        draft = Tensor(self, nodes.leaf(None, shape), dtype, name)
+        rule = as_rule(Linear() if mapping is None else mapping, draft)
+        return draft.with_view(Buffer(kind, name, shape, dtype, rule, data).view)
+
+    def record(self, op: Node, stem: str, results: Iterable[Tensor] = ()) -> None:
+        """Append an op, with the tensors from `new_tensor` that it produces."""
+        check_limit(len(self._program) + 1, MAX_OPS, "ops in one graph")
+        for result in results:
+            self._declare(result)
+        self._program.append(op)
+        self._named[stem] += 1
+
+    def _declare(self, tensor: Tensor) -> Tensor:
+        assert isinstance(tensor.view, nodes.Leaf)
+        buffer = tensor.view.source
+        self._declared[tensor] = buffer
+        self._named[buffer.kind.value] += 1
+        return tensor

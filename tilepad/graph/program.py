@@ -1,0 +1,44 @@
+"""The recorded program: what each op reads and writes. `tilepad.ops` says what ops do."""
+
+import attrs
+
+from tilepad.errors import GraphError
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.tensor import Tensor
+from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
+from tilepad.views.resolve import sources
+from tilepad.views.runs import count_distinct
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Node:
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+def buffers_of(*tensors: Tensor) -> list[Buffer]:
+    """The buffers that hold at least one element of the tensors."""
+    return list(dict.fromkeys(buffer for tensor in tensors for buffer in sources(tensor.view)))
+
+
+def check_writable(*tensors: Tensor) -> None:
+    """Refuse to write to constants, or to one element twice."""
+    for tensor in tensors:
+        check_limit(tensor.size, MAX_SIMULATED_ELEMENTS, f"elements written to {tensor.label}")
+    for buffer in buffers_of(*tensors):
+        if buffer.kind in (Kind.CONSTANT, Kind.PADDING):
+            raise GraphError(
+                f"cannot write to {buffer.label}, which is constant; "
+                "write to a variable, or to a copy made with tp.ops.copy"
+            )
+    shared = len(buffers_of(*tensors)) < sum(len(buffers_of(tensor)) for tensor in tensors)
+    if shared or any(tensor.view.may_alias for tensor in tensors):
+        size = sum(tensor.size for tensor in tensors)
+        distinct = count_distinct(tensor.view for tensor in tensors)
+        if distinct < size:
+            labels = ", ".join(dict.fromkeys(tensor.label for tensor in tensors))
+            raise GraphError(
+                f"cannot write to {labels} through aliases: the {size:,} places written stand for "
+                f"only {distinct:,} elements, and an element may be written once in a step"
+            )

@@ -1,0 +1,1 @@
+"""Moving real bytes along a view."""

@@ -1,0 +1,58 @@
+"""Numba kernels that cost nothing until one is called: `import tilepad` does not load Numba."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _LazyKernel:
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        self._function = function
+        self._options = {"nogil": True, "error_model": "numpy", **options}
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        try:
+            return numba.njit(self._function, cache=True, **self._options)
+        except RuntimeError:  # Numba found no folder that it may write its cache to.
+            return numba.njit(self._function, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How Numba recognises this object when another kernel calls it."""
+        return self._compiled._numba_type_
+
+    def __call__(self, *args: Any) -> Any:
+        return self._compiled(*args)
+
+
+def kernel(function: F) -> F:
+    """Compile `function` at its first call, and keep the code on disk."""
+    return cast(F, _LazyKernel(function))
+
+
+def inline(function: F) -> F:
+    """Mark a helper that only kernels call, and that allocates nothing."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(F, _LazyKernel(function, forceinline=True, **options))
+
+
+@contextmanager
+def on_compile(callback: Callable[[], None]) -> Iterator[None]:
+    """Within this block, call back whenever a kernel is not in the cache and has to be compiled."""
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            callback()
+
+        def on_end(self, _: object) -> None:
+            """Numba requires this method."""
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

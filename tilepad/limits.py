@@ -1,0 +1,30 @@
+"""The largest jobs that tilepad takes on. Past these it refuses at once."""
+
+from tilepad.errors import LimitError
+
+MAX_RANK = 64
+"""Axes of a tensor: NumPy's own limit."""
+
+MAX_VIEW_ELEMENTS = 1 << 61
+"""Elements of a view, so that sums of two indices fit in 64 bits."""
+
+MAX_SIMULATED_ELEMENTS = 1 << 35
+"""Elements of one tensor in a simulation: more 16-bit elements than 64 IPUs hold."""
+
+MAX_OVERFLOW_ELEMENTS = 1 << 31
+"""The same, for a tensor with more elements than its target has bytes."""
+
+MAX_DENSE_ELEMENTS = 1 << 32
+"""Elements of a tensor that `run` or `TileMapping.to_array` holds in the host's memory."""
+
+MAX_OPS = 1_000_000
+"""Ops recorded in one graph. The body of a loop counts once."""
+
+MAX_INTERVALS = 1 << 25
+"""Intervals in the mapping of one tensor, unless it gives each tile one block."""
+
+
+def check_limit(amount: int, limit: int, what: str) -> None:
+    """`what` says what was counted, as in "elements in 'x'"."""
+    if amount > limit:
+        raise LimitError(f"{amount:,} {what} are past the limit of {limit:,}")

@@ -1,0 +1,103 @@
+"""Every way to spell a mapping, checked and brought to a `Layout`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from simulator import Target
+from tilepad.dtypes import Array, DType
+from tilepad.errors import ArgumentTypeError, MappingError
+from tilepad.limits import MAX_INTERVALS, check_limit
+from tilepad.mapping.assemble import canonical, check_one_tile_each, paint
+from tilepad.mapping.layout import UNMAPPED, Layout, from_intervals, on_one_tile
+from tilepad.mapping.method import MappingMethod
+from tilepad.mapping.strategies import Like, Strategy
+from tilepad.mapping.tile_mapping import TileMapping
+from tilepad.views.boxes import ints
+from tilepad.views.nodes import Shape
+
+MappingLike: TypeAlias = (
+    Strategy | Like | MappingMethod | TileMapping | int | Array | Sequence[Sequence[Any]]
+)
+
+_FORMS = (
+    "a strategy such as tp.mapping.Linear(), a tile number, a NumPy integer array of the tensor's "
+    "shape, a TileMapping, or a list, by tile, of lists of (start, stop) intervals"
+)
+
+
+def as_layout(mapping: Any, shape: Shape, dtype: DType, target: Target, label: str) -> Layout:
+    """The layout of a mapping that depends on no other tensor."""
+    try:
+        if isinstance(mapping, Strategy):
+            while isinstance(mapping, Strategy):
+                mapping = mapping.place(shape, dtype, target)
+            if isinstance(mapping, Layout):
+                return mapping
+        return _from_form(mapping, shape, target.num_tiles)
+    except MappingError as error:
+        raise MappingError(f"cannot map {label}: {error}") from None
+
+
+def _from_form(mapping: Any, shape: Shape, num_tiles: int) -> Layout:
+    if isinstance(mapping, TileMapping):
+        _check_shape("the TileMapping", mapping.shape, shape)
+        _check_tiles(np.maximum(mapping.layout.tiles, 0), num_tiles)
+        return mapping.layout
+    if isinstance(mapping, int | np.integer) and not isinstance(mapping, bool):
+        _check_tiles(np.array([mapping]), num_tiles)
+        return on_one_tile(math.prod(shape), int(mapping))
+    if isinstance(mapping, np.ndarray):
+        return canonical(shape, _from_array(mapping, shape, num_tiles))
+    if isinstance(mapping, list | tuple):
+        return canonical(shape, _from_lists(mapping, math.prod(shape), num_tiles))
+    hint = f"; did you mean {mapping.__name__}()?" if isinstance(mapping, type) else ""
+    raise ArgumentTypeError(f"a mapping is {_FORMS}, not {mapping!r}{hint}")
+
+
+def _from_array(array: Array, shape: Shape, num_tiles: int) -> Layout:
+    if array.dtype.kind not in "iu":
+        raise MappingError(f"an array of tiles must hold integers, not {array.dtype}")
+    _check_shape("the array of tiles", array.shape, shape)
+    tiles = array.ravel()
+    starts = np.ones(len(tiles) + 1, bool)
+    np.not_equal(tiles[1:], tiles[:-1], out=starts[1:-1])
+    check_limit(int(np.count_nonzero(starts)) - 1, MAX_INTERVALS, "intervals in one mapping")
+    cuts = np.flatnonzero(starts)
+    _check_tiles(tiles[cuts[:-1]], num_tiles)
+    return from_intervals(cuts, ints(tiles[cuts[:-1]]))
+
+
+def _from_lists(by_tile: Sequence[Any], size: int, num_tiles: int) -> Layout:
+    try:
+        rows = [(tile, start, stop) for tile, held in enumerate(by_tile) for start, stop in held]
+        table = np.array(rows or np.empty((0, 3), int)).astype(np.int64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise MappingError(f"the list is not one of intervals by tile. Give {_FORMS}") from None
+    tiles, starts, stops = table.T
+    _check_tiles(tiles, num_tiles)
+    for tile, start, stop in table[(starts < 0) | (starts > stops) | (stops > size)][:1]:
+        raise MappingError(f"tile {tile}'s interval ({start}, {stop}) is not within 0 to {size}")
+    strokes = tiles[starts < stops], starts[starts < stops], stops[starts < stops]
+    check_one_tile_each(strokes, "the tensor")
+    layout = paint(size, strokes)
+    for cell in np.flatnonzero(layout.tiles == UNMAPPED)[:1]:
+        start, stop = layout.cuts[0][cell : cell + 2]
+        raise MappingError(
+            f"no tile is given elements {start} up to {stop}; to map only part, map a slice"
+        )
+    return layout
+
+
+def _check_shape(what: str, given: Shape, shape: Shape) -> None:
+    if given != shape:
+        raise MappingError(f"{what} has shape {given}, and the tensor {shape}")
+
+
+def _check_tiles(tiles: Array, num_tiles: int) -> None:
+    for tile in tiles[(tiles < 0) | (tiles >= num_tiles)][:1]:
+        raise MappingError(
+            f"tile {tile} is out of range: the target has {num_tiles} tiles, 0 to {num_tiles - 1}"
+        )

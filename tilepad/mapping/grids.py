@@ -1,0 +1,48 @@
+"""Cutting a shape into a grid of blocks."""
+
+import functools
+
+import numpy as np
+
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape
+
+BALANCE = 1.05
+"""A grid is balanced if its largest block is within this factor of the smallest possible."""
+
+
+def even_cuts(length: int, parts: int) -> Ints:
+    """`i * length // parts` for i from 0 to `parts`, with no product that could overflow."""
+    i = np.arange(parts + 1)
+    return i * (length // parts) + i * (length % parts) // parts
+
+
+def useful_parts(length: int, most: int) -> Ints:
+    """The numbers of parts, up to `most`, that make the longest part shorter than fewer would."""
+    parts = np.arange(1, max(1, min(length, most)) + 1)
+    return ints(parts[np.diff(-(-length // parts), prepend=-1) != 0])
+
+
+@functools.lru_cache(maxsize=256)
+def balanced_grid(shape: Shape, tiles: int) -> Shape:
+    """Of the balanced grids of at most `tiles` blocks, the one whose cuts have the least area."""
+    if 0 in shape:
+        return (1,) * len(shape)
+    grids, used, largest, area = np.ones((1, 0), np.int64), ints([1]), ints([1]), np.zeros(1)
+    for axis, length in enumerate(shape):
+        if len(used) > 4096:  # Of grids alike in tiles and block size, only the best can win.
+            order = np.lexsort((area, largest, used))
+            keep = order[(np.diff(used[order], prepend=0) | np.diff(largest[order], prepend=0)) != 0]
+            grids, used, largest, area = grids[keep], used[keep], largest[keep], area[keep]
+        choices = useful_parts(length, tiles)
+        allowed = np.searchsorted(choices, tiles // used, side="right")
+        old = np.repeat(np.arange(len(used)), allowed)
+        parts = choices[np.arange(len(old)) - (np.cumsum(allowed) - allowed)[old]]
+        used, largest = used[old] * parts, largest[old] * -(-length // parts)
+        area = area[old] + (parts - 1) / length
+        if axis == len(shape) - 1:
+            balanced = largest <= largest.min() * BALANCE
+            old, parts, area = old[balanced], parts[balanced], area[balanced]
+        grids = np.column_stack([grids[old], parts])
+    # The last of equals cuts the outer axes most, which keeps rows long.
+    return max(map(tuple, grids[area <= area.min() * (1 + 1e-12)].tolist()))

@@ -1,0 +1,112 @@
+"""The one internal form of a mapping: a grid of cells, each on one tile.
+
+    intervals   |  0  |   1   | 2 |  0 |      shape (size,), a tile may hold many cells
+
+    blocks      |  0  |  1  |                 the tensor's own shape, one cell a tile
+                |-----+-----|
+                |  2  |  3  |
+
+`tilepad.mapping.assemble` picks the form from the tiles of the elements alone, so a mapping costs
+the same however it was spelled. Lining the tiles' memories up end to end gives every element an
+*address*; on each tile, addresses follow the tensor's order.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from tilepad.views import boxes, flat
+from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, ints
+from tilepad.views.nodes import Shape
+
+FILLED = -1
+"""In place of a tile: nothing is stored, and whichever tile reads the element fills it in."""
+UNMAPPED = -2
+"""In place of a tile: the element has yet to be given one."""
+
+_CELLS_AT_ONCE = 1 << 15
+
+
+@attrs.frozen(eq=False, repr=False)
+class Layout:
+    shape: Shape
+    cuts: tuple[Ints, ...]
+    """For each axis, where each cell starts, and then the axis's length."""
+    tiles: Ints
+    """The tile of each cell, in row-major order."""
+
+    @property
+    def is_blocks(self) -> bool:
+        return len(self.shape) > 1
+
+    @functools.cached_property
+    def is_stored(self) -> bool:
+        """Whether every element is on a tile."""
+        return bool(self.tiles.min(initial=0) >= 0)
+
+    @functools.cached_property
+    def cell_sizes(self) -> Ints:
+        return ints(functools.reduce(np.multiply.outer, map(np.diff, self.cuts)).ravel())
+
+    @functools.cached_property
+    def addresses(self) -> Ints:
+        """The address of each cell's first element."""
+        sizes = self.cell_sizes[self._by_tile]
+        addresses = np.empty_like(sizes)
+        addresses[self._by_tile] = np.cumsum(sizes) - sizes
+        return addresses
+
+    @functools.cached_property
+    def _by_tile(self) -> Ints:
+        return np.argsort(self.tiles, kind="stable")
+
+    def elements_per_tile(self, num_tiles: int) -> Ints:
+        counts = np.zeros(num_tiles - UNMAPPED, np.int64)
+        np.add.at(counts, self.tiles - UNMAPPED, self.cell_sizes)
+        return counts[-UNMAPPED:]
+
+    def flat_cells(self, cells: Ints | None = None) -> Boxes:
+        """Cells as tidy flat boxes, tagged with their tiles and placed at their addresses."""
+        cells = np.arange(len(self.tiles)) if cells is None else cells
+        if self.is_blocks:
+            return flat.flatten(self._blocks(cells), self.shape)
+        cuts = self.cuts[0]
+        return boxes.intervals(
+            self.tiles[cells], cuts[cells], cuts[cells + 1], self.addresses[cells]
+        )
+
+    def regions(self, shape: Shape) -> Iterator[Boxes]:
+        """The cells as rectangles of `shape`, tagged and placed as in `flat_cells`.
+
+        They come in chunks, in order of tile, and no tile is shared between two chunks.
+        """
+        tiles = self.tiles[self._by_tile]
+        edges = np.searchsorted(tiles, tiles[::_CELLS_AT_ONCE]).tolist()
+        for start, stop in itertools.pairwise([*dict.fromkeys(edges), len(tiles)]):
+            cells = self._by_tile[start:stop]
+            if self.is_blocks and shape == self.shape:
+                yield self._blocks(cells)
+            else:
+                yield boxes.join(list(flat.unflatten(self.flat_cells(cells), shape)))
+
+    def _blocks(self, cells: Ints) -> Boxes:
+        indices = np.unravel_index(cells, [len(cuts) - 1 for cuts in self.cuts])
+        starts = np.stack([cuts[i] for cuts, i in zip(self.cuts, indices, strict=True)], axis=1)
+        stops = np.stack([cuts[i + 1] for cuts, i in zip(self.cuts, indices, strict=True)], axis=1)
+        blocks = boxes.rectangles(self.tiles[cells], starts, stops - starts)
+        blocks[:, HEAD, PLACE] = self.addresses[cells]
+        return blocks
+
+
+def from_intervals(cuts: Ints, tiles: Ints) -> Layout:
+    """Elements `cuts[i]` up to `cuts[i + 1]` are on `tiles[i]`. No interval may be empty."""
+    changes = np.ones(len(cuts), bool)
+    changes[1:-1] = tiles[1:] != tiles[:-1]
+    return Layout((int(cuts[-1]),), (ints(cuts[changes]),), ints(tiles[changes[:-1]]))
+
+
+def on_one_tile(size: int, tile: int) -> Layout:
+    return Layout((size,), (ints([0, size] if size else [0]),), ints([tile] if size else []))

@@ -1,0 +1,31 @@
+"""Where constant padding lives."""
+
+import enum
+from typing import Self
+
+from simulator.names import suggest
+from tilepad.errors import MappingError
+
+
+class MappingMethod(enum.Enum):
+    """Where constant padding lives.
+
+    Poplar can turn some copies of constants into fills. `ZERO` and `EDGE` show the cost when it
+    does not, and `LOCAL` the cost when it does.
+    """
+
+    NONE = "none"
+    """Nowhere yet: map it before an op reads it."""
+    ZERO = "zero"
+    """All on tile 0, as in Poplar."""
+    EDGE = "edge"
+    """Each element with its nearest source element."""
+    LOCAL = "local"
+    """Not stored: the tile that reads it fills it in."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        if isinstance(value, str) and value.upper() in cls.__members__:
+            return cls[value.upper()]
+        choices = [method.value for method in cls]
+        raise MappingError(f"unknown mapping method {value!r}. {suggest(value, choices)}")

@@ -1,0 +1,156 @@
+"""Rules that lay out a tensor of any shape."""
+
+import abc
+import functools
+import math
+from typing import Any, Protocol, runtime_checkable
+
+import attrs
+import numpy as np
+
+from simulator import Target
+from tilepad.dtypes import DType
+from tilepad.errors import ArgumentTypeError, MappingError
+from tilepad.limits import MAX_INTERVALS, check_limit
+from tilepad.mapping.assemble import from_grid
+from tilepad.mapping.grids import balanced_grid, even_cuts
+from tilepad.mapping.layout import Layout, from_intervals, on_one_tile
+from tilepad.views.boxes import ints
+from tilepad.views.nodes import Shape, View
+from tilepad.views.spelling import as_int, as_ints
+
+
+class Strategy(abc.ABC):
+    """A rule for mapping tensors. A subclass supplies one method.
+
+    >>> class ByRow(Strategy):
+    ...     def place(self, shape, dtype, target):
+    ...         return np.indices(shape)[0] % target.num_tiles
+    """
+
+    @abc.abstractmethod
+    def place(self, shape: Shape, dtype: DType, target: Target) -> Any:
+        """A tile number, an integer array of `shape`, intervals by tile, or another strategy."""
+
+
+def _positive(value: Any, field: "attrs.Attribute[Any]") -> int | None:
+    if value is not None and as_int(value, field.name) < 1:
+        raise MappingError(f"{field.name} must be at least 1, not {value}")
+    return None if value is None else int(value)
+
+
+def _all_positive(values: Any, field: "attrs.Attribute[Any]") -> Shape | None:
+    if values is None and field.default is None:
+        return None
+    lengths = as_ints(values, field.name)
+    if min(lengths, default=1) < 1:
+        raise MappingError(f"every entry of {field.name} must be at least 1, not {lengths}")
+    return lengths
+
+
+def _offset(value: Any) -> int:
+    return as_int(value, "offset")
+
+
+def _checked(converter: Any, default: Any = attrs.NOTHING) -> Any:
+    return attrs.field(default=default, converter=attrs.Converter(converter, takes_field=True))
+
+
+@attrs.frozen
+class Linear(Strategy):
+    """Poplar's rule: consecutive stretches in row-major order, spread evenly over the tiles.
+
+    A stretch is a multiple of `grain` elements (default: 8 bytes' worth). Tiles are left out so
+    that each gets about `min_elements` or more (default: 128 bytes' worth). The first stretch
+    goes to tile `offset`.
+    """
+
+    grain: int | None = _checked(_positive, None)
+    min_elements: int | None = _checked(_positive, None)
+    offset: int = attrs.field(default=0, converter=_offset)
+
+    def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
+        grain = self.grain or max(1, 8 // dtype.itemsize)
+        least = self.min_elements or -(-128 // dtype.itemsize)
+        tiles = target.num_tiles
+        return _linear(math.prod(shape), tiles, grain, least, self.offset % tiles)
+
+
+@functools.lru_cache(maxsize=64)  # A graph has many tensors and few sizes.
+def _linear(size: int, tiles: int, grain: int, least: int, offset: int) -> Layout:
+    if size <= grain:
+        return on_one_tile(size, offset)
+    grains = -(-size // grain)
+    most_tiles = max(1, grains // -(-least // grain))
+    per_tile = max(-(-grains // tiles), -(-grains // most_tiles))
+    used = -(-grains // per_tile)
+    cuts = np.minimum(even_cuts(grains, used) * grain, size)
+    return from_intervals(cuts, (np.arange(used) + offset) % tiles)
+
+
+@attrs.frozen
+class Blocks(Strategy):
+    """One block a tile, numbered row-major: `grid[i]` parts along axis i.
+
+    With no grid, it picks a balanced one of least surface.
+    """
+
+    grid: Shape | None = _checked(_all_positive, None)
+
+    def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
+        grid = balanced_grid(shape, target.num_tiles) if self.grid is None else self.grid
+        _check_rank(self, grid, shape)
+        if math.prod(grid) > target.num_tiles:
+            raise MappingError(
+                f"{self} needs {math.prod(grid):,} tiles, and the target has {target.num_tiles:,}"
+            )
+        cuts = [even_cuts(length, parts) for length, parts in zip(shape, grid, strict=True)]
+        return from_grid(shape, cuts, np.arange(math.prod(grid)))
+
+
+@attrs.frozen
+class BlockCyclic(Strategy):
+    """Blocks of `block_shape`, numbered row-major and dealt to the tiles in turn."""
+
+    block_shape: Shape = _checked(_all_positive)
+
+    def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
+        _check_rank(self, self.block_shape, shape)
+        if 0 in shape:
+            return on_one_tile(0, 0)
+        starts = [range(0, n, width) for n, width in zip(shape, self.block_shape, strict=True)]
+        blocks = math.prod(map(len, starts))
+        check_limit(blocks, MAX_INTERVALS, f"blocks in {self}")
+        cuts = [
+            np.append(np.arange(0, axis.stop, min(axis.step, axis.stop)), ints(axis.stop))
+            for axis in starts
+        ]
+        return from_grid(shape, cuts, np.arange(blocks) % target.num_tiles)
+
+
+def _check_rank(strategy: Strategy, lengths: Shape, shape: Shape) -> None:
+    if len(lengths) != len(shape):
+        raise MappingError(f"{strategy} has {len(lengths)} axes, and the shape {shape} {len(shape)}")
+
+
+@runtime_checkable
+class Viewed(Protocol):
+    """What `Like` needs of a tensor."""
+
+    @property
+    def view(self) -> View: ...
+
+
+@attrs.frozen
+class Like:
+    """Each element goes where the same element of `tensor` is, and follows it if that moves.
+
+    Padding that no tile stores counts as being with its nearest source element.
+    """
+
+    tensor: Viewed = attrs.field()
+
+    @tensor.validator
+    def _check(self, _: object, tensor: object) -> None:
+        if not isinstance(tensor, Viewed):
+            raise ArgumentTypeError(f"Like takes a Tensor, not a {type(tensor).__name__}")

@@ -1,0 +1,55 @@
+"""What an op tells the compiler: what each tile reads, what that costs, and what it computes."""
+
+import abc
+import enum
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from tilepad.dtypes import Array
+from tilepad.graph.placement import Placement
+from tilepad.graph.program import Node
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.resolve import Query
+
+
+class Delivery(enum.IntEnum):
+    """Where the elements that a tile reads have to end up."""
+
+    OPERAND = 0
+    """In front of a kernel: received data needs a buffer, and one local stretch no copy."""
+    RESULT = 1
+    """In the result itself, which received data can land in."""
+    STAGED = 2
+    """In a result that overlaps what is read, so everything passes through a buffer."""
+
+
+@attrs.frozen(eq=False)
+class Work:
+    """Some tiles' share of a stage."""
+
+    reads: Sequence[Query]
+    """Rectangles of views, each tagged with the tile that reads it."""
+    tiles: Ints = ints([])
+    cycles: Ints = ints([])
+    """Kernel calls: `tiles[i]` computes for `cycles[i]`. Calls on one tile add up."""
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """One step of the machine."""
+
+    work: Iterable[Work]
+    """In order of tile, with all that one tile reads in the same `Work`."""
+    delivery: Delivery = Delivery.OPERAND
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Op(Node, abc.ABC):
+    @abc.abstractmethod
+    def stages(self, placement: Placement) -> Iterable[Stage]:
+        """The steps that the machine takes for this op."""
+
+    @abc.abstractmethod
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        """The values of the outputs. Must leave `inputs` as they are."""

@@ -1,0 +1,165 @@
+"""Every padding mode, each defined once.
+
+    constant     0 0 0 | 1 2 3 4 | 0 0 0
+    edge         1 1 1 | 1 2 3 4 | 4 4 4
+    reflect      4 3 2 | 1 2 3 4 | 3 2 1
+    symmetric    3 2 1 | 1 2 3 4 | 4 3 2
+    wrap         2 3 4 | 1 2 3 4 | 1 2 3
+
+A Padder builds a view and moves nothing. Values, gradients and cycle counts all follow from that
+view, so a subclass that supplies `get_padding_tensor` has them too.
+"""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import attrs
+
+from tilepad.errors import PaddingError
+from tilepad.graph import Tensor, concat
+from tilepad.graph.tensor import check_tensors
+from tilepad.mapping import MappingMethod
+from tilepad.padding import checks
+from tilepad.padding.modes import as_view_mode
+from tilepad.padding.values import full_of
+from tilepad.views.nodes import replaced
+from tilepad.views.spelling import as_axis, as_int
+
+
+class Padder(abc.ABC):
+    """Pads a tensor by concatenating a padding tensor on each side of each dimension."""
+
+    crops_first: ClassVar[bool] = False
+    """Whether a negative width crops before the other side is padded, rather than after."""
+
+    @abc.abstractmethod
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        """The padding for one side of `t`: its shape, but with `size` (at least 1) along `dim`."""
+
+    def get_padded_tensor(self, t: Tensor, lower: Sequence[int], upper: Sequence[int]) -> Tensor:
+        """Pad each dimension in turn, so that a later one owns the corners."""
+        check_tensors(t)
+        padded = t.with_view(t.view)
+        for dim, (low, high) in enumerate(checks.one_pair_an_axis(t, lower, upper)):
+            if low or high:
+                padded = self.get_part_padded_tensor(padded, dim, lower=low, upper=high)
+        return padded
+
+    def get_part_padded_tensor(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
+        """Pad one dimension. A negative width crops."""
+        check_tensors(t)
+        dim = as_axis(dim, t.ndim, t.label)
+        lower, upper = as_int(lower, "a width"), as_int(upper, "a width")
+        checks.check_crop(t, dim, lower, upper, self.crops_first)
+
+        if self.crops_first:
+            return self._extend(_crop(t, dim, lower, upper), dim, lower, upper)
+        return _crop(self._extend(t, dim, lower, upper), dim, lower, upper)
+
+    @staticmethod
+    def for_mode(name: str) -> "Padder":
+        """The Padder for a mode, by NumPy's name or PyTorch's, in any letter case."""
+        return _PADDERS[as_view_mode(name)]
+
+    def _extend(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
+        low = [self._side(t, dim, lower, is_low=True)] if lower > 0 else []
+        high = [self._side(t, dim, upper, is_low=False)] if upper > 0 else []
+        return t.with_view(concat([*low, t, *high], dim).view)
+
+    def _side(self, t: Tensor, dim: int, size: int, *, is_low: bool) -> Tensor:
+        padding = self.get_padding_tensor(t, dim, size, is_low)
+        checks.check_padding(self, padding, t, dim, size)
+        return padding
+
+
+@attrs.frozen(eq=False)
+class ValuePadder(Padder):
+    """Pads with one value.
+
+    A scalar is placed by `mapping_method`, by default `MappingMethod.EDGE`. A one-element `Tensor`
+    is read at run time: it stays where it is, and is multicast to the tiles that need it.
+    """
+
+    value: Any = 0
+    mapping_method: MappingMethod | None = attrs.field(
+        default=None, converter=attrs.converters.optional(MappingMethod)
+    )
+
+    def __attrs_post_init__(self) -> None:
+        checks.check_value(self.value, self.mapping_method)
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        nearest = EdgePadder().get_padding_tensor(t, dim, size, is_low) if t.shape[dim] else None
+        method = self.mapping_method or MappingMethod.EDGE
+        return full_of(self.value, t, replaced(t.shape, dim, size), method, nearest)
+
+
+@attrs.frozen
+class EdgePadder(Padder):
+    """Repeats the element at the edge."""
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        edge = t.slice(dim, 0, 1) if is_low else t.slice(dim, -1, None)
+        return _cycle(edge, dim, size, is_low)
+
+
+@attrs.frozen
+class ReflectPadder(Padder):
+    """Mirrors about the element at the edge, which is not repeated."""
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        back = t.flip(dim)
+        if t.shape[dim] == 1:
+            period = [t]
+        elif is_low:
+            period = [t.slice(dim, 0, -1), back.slice(dim, 0, -1)]
+        else:
+            period = [back.slice(dim, 1, None), t.slice(dim, 1, None)]
+        return _cycle(concat(period, dim), dim, size, is_low)
+
+
+@attrs.frozen
+class SymmetricPadder(Padder):
+    """Mirrors about the edge itself, so the element at the edge is repeated."""
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        period = [t, t.flip(dim)] if is_low else [t.flip(dim), t]
+        return _cycle(concat(period, dim), dim, size, is_low)
+
+
+@attrs.frozen
+class WrapPadder(Padder):
+    """Continues from the opposite edge."""
+
+    crops_first = True
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        return _cycle(t, dim, size, is_low)
+
+
+_PADDERS: dict[str, Padder] = {
+    "constant": ValuePadder(),
+    "edge": EdgePadder(),
+    "reflect": ReflectPadder(),
+    "symmetric": SymmetricPadder(),
+    "wrap": WrapPadder(),
+}
+
+
+def _cycle(period: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+    """`size` elements of `period` over and over, with a whole period next to the tensor."""
+    if period.shape[dim] == 0:
+        raise PaddingError(
+            f"cannot extend axis {dim} of {period.label} by {size}: it is empty, so there is "
+            "nothing to repeat. Only constant padding can extend an empty axis"
+        )
+    if size > period.shape[dim]:
+        period = period.tile(dim, -(-size // period.shape[dim]))
+    return period.slice(dim, -size, None) if is_low else period.slice(dim, 0, size)
+
+
+def _crop(t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
+    if lower >= 0 and upper >= 0:
+        return t
+    return t.slice(dim, max(-lower, 0), t.shape[dim] + min(upper, 0))

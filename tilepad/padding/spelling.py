@@ -1,0 +1,106 @@
+"""The arguments of `numpy.pad`, in every spelling, brought to widths and a Padder."""
+
+import operator
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import Array
+from tilepad.errors import ArgumentTypeError, PaddingError
+from tilepad.graph import Tensor
+from tilepad.padding.modes import VIEW_MODES, as_mode
+from tilepad.padding.padders import Padder, ValuePadder
+from tilepad.views.nodes import Shape
+from tilepad.views.spelling import as_axis
+
+Widths: TypeAlias = tuple[Shape, Shape]
+"""The lower widths, and the upper."""
+
+_KEYWORDS = {
+    "constant": ("constant_values", "mapping_method"),
+    "reflect": ("reflect_type",),
+    "symmetric": ("reflect_type",),
+    "linear_ramp": ("end_values",),
+    **dict.fromkeys(("maximum", "mean", "median", "minimum"), ("stat_length",)),
+}
+
+
+def as_widths(pad_width: Any, rank: int, label: str) -> Widths:
+    if isinstance(pad_width, dict):
+        by_axis = {as_axis(axis, rank, label): width for axis, width in pad_width.items()}
+        pairs = [_as_pairs(by_axis.get(axis, 0), 1, "widths", label)[0] for axis in range(rank)]
+    else:
+        pairs = _as_pairs(pad_width, rank, "widths", label)
+    try:
+        if any(isinstance(width, bool) for pair in pairs for width in pair):
+            raise TypeError("a bool is no width")
+        lower = tuple([operator.index(low) for low, _ in pairs])
+        return lower, tuple([operator.index(high) for _, high in pairs])
+    except TypeError:
+        raise ArgumentTypeError(f"widths must be whole numbers, not {pad_width!r}") from None
+
+
+def as_padder(mode: Any, keywords: dict[str, Any], rank: int, label: str) -> Padder | None:
+    """The Padder that `mode` and its keywords describe, or None if they describe no view."""
+    if isinstance(mode, type) and issubclass(mode, Padder):
+        raise ArgumentTypeError(f"the mode is a class; did you mean {mode.__name__}()?")
+    if isinstance(mode, Padder):
+        _check_keywords(keywords, (), "a Padder")
+        return mode
+    if callable(mode):
+        return None
+    name = as_mode(mode)
+    _check_keywords(keywords, _KEYWORDS.get(name, ()), f"mode {name!r}")
+    reflect_type = keywords.get("reflect_type", "even")
+    if reflect_type not in ("even", "odd"):
+        raise PaddingError(f"reflect_type is 'even' or 'odd', not {reflect_type!r}")
+    if name not in VIEW_MODES or reflect_type == "odd":
+        return None
+    if name != "constant" or not keywords:
+        return Padder.for_mode(name)
+    values, method = keywords.get("constant_values", 0), keywords.get("mapping_method")
+    if np.isscalar(values) or isinstance(values, Tensor):
+        return ValuePadder(values, method)
+    pairs = _as_pairs(values, rank, "constant_values", label)
+    return _BySide([(ValuePadder(low, method), ValuePadder(high, method)) for low, high in pairs])
+
+
+@attrs.frozen(eq=False)
+class _BySide(Padder):
+    """A different Padder for the low and the high side of each axis."""
+
+    padders: list[tuple[Padder, Padder]]
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        return self.padders[dim][not is_low].get_padding_tensor(t, dim, size, is_low)
+
+
+def _check_keywords(keywords: dict[str, Any], allowed: tuple[str, ...], taker: str) -> None:
+    for keyword in keywords:
+        if keyword not in allowed:
+            takes = " and ".join(allowed) or "none"
+            raise PaddingError(f"{taker} takes no keyword {keyword!r}; it takes {takes}")
+
+
+def _as_pairs(given: Any, rank: int, what: str, label: str) -> list[tuple[Any, Any]]:
+    """One (low, high) for each axis, broadcast as NumPy does. The items are left as they are."""
+    try:
+        table = _as_objects(given)
+        if rank == 0 and table.size == 0:
+            return []
+        return [(low, high) for low, high in np.broadcast_to(table, (rank, 2))]
+    except ValueError:
+        raise PaddingError(
+            f"the {what} {given!r} do not suit {label}, which has {rank} axes; give one for all "
+            f"sides, one (low, high) for all axes, or {rank} of (low, high)"
+        ) from None
+
+
+def _as_objects(given: Any) -> Array:
+    # As an array of objects, because a common numeric type would round 2**53 + 1 beside 0.5.
+    if isinstance(given, list | tuple | range) or (isinstance(given, np.ndarray) and given.ndim):
+        return np.stack([_as_objects(item) for item in given]) if len(given) else np.empty(0, object)
+    item = np.empty((), object)
+    item[()] = given[()] if isinstance(given, np.ndarray) else given
+    return item

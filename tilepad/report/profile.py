@@ -1,0 +1,125 @@
+"""What a simulation found."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from simulator import Target
+from tilepad.report.step import StepProfile
+from tilepad.report.tables import (
+    Paragraphs,
+    Table,
+    format_bytes,
+    format_seconds,
+    format_share,
+)
+from tilepad.views.boxes import Ints
+
+PHASES = ("sync", "exchange", "compute")
+_WORST_STEPS = 5
+
+
+def _frozen_ints(values: Any) -> Ints:
+    array = np.array(values, np.int64)
+    array.flags.writeable = False
+    return array
+
+
+def _per_tile() -> Any:
+    return attrs.field(converter=_frozen_ints, eq=attrs.cmp_using(np.array_equal), hash=False)
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Profile:
+    """The cycles, traffic and memory of a program: a prediction, never a hardware measurement.
+
+    The arrays have one entry a tile, and cover the whole program. On every tile,
+    `compute_cycles + exchange_cycles + sync_cycles == cycles`; waiting counts as sync.
+    """
+
+    target: Target
+    cycles: int
+    steps: tuple[StepProfile, ...]
+    compute_cycles: Ints = _per_tile()
+    exchange_cycles: Ints = _per_tile()
+    sync_cycles: Ints = _per_tile()
+    bytes_sent: Ints = _per_tile()
+    bytes_received: Ints = _per_tile()
+    peak_bytes: Ints = _per_tile()
+
+    @property
+    def seconds(self) -> float:
+        return self.cycles / self.target.clock_hz
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.peak_bytes.max() <= self.target.bytes_per_tile)
+
+    @property
+    def phase_cycles(self) -> dict[str, int]:
+        """`cycles`, split by the phase that the machine as a whole was in."""
+        return {p: sum(getattr(step, f"{p}_cycles") for step in self.steps) for p in PHASES}
+
+    @property
+    def busy_cycles(self) -> Ints:
+        """For each tile, its time in exchange and compute."""
+        return self.compute_cycles + self.exchange_cycles
+
+    @property
+    def balance(self) -> float:
+        """The mean tile's busy time over the busiest tile's. 1 is even."""
+        busy = self.busy_cycles
+        return float(busy.mean() / busy.max()) if busy.any() else 1.0
+
+    def explain(self) -> str:
+        """What bounds each step, in plain words, a line each."""
+        lines = [
+            f"step {i}, {step.name!r}, {step.cycles:,} cycles: {step.explain()}"
+            for i, step in enumerate(self.steps)
+        ]
+        return Paragraphs("\n".join(lines) or "the program has no steps")
+
+    def tables(self) -> list[Table]:
+        """The summary: the main facts, and the worst steps."""
+        return [self._facts(), self._worst_steps()] if self.steps else [self._facts()]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.to_text() for table in self.tables())
+
+    def _repr_html_(self) -> str:
+        return "".join(table.to_html() for table in self.tables())
+
+    def _facts(self) -> Table:
+        fullest, busiest = int(np.argmax(self.peak_bytes)), int(np.argmax(self.busy_cycles))
+        peak, busy = int(self.peak_bytes[fullest]), int(self.busy_cycles[busiest])
+        capacity = self.target.bytes_per_tile
+        phases = (
+            f"{phase} {cycles:,} ({format_share(cycles, self.cycles)})"
+            for phase, cycles in self.phase_cycles.items()
+        )
+        facts = {
+            "Simulated": f"{self.cycles:,} cycles, {format_seconds(self.seconds)}, on {self.target}",
+            "Phases": ", ".join(phases),
+            "Traffic": f"{format_bytes(self.bytes_sent.sum(dtype=float))} sent, "
+            f"{format_bytes(self.bytes_received.sum(dtype=float))} received",
+            "Fullest tile": f"tile {fullest}: {format_bytes(peak)} of {format_bytes(capacity)} "
+            f"({format_share(peak, capacity)}){'' if self.fits else ', DOES NOT FIT'}",
+            "Busiest tile": f"tile {busiest}: busy for {busy:,} cycles; "
+            f"the mean is {self.busy_cycles.mean():,.0f}",
+        }
+        return Table([], list(facts.items()), text_columns=2)
+
+    def _worst_steps(self) -> Table:
+        worst = sorted(enumerate(self.steps), key=lambda pair: -pair[1].cycles)[:_WORST_STEPS]
+        rows = [
+            [
+                f"{i}: {step.name}",
+                f"{step.cycles:,}",
+                format_share(step.cycles, self.cycles),
+                *(f"{getattr(step, f'{phase}_cycles'):,}" for phase in PHASES),
+                format_bytes(step.bytes_received),
+            ]
+            for i, step in worst
+        ]
+        return Table(["Worst steps", "cycles", "share", *PHASES, "received"], rows)

@@ -1,0 +1,71 @@
+"""One step of a profile."""
+
+import attrs
+
+from tilepad.compiler.bottleneck import Bottleneck
+from tilepad.report.tables import format_bytes, format_share
+
+_UNEVEN = 2
+"""A tile that takes this many times the mean is worth spreading out."""
+_NARROW_BYTES = 16
+
+
+@attrs.frozen(kw_only=True)
+class StepProfile:
+    """A step of the machine: sync, exchange, compute. Each phase lasts as its slowest tile does."""
+
+    name: str
+    start_cycle: int
+    sync_cycles: int
+    exchange_cycles: int
+    compute_cycles: int
+    bytes_sent: int
+    bytes_received: int
+    peak_bytes: int
+    """On the fullest tile."""
+    bottleneck: Bottleneck
+
+    @property
+    def cycles(self) -> int:
+        return self.sync_cycles + self.exchange_cycles + self.compute_cycles
+
+    def explain(self) -> str:
+        """What bounds this step, and what might help."""
+        if not self.cycles:
+            return "no tile has anything to do"
+        found = self.bottleneck
+        share = format_share(found.cycles, self.cycles)
+        return f"{_describe(found)}: {share} of this step; {_advise(found)}"
+
+
+def _describe(found: Bottleneck) -> str:
+    what = f"{format_bytes(found.subject_bytes)} of {found.subject}"
+    if _is_narrow(found):
+        what += f" in {found.subject_pieces:,} pieces"
+    return {
+        "sync": f"sync and latency take {found.cycles:,} cycles",
+        "send": f"tile {found.tile} sends {what}",
+        "receive": f"tile {found.tile} receives {what}",
+        "copy": f"tile {found.tile} copies {what} within its own memory",
+        "fill": f"tile {found.tile} fills {what}",
+        "compute": f"tile {found.tile} computes for {found.cycles:,} cycles",
+    }[found.activity]
+
+
+def _advise(found: Bottleneck) -> str:
+    if found.activity == "sync":
+        return "the step is too small for its mapping to matter much"
+    if found.on_tile_zero and found.activity == "send":
+        return "try MappingMethod.EDGE"
+    if found.cycles > _UNEVEN * found.mean_cycles:
+        ratio = found.cycles / found.mean_cycles
+        return f"that is {ratio:,.1f} times the mean tile, so try a mapping that spreads the load"
+    if _is_narrow(found):
+        return "narrow pieces waste most of each move, so try a layout with longer rows"
+    if found.activity in ("send", "receive"):
+        return "try mapping the result Like what it reads, or both in Blocks"
+    return "the tiles share this work evenly"
+
+
+def _is_narrow(found: Bottleneck) -> bool:
+    return found.subject_pieces > 1 and found.subject_bytes < _NARROW_BYTES * found.subject_pieces

@@ -1,0 +1,160 @@
+"""Views as immutable nodes, each built in time proportional to its rank.
+
+A reflect pad of `x` is this graph, whatever the size of `x`:
+
+            Concat
+          /   |    \\
+    Strided   |   Strided       slices with a step of -1
+          \\   |    /
+            Leaf(x)
+
+A node says where each of its elements comes from, and holds none. The functions here trust their
+arguments; `tilepad.views.spelling` checks what users type.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+Shape: TypeAlias = tuple[int, ...]
+
+NEW = -1
+"""In `Strided.axes`: an axis that the child does not have, along which elements repeat."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class View:
+    shape: Shape
+    depth: int
+    """Greater than that of every view beneath."""
+    may_alias: bool
+    """False if no element can appear twice."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Leaf(View):
+    """All of `source`, in row-major order."""
+
+    source: Any
+
+
+@attrs.frozen(eq=False, repr=False)
+class Strided(View):
+    """From `origin` in the child, axis i moves `steps[i]` along the child's axis `axes[i]`.
+
+    One node covers any chain of slices, flips, transposes and broadcasts.
+    """
+
+    child: View
+    origin: Shape
+    axes: Shape
+    steps: Shape
+
+
+@attrs.frozen(eq=False, repr=False)
+class Concat(View):
+    """Part i fills `bounds[i]` up to `bounds[i + 1]` of `axis`."""
+
+    parts: tuple[View, ...]
+    axis: int
+    bounds: Shape
+
+
+@attrs.frozen(eq=False, repr=False)
+class Reshaped(View):
+    """The child's elements, in the same row-major order."""
+
+    child: View
+
+
+def leaf(source: Any, shape: Shape) -> View:
+    return Leaf(shape, 0, False, source)
+
+
+def strided(child: View, shape: Shape, origin: Shape, axes: Shape, steps: Shape) -> View:
+    steps = tuple([1 if n <= 1 else step for n, step in zip(shape, steps, strict=True)])
+    if isinstance(child, Strided):
+        moved = list(child.origin)
+        for start, axis, step in zip(origin, child.axes, child.steps, strict=True):
+            if axis != NEW:
+                moved[axis] += start * step
+        pairs = list(zip(axes, steps, strict=True))
+        steps = tuple([1 if axis == NEW else step * child.steps[axis] for axis, step in pairs])
+        axes = tuple([NEW if axis == NEW else child.axes[axis] for axis in axes])
+        return strided(child.child, shape, tuple(moved), axes, steps)
+    if shape == child.shape and axes == tuple(range(len(shape))) and set(steps) <= {1}:
+        return child
+    repeats = NEW in axes and any(a == NEW and n > 1 for a, n in zip(axes, shape, strict=True))
+    return Strided(shape, child.depth + 1, child.may_alias or repeats, child, origin, axes, steps)
+
+
+def rearrange(view: View, shape: Shape, axes: Shape) -> View:
+    """Reorder axes, add `NEW` ones of any length, and drop those of length 1."""
+    return strided(view, shape, (0,) * len(view.shape), axes, (1,) * len(shape))
+
+
+def take(view: View, axis: int, indices: range) -> View:
+    """The elements at `indices` along one axis."""
+    rank = len(view.shape)
+    return strided(
+        view,
+        replaced(view.shape, axis, len(indices)),
+        replaced((0,) * rank, axis, indices.start if indices else 0),
+        tuple(range(rank)),
+        replaced((1,) * rank, axis, indices.step),
+    )
+
+
+def broadcast(view: View, shape: Shape) -> View:
+    kept = range(len(view.shape) - len(shape), len(view.shape))
+    axes = [a if a >= 0 and view.shape[a] == n else NEW for a, n in zip(kept, shape, strict=True)]
+    return rearrange(view, shape, tuple(axes))
+
+
+def reshape(view: View, shape: Shape) -> View:
+    if isinstance(view, Reshaped):
+        view = view.child
+    if shape == view.shape:
+        return view
+    if isinstance(view, Leaf):
+        return leaf(view.source, shape)
+    if [n for n in shape if n != 1] == [n for n in view.shape if n != 1]:
+        long_axes = (axis for axis, n in enumerate(view.shape) if n != 1)
+        return rearrange(view, shape, tuple(NEW if n == 1 else next(long_axes) for n in shape))
+    return Reshaped(shape, view.depth + 1, view.may_alias, view)
+
+
+def repeat(view: View, axis: int, count: int) -> View:
+    """`count` copies, end to end along `axis`."""
+    shape, axes = view.shape, tuple(range(len(view.shape)))
+    stacked = rearrange(
+        view, (*shape[:axis], count, *shape[axis:]), (*axes[:axis], NEW, *axes[axis:])
+    )
+    return reshape(stacked, replaced(shape, axis, count * shape[axis]))
+
+
+def concat(views: Sequence[View], axis: int) -> View:
+    parts = tuple(view for view in views if view.shape[axis])
+    if len(parts) <= 1:
+        return parts[0] if parts else views[0]
+    bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
+    shape = replaced(parts[0].shape, axis, bounds[-1])
+    return Concat(shape, max(part.depth for part in parts) + 1, True, parts, axis, bounds)
+
+
+def replaced(values: Shape, axis: int, value: int) -> Shape:
+    return (*values[:axis], value, *values[axis + 1 :])
+
+
+def row_major_strides(shape: Sequence[int]) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
