@@ -47,7 +47,9 @@ def random_widths(rng, shape, mode, most=4):
 
 def linear_tiles(size, tiles, grain, least, offset=0):
     grains = math.ceil(size / grain)
-    per_tile = max(math.ceil(grains / tiles), math.ceil(grains / max(1, grains // -(-least // grain))))
+    per_tile = max(
+        math.ceil(grains / tiles), math.ceil(grains / max(1, grains // -(-least // grain)))
+    )
     used = math.ceil(grains / per_tile) if size else 0
     owner = np.empty(size, int)
     for i in range(used):
@@ -126,7 +128,9 @@ class World:
     def random_mapping(self, shape):
         """A mapping, and the tile that it should give each element."""
         rng, tiles = self.rng, self.tiles
-        match self.pick(["linear", "linear", "blocks", "blocks", "cyclic", "tile", "array", "lists"]):
+        match self.pick(
+            ["linear", "linear", "blocks", "blocks", "cyclic", "tile", "array", "lists"]
+        ):
             case "linear":
                 grain, least, offset = (int(rng.integers(1, 6)) for _ in range(3))
                 owner = linear_tiles(math.prod(shape), tiles, grain, least, offset)

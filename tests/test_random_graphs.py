@@ -62,7 +62,9 @@ def test_copy_into_a_view_that_may_overlap_its_source(seed):
     expected[dst.ids] = world.read(src_ids)
     np.testing.assert_array_equal(result[x.tensor], expected[x.ids])
     traffic = world.traffic(zip(world.owners(dst.ids).flat, src_ids.flat, strict=True))
-    np.testing.assert_array_equal([result.profile.bytes_sent, result.profile.bytes_received], traffic)
+    np.testing.assert_array_equal(
+        [result.profile.bytes_sent, result.profile.bytes_received], traffic
+    )
 
 
 @pytest.mark.parametrize("seed", range(300))
@@ -77,5 +79,7 @@ def test_a_mapping_costs_the_same_however_it_is_spelled(seed):
     arrays = {t: mapping.to_array() for t, mapping in found.items()}
     assert tp.simulate(graph, found) == expected
     assert tp.simulate(graph, arrays) == expected
-    assert tp.simulate(graph, {t: as_intervals(a, world.tiles) for t, a in arrays.items()}) == expected
+    assert (
+        tp.simulate(graph, {t: as_intervals(a, world.tiles) for t, a in arrays.items()}) == expected
+    )
     assert tp.simulate(graph, {t.T: a.T for t, a in arrays.items()}) == expected

@@ -1,6 +1,5 @@
 """Element types, and values converted to them."""
 
-import numbers
 from typing import Any, TypeAlias
 
 import ml_dtypes  # noqa: F401 - teaches NumPy the names bfloat16 and float8_*
@@ -54,7 +53,7 @@ def as_scalar(value: Any, dtype: DType) -> Array:
             value = value.reshape(())[()]
         if value is None or (isinstance(value, str | bytes) and dtype.kind not in "SUVMm"):
             raise TypeError("it is not a number")
-        if isinstance(value, numbers.Complex) and np.iscomplexobj(value) and dtype.kind != "c":
+        if isinstance(value, complex | np.complexfloating) and dtype.kind != "c":
             if value.imag:
                 raise TypeError("it has an imaginary part")
             value = value.real

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
 from tilepad.api.simulation import simulate
 from tilepad.api.store import Store
@@ -57,14 +56,16 @@ def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
     graph.check_owns(*inputs)
     for buffer in buffers_of(*inputs):
         if buffer.kind is not Kind.VARIABLE:
-            raise InputError(f"only variables take input, and {buffer.label} is a {buffer.kind.value}")
+            raise InputError(
+                f"only variables take input, and {buffer.label} is a {buffer.kind.value}"
+            )
     check_writable(*inputs)
     store = Store()
     for tensor, data in inputs.items():
         values = as_values(data, tensor.dtype, tensor.label)
         if values.shape != tensor.shape:
             raise InputError(
-                f"the data for {tensor.label} has shape {np.shape(data)}, and the tensor {tensor.shape}"
+                f"the data for {tensor.label} has shape {values.shape}, not {tensor.shape}"
             )
         store.write(tensor, values)
     return store

@@ -17,7 +17,9 @@ def parse_shape(text: str) -> Shape:
     items = _items(re.sub(r"[xX\N{MULTIPLICATION SIGN}*]", ",", text))
     for item in items:
         if not re.fullmatch(_NUMBER, item):
-            raise ShapeError(f"{item!r} in the shape {text!r} is no length; write it as 1,64,224,224")
+            raise ShapeError(
+                f"{item!r} in the shape {text!r} is no length; write it as 1,64,224,224"
+            )
     return tuple(map(int, items))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilepad.jit import inline, kernel
 from tilepad.mapping.layout import FILLED, UNMAPPED
 from tilepad.ops.base import Delivery
-from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints
+from tilepad.views.boxes import COUNT, HEAD, OFFSET, OWNER, PITCH, STEP, TAG, Boxes, Ints, quotient
 from tilepad.views.runs import bit_span, count_bits, distinct_count, nth_offset, source_run
 
 SEND, RECEIVE, COPY, FILL, BUFFER = range(5)
@@ -80,7 +80,9 @@ def count(
         elif delivery == _OPERAND and width == size:
             left = 0
         if left:
-            _add_moves(tally, tile, COPY, left, _spread_width(pieces, i, width, itemsize, path), path)
+            _add_moves(
+                tally, tile, COPY, left, _spread_width(pieces, i, width, itemsize, path), path
+            )
     return -1
 
 
@@ -91,21 +93,34 @@ def _mark(pieces: Boxes, i: int, length: int, row: int, marks: Any) -> tuple[int
     step = pieces[i, row, STEP] if row else 0
     runs = pieces[i, row, COUNT] if step else 1
     received = sent = 0
+    # Runs ascend, so those in one word are gathered in a register and marked together.
+    word, gathered = pieces[i, HEAD, OFFSET] >> 6, np.uint64(0)
     for plane in range(distinct_count(pieces, i, row - 1)):
         start = nth_offset(pieces, i, row - 1, plane)
         for _ in range(runs):
             at = start
             while at < start + length:
+                if at >> 6 != word:
+                    received, sent = _mark_word(marks, word, gathered, reader, received, sent)
+                    word, gathered = at >> 6, np.uint64(0)
                 mask, bits = bit_span(at, start + length)
-                word = at >> 6
-                had = marks[word, _RECEIVED] if marks[word, _RECEIVER] == reader else np.uint64(0)
-                received += count_bits(mask & ~had)
-                sent += count_bits(mask & ~marks[word, _SENT])
-                marks[word, _SENT] |= mask
-                marks[word, _RECEIVED] = had | mask
-                marks[word, _RECEIVER] = reader
+                gathered |= mask
                 at += bits
             start += step
+    return _mark_word(marks, word, gathered, reader, received, sent)
+
+
+@inline
+def _mark_word(
+    marks: Any, word: int, mask: Any, reader: Any, received: int, sent: int
+) -> tuple[int, int]:
+    at = np.uint64(word)  # Numba checks a signed index for wrapping.
+    had = marks[at, _RECEIVED] if marks[at, _RECEIVER] == reader else np.uint64(0)
+    received += count_bits(mask & ~had)
+    sent += count_bits(mask & ~marks[at, _SENT])
+    marks[at, _SENT] |= mask
+    marks[at, _RECEIVED] = had | mask
+    marks[at, _RECEIVER] = reader
     return received, sent
 
 
@@ -133,19 +148,23 @@ def _stored_width(pieces: Boxes, i: int, itemsize: int) -> int:
 @inline
 def _spread_width(pieces: Boxes, i: int, width: int, itemsize: int, path: int) -> int:
     """What fits in a register is stored beside itself over and over as fast as a fill."""
-    if width < path and path % width == 0:
-        for row in range(1, pieces.shape[1]):
-            if pieces[i, row, STEP] == 0 and pieces[i, row, PITCH] * itemsize == width:
-                return int(width * pieces[i, row, COUNT])
+    for row in range(1, pieces.shape[1]):
+        beside = pieces[i, row, STEP] == 0 and pieces[i, row, PITCH] * itemsize == width
+        if beside and path % width == 0:
+            return int(width * pieces[i, row, COUNT])
     return width
 
 
 @inline
 def _add_fragments(tally: Ints, tile: int, activity: int, size: int, width: int, word: int) -> None:
-    whole, rest = divmod(size, width)
+    whole = quotient(size, width)
+    rest = size - whole * width
+    units = whole * quotient(width + word - 1, word)
+    if rest:
+        units += quotient(rest + word - 1, word)
     tally[tile, activity, BYTES] += size
     tally[tile, activity, PIECES] += whole + (rest > 0)
-    tally[tile, activity, UNITS] += whole * ((width + word - 1) // word) + (rest + word - 1) // word
+    tally[tile, activity, UNITS] += units
 
 
 @inline

@@ -51,7 +51,8 @@ class Graph:
         return self._program
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self._declared)} tensors and {len(self._program)} ops on {self.target}>"
+        tensors, ops = len(self._declared), len(self._program)
+        return f"<Graph of {tensors} tensors and {ops} ops on {self.target}>"
 
     def add_variable(
         self,
@@ -61,7 +62,7 @@ class Graph:
         name: str | None = None,
         mapping: MappingLike | None = None,
     ) -> Tensor:
-        """A tensor that `tp.run` gives values to, or that ops write. Mapped `Linear()` by default."""
+        """A tensor that `tp.run` gives values to, or that ops write. `Linear()` by default."""
         return self._declare(self.new_tensor(Kind.VARIABLE, shape, dtype, name, mapping))
 
     def add_constant(

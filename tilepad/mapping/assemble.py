@@ -27,7 +27,9 @@ def from_grid(shape: Shape, cuts: Sequence[Ints], tiles: Ints) -> Layout:
     grid = Layout(shape, tuple(np.unique(axis_cuts) for axis_cuts in cuts), table.ravel())
     last_cut = max((axis for axis, cells in enumerate(table.shape) if cells > 1), default=0)
     if table.shape[:last_cut] == shape[:last_cut]:  # Each cell is one interval.
-        return canonical(shape, from_intervals(np.append(0, np.cumsum(grid.cell_sizes)), grid.tiles))
+        return canonical(
+            shape, from_intervals(np.append(0, np.cumsum(grid.cell_sizes)), grid.tiles)
+        )
     if np.bincount(grid.tiles - UNMAPPED).max() == 1:
         return grid
     _check_intervals(math.prod(shape[:last_cut]) * table.shape[last_cut])
@@ -45,7 +47,7 @@ def canonical(shape: Shape, layout: Layout) -> Layout:
     if layout.is_blocks:
         return layout if layout.shape == shape else from_cover(shape, layout.flat_cells())
     last_tile, cells = int(layout.tiles.max(initial=0)), np.arange(len(layout.tiles))
-    if len(cells) <= last_tile + 1 and np.bincount(layout.tiles - UNMAPPED).max(initial=0) <= 1:
+    if np.bincount(layout.tiles - UNMAPPED).max(initial=0) <= 1:
         return layout
     chunks = map(layout.flat_cells, np.array_split(cells, 1 + len(cells) // (1 << 16)))
     return _find_blocks(shape, chunks, last_tile) or layout

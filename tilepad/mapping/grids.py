@@ -32,7 +32,9 @@ def balanced_grid(shape: Shape, tiles: int) -> Shape:
     for axis, length in enumerate(shape):
         if len(used) > 4096:  # Of grids alike in tiles and block size, only the best can win.
             order = np.lexsort((area, largest, used))
-            keep = order[(np.diff(used[order], prepend=0) | np.diff(largest[order], prepend=0)) != 0]
+            keep = order[
+                (np.diff(used[order], prepend=0) | np.diff(largest[order], prepend=0)) != 0
+            ]
             grids, used, largest, area = grids[keep], used[keep], largest[keep], area[keep]
         choices = useful_parts(length, tiles)
         allowed = np.searchsorted(choices, tiles // used, side="right")

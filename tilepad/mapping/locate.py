@@ -39,7 +39,9 @@ def locate(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
         return
     cuts, firsts = np.concatenate(layout.cuts), np.cumsum(ints([0, *map(len, layout.cuts)]))
     for batch in flat.unflatten(boxes, layout.shape):
-        yield from map(flat.tidy, in_chunks(_in_blocks, batch, batch.shape[1], cuts, firsts, *cells))
+        yield from map(
+            flat.tidy, in_chunks(_in_blocks, batch, batch.shape[1], cuts, firsts, *cells)
+        )
 
 
 @kernel

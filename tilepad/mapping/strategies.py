@@ -130,7 +130,9 @@ class BlockCyclic(Strategy):
 
 def _check_rank(strategy: Strategy, lengths: Shape, shape: Shape) -> None:
     if len(lengths) != len(shape):
-        raise MappingError(f"{strategy} has {len(lengths)} axes, and the shape {shape} {len(shape)}")
+        raise MappingError(
+            f"{strategy} has {len(lengths)} axes, and the shape {shape} {len(shape)}"
+        )
 
 
 @runtime_checkable

@@ -100,7 +100,9 @@ def _as_pairs(given: Any, rank: int, what: str, label: str) -> list[tuple[Any, A
 def _as_objects(given: Any) -> Array:
     # As an array of objects, because a common numeric type would round 2**53 + 1 beside 0.5.
     if isinstance(given, list | tuple | range) or (isinstance(given, np.ndarray) and given.ndim):
-        return np.stack([_as_objects(item) for item in given]) if len(given) else np.empty(0, object)
+        return (
+            np.stack([_as_objects(item) for item in given]) if len(given) else np.empty(0, object)
+        )
     item = np.empty((), object)
     item[()] = given[()] if isinstance(given, np.ndarray) else given
     return item

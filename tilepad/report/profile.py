@@ -99,7 +99,7 @@ class Profile:
             for phase, cycles in self.phase_cycles.items()
         )
         facts = {
-            "Simulated": f"{self.cycles:,} cycles, {format_seconds(self.seconds)}, on {self.target}",
+            "Simulated": f"{self.cycles:,} cycles, {format_seconds(self.seconds)} on {self.target}",
             "Phases": ", ".join(phases),
             "Traffic": f"{format_bytes(self.bytes_sent.sum(dtype=float))} sent, "
             f"{format_bytes(self.bytes_received.sum(dtype=float))} received",

@@ -190,3 +190,9 @@ def bisect(bounds: Ints, low: int, high: int, value: int) -> int:
         else:
             high = middle
     return low
+
+
+@inline
+def quotient(amount: int, unit: int) -> int:
+    """`amount // unit` for numbers that are not negative, without the code to round those down."""
+    return int(np.int64(np.uint64(amount) // np.uint64(unit)))

@@ -50,7 +50,10 @@ def tidy(boxes: Boxes) -> Boxes:
 def swap_sides(boxes: Boxes) -> Boxes:
     """Tidy flat boxes that go the other way: from the destination to the source."""
     swapped = boxes.copy()
-    swapped[:, HEAD, OFFSET], swapped[:, HEAD, PLACE] = boxes[:, HEAD, PLACE], boxes[:, HEAD, OFFSET]
+    swapped[:, HEAD, OFFSET], swapped[:, HEAD, PLACE] = (
+        boxes[:, HEAD, PLACE],
+        boxes[:, HEAD, OFFSET],
+    )
     swapped[:, 1:, STEP], swapped[:, 1:, PITCH] = boxes[:, 1:, PITCH], boxes[:, 1:, STEP]
     return tidy(swapped)
 
@@ -58,10 +61,10 @@ def swap_sides(boxes: Boxes) -> Boxes:
 def unflatten(boxes: Boxes, shape: Shape) -> Iterator[Boxes]:
     """Rectangles of `shape`, in chunks, that cover tidy flat boxes.
 
-        . . a a a       An interval becomes a partial row,
-        b b b b b       some whole rows,
-        b b b b b
-        c c . . .       and another partial row.
+    . . a a a       An interval becomes a partial row,
+    b b b b b       some whole rows,
+    b b b b b
+    c c . . .       and another partial row.
     """
     rows = 1 + len(shape) + repeat_rows(boxes)
     return in_chunks(_unflatten, boxes, rows, ints(shape), ints(row_major_strides(shape)))
@@ -103,7 +106,7 @@ def _tidy(boxes: Boxes) -> int:
 @inline
 def _sort_rows(boxes: Boxes, i: int) -> int:
     """Insertion-sort the dimensions longer than 1 into the last rows. Returns the first."""
-    end = first = boxes.shape[1]
+    end = first = int(boxes.shape[1])
     for row in range(end - 1, 0, -1):
         if boxes[i, row, COUNT] == 1:
             continue
@@ -129,7 +132,7 @@ def _is_inside(step: int, pitch: int, boxes: Boxes, i: int, row: int) -> bool:
 @inline
 def _merge_rows(boxes: Boxes, i: int, first: int) -> int:
     """Fold each dimension that only continues the next into it. Returns the first row left."""
-    to = boxes.shape[1]
+    to = int(boxes.shape[1])
     for row in range(to - 1, first - 1, -1):
         if (
             to < boxes.shape[1]
@@ -229,7 +232,9 @@ def _split(stack: Boxes, top: int, shape: Ints, strides: Ints) -> bool:
 
 
 @inline
-def _write_rectangle(stack: Boxes, top: int, out: Boxes, j: int, shape: Ints, strides: Ints) -> None:
+def _write_rectangle(
+    stack: Boxes, top: int, out: Boxes, j: int, shape: Ints, strides: Ints
+) -> None:
     copy_row(stack, top, HEAD, out, j, HEAD)
     for axis in range(len(shape)):
         start = stack[top, HEAD, OFFSET] // strides[axis] % shape[axis]

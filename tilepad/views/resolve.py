@@ -86,9 +86,8 @@ def _push_down(queries: Sequence[Query]) -> dict[Hashable, list[Boxes]]:
     arrivals = itertools.count()
     while True:
         for view, boxes in queries:
-            if len(boxes) > 1 and len(boxes) * boxes.shape[1] > _MOST_ROWS:
-                if not isinstance(view, Leaf):
-                    raise _TooManyBoxesError
+            if len(boxes) * boxes.shape[1] > _MOST_ROWS and not isinstance(view, Leaf):
+                raise _TooManyBoxesError
             if view not in waiting:
                 heapq.heappush(deepest_first, (-view.depth, next(arrivals), view))
             waiting.setdefault(view, []).append(boxes)
@@ -125,7 +124,9 @@ def _step_down(view: View, boxes: Boxes) -> list[Query]:
 def _halves(queries: list[Query]) -> tuple[list[Query], list[Query]]:
     tags = np.unique(np.concatenate([boxes[:, HEAD, TAG] for _, boxes in queries]))
     if len(tags) > 1:
-        masks = [(view, boxes, boxes[:, HEAD, TAG] < tags[len(tags) // 2]) for view, boxes in queries]
+        masks = [
+            (view, boxes, boxes[:, HEAD, TAG] < tags[len(tags) // 2]) for view, boxes in queries
+        ]
         return (
             [(view, boxes[low]) for view, boxes, low in masks if low.any()],
             [(view, boxes[~low]) for view, boxes, low in masks if not low.all()],

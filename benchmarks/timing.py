@@ -1,0 +1,47 @@
+"""What the benchmarks share."""
+
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from tilepad.report.tables import Table
+
+
+def side_by_side(*calls, rounds=5, least_seconds=0.0):
+    """The median seconds that each call takes, after a warm-up.
+
+    The calls take turns, so that noise falls on all alike. A quick call is repeated until a
+    sample lasts `least_seconds`.
+    """
+    repeats = []
+    for call in calls:
+        call()
+        repeats.append(max(1, int(least_seconds / _time(call, 1))) if least_seconds else 1)
+    samples = [[_time(*pair) for pair in zip(calls, repeats, strict=True)] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def _time(call, repeats):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def peak_megabytes(function, *args):
+    """The peak resident memory of a new interpreter that makes this one call."""
+    # A fork server, because a child of this process would inherit its peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measured, function, args).result()
+
+
+def _measured(function, args):
+    function(*args)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def show(headers, rows, text_columns=1):
+    print(Table(headers, [[str(cell) for cell in row] for row in rows], text_columns).to_text())
+    print()
