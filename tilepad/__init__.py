@@ -3,11 +3,13 @@
 from simulator import Target
 from tilepad import errors, mapping, ops
 from tilepad.api.execution import Result, run
-from tilepad.api.padding import pad, pad_to_multiple
+from tilepad.api.padding import pad, pad_backward, pad_to_multiple
 from tilepad.api.simulation import simulate
 from tilepad.errors import TileMemoryError, TilepadError
 from tilepad.explore.comparison import Comparison, compare
 from tilepad.graph import Graph, Tensor, concat
+from tilepad.host.moves import set_num_threads
+from tilepad.host.operator import PadOperator
 from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.padding import (
     EdgePadder,
@@ -24,6 +26,7 @@ __all__ = [
     "EdgePadder",
     "Graph",
     "MappingMethod",
+    "PadOperator",
     "Padder",
     "Profile",
     "ReflectPadder",
@@ -42,7 +45,9 @@ __all__ = [
     "mapping",
     "ops",
     "pad",
+    "pad_backward",
     "pad_to_multiple",
     "run",
+    "set_num_threads",
     "simulate",
 ]

@@ -51,6 +51,9 @@ def as_scalar(value: Any, dtype: DType) -> Array:
     try:
         if isinstance(value, np.ndarray) and value.size == 1:
             value = value.reshape(())[()]
+        if dtype.hasobject:
+            scalar[()] = value
+            return scalar
         if value is None or (isinstance(value, str | bytes) and dtype.kind not in "SUVMm"):
             raise TypeError("it is not a number")
         if isinstance(value, complex | np.complexfloating) and dtype.kind != "c":

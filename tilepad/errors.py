@@ -13,12 +13,15 @@ __all__ = [
     "LimitError",
     "MappingError",
     "MissingExtraError",
+    "OutputError",
     "PaddingError",
     "ProgramError",
+    "ResultTooLargeError",
     "ShapeError",
     "TargetError",
     "TileMemoryError",
     "TilepadError",
+    "TorchPadError",
 ]
 
 
@@ -46,6 +49,10 @@ class PaddingError(TilepadError, ValueError):
     """Widths or a mode cannot be applied to a tensor."""
 
 
+class TorchPadError(PaddingError, RuntimeError):
+    """The same, from `tilepad.torch`, where PyTorch would raise a RuntimeError."""
+
+
 class FillValueError(TilepadError, ValueError, OverflowError):
     """A value has no counterpart in the element type."""
 
@@ -60,6 +67,14 @@ class GraphError(TilepadError, ValueError):
 
 class InputError(TilepadError, ValueError):
     """Data given to a run is missing or does not suit its tensor."""
+
+
+class OutputError(TilepadError, ValueError):
+    """An array given as `out` cannot take the result."""
+
+
+class ResultTooLargeError(TilepadError, MemoryError):
+    """The host has too little memory for a result."""
 
 
 class LimitError(TilepadError, ValueError):

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_HELPER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
 
 class _LazyKernel:
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
@@ -38,8 +40,17 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Mark a helper that only kernels call, and that allocates nothing."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(F, _LazyKernel(function, forceinline=True, **options))
+    return cast(F, _LazyKernel(function, forceinline=True, **_HELPER))
+
+
+def outline(function: F) -> F:
+    """The same, for a helper that is too large to compile afresh into each caller."""
+    return cast(F, _LazyKernel(function, **_HELPER))
+
+
+def direct(lazy: F) -> F:
+    """Numba's own object for a kernel, which is quicker to call. This loads Numba."""
+    return cast(F, cast(_LazyKernel, lazy)._compiled)
 
 
 @contextmanager

@@ -1,26 +1,58 @@
 """`pad` and its kin."""
 
-from typing import Any
+import marshal
+from typing import Any, overload
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilepad.dtypes import Array
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
-from tilepad.graph.tensor import check_tensors
-from tilepad.padding.modes import no_view_error
-from tilepad.padding.spelling import as_padder, as_widths
+from tilepad.host.arrays import pad_array, plans
+from tilepad.host.backward import pad_array_backward
+from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.spelling import as_ints
 
 
-def pad(x: Tensor, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tensor:
-    """`numpy.pad` as a view of a Tensor. Negative widths crop, and `mode` may be a `Padder`."""
-    check_tensors(x)
-    padder = as_padder(mode, kwargs, x.ndim, x.label)
-    if padder is None:
-        raise no_view_error("odd reflection" if "reflect_type" in kwargs else f"mode {mode!r}")
+@overload
+def pad(x: Tensor, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Tensor: ...
+@overload
+def pad(x: ArrayLike, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Array: ...
+def pad(x: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kwargs: Any) -> Any:
+    """`numpy.pad`, for an array or a Tensor.
+
+    An array gives a new array, or fills `out`. A Tensor gives a view, whose constant padding is
+    placed by `mapping_method=`. It departs from NumPy in that a negative width crops, `mode` may
+    be a `Padder`, and a fill value that an integer dtype cannot hold is an error.
+    """
+    if type(x) is np.ndarray and out is None:
+        try:  # The first lines of `pad_array`, for plain arguments, without its calls.
+            spelling = marshal.dumps((pad_width, mode, kwargs), 2)
+            plan = plans[(x.shape, x.strides, x.dtype, None), spelling]
+        except (KeyError, ValueError):
+            pass
+        else:
+            return plan.run(x)
+    if not isinstance(x, Tensor):
+        return pad_array(x, pad_width, mode, kwargs, out)
+    if out is not None:
+        raise PaddingError(f"a padded {x.label} is a view, so it takes no out; see tp.ops.copy")
+    padder = as_view_padder(mode, kwargs, x.ndim, x.label)
     return padder.get_padded_tensor(x, *as_widths(pad_width, x.ndim, x.label))
+
+
+def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant") -> Any:
+    """The gradient of `pad` with respect to its input, given that with respect to its result.
+
+    Floats narrower than float32 are summed in float32 and rounded once.
+    """
+    return pad_array_backward(grad, pad_width, mode)
 
 
 def pad_to_multiple(x: Any, multiples: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     """Pad the high side of each axis up to a multiple: one for all axes, or one for each."""
+    x = x if isinstance(x, Tensor) else np.asarray(x)
     sizes = as_ints(multiples, "multiples")
     sizes = sizes * x.ndim if len(sizes) == 1 else sizes
     if len(sizes) != x.ndim or min(sizes, default=1) < 1:

@@ -1,41 +1,38 @@
 """Reading and writing the elements beneath a view."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tilepad.dtypes import Array, DType
-from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP
+from tilepad.host import moves
 from tilepad.views.nodes import View
-from tilepad.views.resolve import resolve_whole
 
 Sources = Callable[[Any], Array]
 """The elements of a source, C-contiguous; or a 0-d array, if they are all the same."""
 
+_SOURCES_AT_ONCE = 16
+
 
 def gather(view: View, sources: Sources, dtype: DType) -> Array:
+    """A new array of a view's elements."""
     out = np.empty(view.shape, dtype)
-    for beneath, above in _windows(view, sources, out):
-        above[...] = beneath
+    found = moves.byte_boxes(view, out.strides, out.itemsize, _strides_in(sources))
+    while batch := list(itertools.islice(found, _SOURCES_AT_ONCE)):
+        arrays = [(sources(source), boxes) for source, boxes in batch]
+        moves.reading(arrays, out.itemsize, out.nbytes).run(out, out)  # It has no input.
     return out
 
 
 def scatter(view: View, sources: Sources, values: Array) -> None:
-    for beneath, above in _windows(view, sources, np.ascontiguousarray(values)):
-        beneath[...] = above
+    """Write `values`, which have the view's shape and its sources' type, through the view."""
+    found = moves.byte_boxes(view, values.strides, values.itemsize, _strides_in(sources))
+    for source, boxes in found:
+        if sources(source).ndim or source.size == 1:
+            moves.writing(boxes, values.itemsize).run(values, sources(source))
 
 
-def _windows(view: View, sources: Sources, dense: Array) -> Iterator[tuple[Array, Array]]:
-    above = dense.reshape(-1).view(f"V{dense.itemsize}")
-    for source, boxes in resolve_whole(view):
-        beneath = sources(source).reshape(-1).view(above.dtype)
-        scale = int(len(beneath) > 1)
-        for box in boxes:
-            dims = box[1:][box[1:, COUNT] > 1]
-            steps, pitches = dims[:, STEP] * dense.itemsize, dims[:, PITCH] * dense.itemsize
-            yield (
-                as_strided(beneath[box[HEAD, OFFSET] * scale :], dims[:, COUNT], steps * scale),
-                as_strided(above[box[HEAD, PLACE] :], dims[:, COUNT], pitches),
-            )
+def _strides_in(sources: Sources) -> Callable[[Any], tuple[int, ...]]:
+    return lambda source: moves.stored_strides(sources(source))

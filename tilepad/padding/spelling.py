@@ -9,7 +9,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, PaddingError
 from tilepad.graph import Tensor
-from tilepad.padding.modes import VIEW_MODES, as_mode
+from tilepad.padding.modes import VIEW_MODES, as_mode, no_view_error
 from tilepad.padding.padders import Padder, ValuePadder
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_axis
@@ -27,6 +27,8 @@ _KEYWORDS = {
 
 
 def as_widths(pad_width: Any, rank: int, label: str) -> Widths:
+    if isinstance(pad_width, np.ndarray) and pad_width.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"widths must be whole numbers, not {pad_width.dtype}")
     if isinstance(pad_width, dict):
         by_axis = {as_axis(axis, rank, label): width for axis, width in pad_width.items()}
         pairs = [_as_pairs(by_axis.get(axis, 0), 1, "widths", label)[0] for axis in range(rank)]
@@ -64,6 +66,24 @@ def as_padder(mode: Any, keywords: dict[str, Any], rank: int, label: str) -> Pad
         return ValuePadder(values, method)
     pairs = _as_pairs(values, rank, "constant_values", label)
     return _BySide([(ValuePadder(low, method), ValuePadder(high, method)) for low, high in pairs])
+
+
+def as_view_padder(mode: Any, keywords: dict[str, Any], rank: int, label: str) -> Padder:
+    padder = as_padder(mode, keywords, rank, label)
+    if padder is None:
+        raise no_view_error("odd reflection" if "reflect_type" in keywords else f"mode {mode!r}")
+    return padder
+
+
+def unpadded_shape(shape: Shape, widths: Widths, label: str) -> Shape:
+    """The shape that `widths` pad to `shape`."""
+    lengths = tuple(n - low - high for n, low, high in zip(shape, *widths, strict=True))
+    if min(lengths, default=0) < 0:
+        raise PaddingError(
+            f"{label}, of shape {shape}, is no gradient of a pad by {list(zip(*widths, strict=True))}: "
+            f"the input's shape would be {lengths}"
+        )
+    return lengths
 
 
 @attrs.frozen(eq=False)

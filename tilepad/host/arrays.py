@@ -1,0 +1,93 @@
+"""`numpy.pad`, for arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from tilepad.dtypes import Array, is_fixed_width
+from tilepad.errors import PaddingError, ResultTooLargeError
+from tilepad.graph.program import buffers_of
+from tilepad.host import forward
+from tilepad.host.cache import PlanCache
+from tilepad.host.placeholder import LABEL, padded_placeholder, values_of
+from tilepad.host.transfer import gather
+from tilepad.padding import Padder
+from tilepad.padding.modes import as_mode
+from tilepad.padding.spelling import Widths, as_padder, as_widths
+
+plans = PlanCache()
+"""By the input's shape, strides and dtype and the form of `out`, and then by the arguments."""
+
+
+def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any) -> Array:
+    x = np.asarray(x)
+    form = x.shape, x.strides, x.dtype
+    out_form = None if out is None else forward.form_of_out(out, x)
+    plan: forward.PadPlan | None
+    plan, spelling = plans.find((*form, out_form), (pad_width, mode, keywords))
+    if plan is None:
+        if "mapping_method" in keywords and not callable(mode):
+            raise PaddingError("mapping_method places a Tensor's padding; an array has no tiles")
+        widths = as_widths(pad_width, x.ndim, LABEL)
+        padder = as_padder(mode, keywords, x.ndim, LABEL)
+        if padder is None or not is_fixed_width(x.dtype):
+            return _without_kernels(x, widths, mode, keywords, padder, out)
+        plan = forward.plan_pad(form, widths, padder, out_form)
+        if spelling is not None:
+            plans.keep(((*form, out_form), spelling), plan)
+    return plan.run(x, out)
+
+
+def _without_kernels(
+    x: Array,
+    widths: Widths,
+    mode: Any,
+    keywords: dict[str, Any],
+    padder: Padder | None,
+    out: Array | None,
+) -> Array:
+    """Modes that are no view, and elements that are more than their bytes."""
+    crops = min(widths[0] + widths[1], default=0) < 0
+    if crops and padder is None:
+        raise PaddingError(
+            f"a negative width crops only in a mode that is a view, and mode {mode!r} computes new "
+            "values here; slice the array instead"
+        )
+    shape = tuple(map(sum, zip(x.shape, *widths, strict=True)))
+    forward.check_addressable(shape, x.dtype)
+    if out is not None:
+        forward.check_suits((out.shape, out.strides, out.dtype), shape, x.dtype)
+    if padder is not None and (crops or padder is mode):
+        padded = _by_index(x, widths, padder)
+    else:
+        padded = _by_numpy(x, widths, mode, keywords)
+    if out is None:
+        return padded
+    out[...] = padded
+    return out
+
+
+def _by_numpy(x: Array, widths: Widths, mode: Any, keywords: dict[str, Any]) -> Array:
+    pairs = np.array(widths, np.intp).T
+    if callable(mode):  # What the user's own function raises is left as it is.
+        return np.pad(x, pairs, mode, **keywords)
+    try:
+        return np.pad(x, pairs, as_mode(mode), **keywords)  # type: ignore[call-overload, no-any-return]
+    except ValueError as error:
+        raise PaddingError(f"cannot pad an array of shape {x.shape} in {mode!r}: {error}") from error
+    except MemoryError as error:
+        raise ResultTooLargeError(f"the result is too large: {error}") from error
+
+
+def _by_index(x: Array, widths: Widths, padder: Padder) -> Array:
+    """Pad the elements' numbers, and then look the elements up."""
+    source, padded = padded_placeholder(x.shape, x.dtype, widths, padder)
+    pool, numbers, count = [np.empty(0, x.dtype)], {}, 0
+    for buffer in buffers_of(padded):
+        values = x if buffer is source else values_of(buffer)
+        numbers[buffer] = np.arange(count, count + values.size).reshape(values.shape)
+        pool.append(values.ravel())
+        count += values.size
+    picks = gather(padded.view, numbers.__getitem__, np.dtype(np.intp))
+    found = np.concatenate(pool)[picks.ravel()].reshape(picks.shape)
+    return np.asfortranarray(found) if x.flags.fnc else found

@@ -1,0 +1,91 @@
+"""The backward pass: each element of a view's gradient is added to the element beneath it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepad.dtypes import Array, DType, is_float
+from tilepad.errors import DTypeError
+from tilepad.host import forward, moves, table
+from tilepad.host.cache import PlanCache
+from tilepad.host.casts import cast
+from tilepad.host.placeholder import LABEL, padded_placeholder
+from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
+from tilepad.views.boxes import COUNT, STEP, Boxes, join, sizes
+from tilepad.views.nodes import Shape, View
+
+_plans = PlanCache()
+
+
+class BackwardPlan(NamedTuple):
+    """The largest box is copied, and the others are then added in a fixed order."""
+
+    shape: Shape
+    sum_dtype: DType | None
+    """The type to work in, if the gradient must first be converted."""
+    copies: moves.Moves
+    covers: bool
+    """Whether the copies reach every element."""
+    sums: moves.Moves | None
+
+    def run(self, grad: Array) -> Array:
+        shape, sum_dtype, copies, covers, sums = self
+        terms = grad if sum_dtype is None else cast(grad, sum_dtype)
+        out = (np.empty if covers else np.zeros)(shape, terms.dtype)
+        copies.run(terms, out)
+        if sums is not None:
+            sums.run(terms, out)
+        return out if sum_dtype is None else cast(out, grad.dtype)
+
+
+def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
+    grad = np.asarray(grad)
+    grad = grad if grad.flags.aligned else grad.copy()
+    form = grad.shape, grad.strides, grad.dtype
+    plan: BackwardPlan | None
+    plan, spelling = _plans.find(form, (pad_width, mode))
+    if plan is None:
+        widths = as_widths(pad_width, grad.ndim, LABEL)
+        padder = as_view_padder(mode, {}, grad.ndim, LABEL)
+        shape = unpadded_shape(grad.shape, widths, "the array")
+        source, padded = padded_placeholder(shape, grad.dtype, widths, padder)
+        plan = plan_backward(form, padded.view, source)
+        if spelling is not None:
+            _plans.keep((form, spelling), plan)
+    return plan.run(grad)
+
+
+def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan:
+    """For gradients of `view`, with respect to one of its sources."""
+    shape, strides, dtype = grad
+    sum_dtype, action = _sum_type(dtype)
+    forward.check_addressable(source.shape, sum_dtype)
+    first, rest = _boxes(view, strides, dtype.itemsize, source)
+    converts = len(rest) > 0 and sum_dtype != dtype
+    if converts:
+        dtype = sum_dtype
+        first, rest = _boxes(view, moves.dense_strides(shape, dtype.itemsize), dtype.itemsize, source)
+    covers = int(sizes(first).sum()) == source.size * dtype.itemsize
+    copies = moves.writing(first, dtype.itemsize)
+    sums = moves.writing(rest, dtype.itemsize, action) if len(rest) else None
+    return BackwardPlan(source.shape, sum_dtype if converts else None, copies, covers, sums)
+
+
+def _boxes(view: View, strides: Shape, itemsize: int, source: Any) -> tuple[Boxes, Boxes]:
+    """The largest box in which no element repeats, if there is one, and the others."""
+    found = moves.byte_boxes(view, strides, itemsize, lambda _: (itemsize,))
+    boxes = join([boxes for beneath, boxes in found if beneath is source])
+    repeats = ((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1)
+    largest = np.argsort(-sizes(boxes) * ~repeats)[: int(not repeats.all())]
+    return boxes[largest], np.delete(boxes, largest, axis=0)
+
+
+def _sum_type(dtype: DType) -> tuple[DType, int]:
+    if dtype.kind in "iu":
+        return np.dtype(f"{dtype.kind}8"), table.ADD_INT64
+    part = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    if not (is_float(dtype) or dtype.kind == "c") or part > 8:
+        raise DTypeError(f"a gradient must hold numbers of at most 64 bits a part, not {dtype}")
+    wide = np.dtype(np.float64 if part == 8 else np.float32)
+    action = table.ADD_FLOAT64 if part == 8 else table.ADD_FLOAT32
+    return np.promote_types(wide, np.complex64) if dtype.kind == "c" else wide, action

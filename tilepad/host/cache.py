@@ -1,0 +1,59 @@
+"""A bounded cache of plans, and keys that tell apart arguments which only look equal."""
+
+import collections
+import marshal
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tilepad.padding import EdgePadder, ReflectPadder, SymmetricPadder, ValuePadder, WrapPadder
+
+MOST_PLANS = 512
+_STATELESS = (EdgePadder, ReflectPadder, SymmetricPadder, WrapPadder)
+_PLAIN = (int, float, complex, bool, str, type(None))
+
+
+class PlanCache(collections.OrderedDict[Hashable, Any]):
+    """Forgets the oldest plan first. Each operation is atomic, so threads and forks need no lock."""
+
+    def find(self, forms: Hashable, arguments: Any) -> tuple[Any, bytes | None]:
+        """The plan under `(forms, spelling)`, or None, and the spelling of the arguments.
+
+        Spellings differ whenever the arguments do, be it only as 1 and True or 0.0 and -0.0. There
+        is none for what may have changed since the last call, such as a user's own Padder.
+        """
+        try:  # Plain Python values are their own spelling, and this finds it soonest.
+            spelling = marshal.dumps(arguments, 2)
+            return self[forms, spelling], spelling
+        except (KeyError, ValueError):
+            pass
+        try:
+            spelling = marshal.dumps(_plain(arguments), 2)
+        except TypeError:
+            return None, None
+        return self.get((forms, spelling)), spelling
+
+    def keep(self, key: Hashable, plan: object) -> None:
+        self[key] = plan
+        if len(self) > MOST_PLANS:
+            self.popitem(last=False)
+
+
+def _plain(value: Any) -> Any:
+    # Marshal would write an array as bare bytes, with no type or shape. What stands in for other
+    # objects here holds a frozenset, which is no plain argument.
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is tuple or kind is list:
+        return kind(map(_plain, value))
+    if kind is dict:
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
+        return frozenset(), value.dtype.str, value.dtype.char, value.shape, value.tobytes()
+    if kind is ValuePadder:
+        return frozenset(), kind.__name__, _plain(value.value)
+    if kind in _STATELESS:
+        return frozenset(), kind.__name__
+    raise TypeError(kind)

@@ -1,0 +1,115 @@
+"""Plans that pad arrays of one shape, dtype and layout."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepad.dtypes import Array, DType
+from tilepad.errors import ArgumentTypeError, LimitError, OutputError, ResultTooLargeError
+from tilepad.graph import Tensor
+from tilepad.graph.buffer import Buffer
+from tilepad.host import moves
+from tilepad.host.placeholder import padded_placeholder, values_of
+from tilepad.padding import Padder
+from tilepad.padding.spelling import Widths
+from tilepad.views.nodes import Shape, row_major_strides
+
+_AXES_AT_ONCE = 5
+"""Padding k axes takes up to 3^k boxes, so more axes than this are padded in several passes."""
+
+
+Form = tuple[Shape, Shape, DType]
+"""The shape, strides and dtype of an array."""
+
+
+class PadPlan(NamedTuple):
+    shape: Shape
+    """Of the result."""
+    order: Any
+    moves: moves.Moves
+    first: "PadPlan | None" = None
+    """An earlier pass, whose result this one reads."""
+
+    def run(self, x: Array, out: Array | None = None) -> Array:
+        """`x` and `out` must have the forms that the plan was made for."""
+        # Small calls are all overhead, so this calls no Python function that it can do without.
+        shape, order, (table, launch, _), first = self
+        if first is not None:
+            x = first.run(x)
+        if out is None:
+            try:
+                out = np.empty(shape, x.dtype, order)
+            except MemoryError as error:
+                raise ResultTooLargeError(f"the result is too large: {error}") from error
+        launch(id(table), id(x), id(out))
+        return out
+
+
+def plan_pad(x: Form, widths: Widths, padder: Padder, out: Form | None = None) -> PadPlan:
+    shape, strides, dtype = x
+    order = order_of(x)
+    axes = [axis for axis, pair in enumerate(zip(*widths, strict=True)) if any(pair)]
+    plan = None
+    while True:
+        now, axes = axes[:_AXES_AT_ONCE], axes[_AXES_AT_ONCE:]
+        lower, upper = (tuple(w * (a in now) for a, w in enumerate(side)) for side in widths)
+        source, padded = padded_placeholder(shape, dtype, (lower, upper), padder)
+        check_addressable(padded.shape, dtype)
+        target_strides = moves.dense_strides(padded.shape, dtype.itemsize, order)
+        if out is not None and not axes:
+            check_suits(out, padded.shape, dtype)
+            target_strides = out[1]
+        plan = PadPlan(padded.shape, order, _moves(source, strides, padded, target_strides), plan)
+        if not axes:
+            return plan
+        shape, strides = padded.shape, target_strides
+
+
+def order_of(x: Form) -> str:
+    """The order of a new array like `x`. As in NumPy, Fortran's is kept, and no other."""
+    shape, strides, dtype = x
+    c, fortran = (moves.is_dense(shape, strides, dtype.itemsize, order) for order in "CF")
+    return "F" if fortran and not c else "C"
+
+
+def _moves(source: Buffer, strides: Shape, padded: Tensor, target_strides: Shape) -> moves.Moves:
+    itemsize = source.dtype.itemsize
+    strides = moves.source_strides(source.shape, strides, itemsize)
+
+    def strides_of(buffer: Buffer) -> Shape:
+        return strides if buffer is source else moves.stored_strides(values_of(buffer))
+
+    found = moves.byte_boxes(padded.view, target_strides, itemsize, strides_of)
+    arrays = [(None if buffer is source else values_of(buffer), boxes) for buffer, boxes in found]
+    return moves.reading(arrays, itemsize, padded.size * itemsize)
+
+
+def check_addressable(shape: Shape, dtype: DType) -> None:
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise LimitError(f"the result, of shape {shape} and type {dtype}, is too large to address")
+
+
+def check_suits(out: Form, shape: Shape, dtype: DType) -> None:
+    out_shape, strides, out_dtype = out
+    if out_shape != shape or out_dtype != dtype:
+        raise OutputError(
+            f"out is {out_dtype} of shape {out_shape}, and the result is {dtype} of shape {shape}"
+        )
+    reach = dtype.itemsize
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < reach and 0 not in shape:
+            raise OutputError(f"the elements of out may overlap: its strides are {strides}")
+        reach += stride * (length - 1)
+
+
+def form_of_out(out: Array, x: Array) -> Form:
+    """Make the checks on `out` that depend on more than its form, and give that."""
+    if not isinstance(out, np.ndarray):
+        raise ArgumentTypeError(f"out must be a NumPy array, not a {type(out).__name__}")
+    if not out.flags.writeable:
+        raise OutputError("out is read-only")
+    if np.shares_memory(out, x):
+        raise OutputError("out overlaps the input; pad into another array")
+    return out.shape, out.strides, out.dtype

@@ -1,0 +1,143 @@
+"""From the boxes beneath a view to compiled moves of real bytes."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tilepad.dtypes import Array
+from tilepad.errors import LimitError
+from tilepad.host import table
+from tilepad.jit import kernel
+from tilepad.views import flat
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    OFFSET,
+    PITCH,
+    PLACE,
+    START,
+    STEP,
+    TAG,
+    Boxes,
+    Ints,
+    ints,
+    join,
+    set_row,
+    whole,
+)
+from tilepad.views.nodes import Shape, View, row_major_strides
+from tilepad.views.resolve import resolve
+from tilepad.views.spelling import as_int
+
+if TYPE_CHECKING:
+    from tilepad.host.threads import Pool
+
+
+MAX_THREADS = 256
+
+
+class Moves(NamedTuple):
+    """Bytes to move from one array to another, at offsets from their first elements."""
+
+    table: Ints
+    launch: Callable[[int, int, int], None]
+    constants: Sequence[Array] = ()
+    """Arrays whose addresses the table holds."""
+
+    def run(self, source: Array, target: Array) -> None:
+        self.launch(id(self.table), id(source), id(target))
+
+
+def set_num_threads(count: int) -> int:
+    """Set how many threads may share one large pad of an array. Returns the number before."""
+    if not 1 <= as_int(count, "the number of threads") <= MAX_THREADS:
+        raise LimitError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    before, _pool().threads = _pool().threads, int(count)
+    return before
+
+
+@functools.cache
+def _pool() -> "Pool":
+    # Importing it loads Numba, so that waits until there are bytes to move.
+    from tilepad.host.threads import pool
+
+    return pool
+
+
+def byte_boxes(
+    view: View, strides: Shape, itemsize: int, strides_of: Callable[[Any], Shape]
+) -> Iterator[tuple[Any, Boxes]]:
+    """Each source beneath a view, with flat boxes of its bytes, placed at the view's bytes.
+
+    `strides` are those of an array that holds the view, and `strides_of` gives each source's.
+    """
+    for source, boxes in resolve([(view, whole(view.shape, strides))]):
+        given = strides_of(source)
+        if len(given) == 1:  # One stride for the whole, in row-major order.
+            yield source, _in_bytes(boxes, ints([]), given[0], itemsize)
+        else:
+            for rectangles in flat.unflatten(boxes, source.shape):
+                yield source, _in_bytes(rectangles, ints(given), 0, itemsize)
+
+
+def dense_strides(shape: Shape, itemsize: int, order: str = "C") -> Shape:
+    step = -1 if order == "F" else 1
+    return tuple(stride * itemsize for stride in row_major_strides(shape[::step]))[::step]
+
+
+def is_dense(shape: Shape, strides: Shape, itemsize: int, order: str = "C") -> bool:
+    rows = zip(shape, strides, dense_strides(shape, itemsize, order), strict=True)
+    return 0 in shape or all(length == 1 or given == dense for length, given, dense in rows)
+
+
+def source_strides(shape: Shape, strides: Shape, itemsize: int) -> Shape:
+    """Strides as `byte_boxes` wants them: just one, if that describes the whole array."""
+    return (itemsize,) if is_dense(shape, strides, itemsize) else strides
+
+
+def stored_strides(array: Array) -> Shape:
+    """The same, for a C-contiguous array, or a 0-d one that stands for many equal elements."""
+    return (array.itemsize if array.ndim else 0,)
+
+
+def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_bytes: int) -> Moves:
+    """Moves that fill the places of `byte_boxes`, each from its array or else from the input."""
+    constants = []
+    for array, boxes in found:
+        boxes[:, HEAD, TAG] = table.INPUT
+        if array is not None:
+            boxes[:, HEAD, TAG] = table.ADDRESS if array.ndim else table.PATTERN
+            copies = max(1, min(size_bytes, table.PATTERN_BYTES) // itemsize)
+            constants.append(array if array.ndim else np.frombuffer(array.tobytes() * copies, "B"))
+            boxes[:, HEAD, OFFSET] += constants[-1].ctypes.data
+    swapped = flat.swap_sides(join([boxes for _, boxes in found]))
+    return Moves(table.make_table(swapped, itemsize, table.COPY), _pool().launcher(size_bytes), constants)
+
+
+def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
+    """Moves the other way: from the places of `byte_boxes`, in the input, to their source."""
+    boxes[:, HEAD, TAG] = table.INPUT
+    # Sums stay on one thread, so that they are always taken in the same order.
+    size_bytes = int(boxes[:, 1:, COUNT].prod(axis=1).sum()) if action == table.COPY else 0
+    return Moves(table.make_table(flat.tidy(boxes), itemsize, action), _pool().launcher(size_bytes))
+
+
+@kernel
+def _in_bytes(boxes: Boxes, strides: Ints, stride: int, itemsize: int) -> Boxes:
+    """Scale rectangles by `strides`, or flat boxes by `stride`, and add a row for the bytes."""
+    rows = boxes.shape[1]
+    out = np.zeros((len(boxes), rows + 1, 4), np.int64)
+    for i in range(len(boxes)):
+        out[i, HEAD, PLACE] = boxes[i, HEAD, PLACE]
+        out[i, HEAD, OFFSET] = boxes[i, HEAD, OFFSET] * stride
+        for row in range(1, rows):
+            scale = stride
+            if row <= len(strides):
+                scale = strides[row - 1]
+                out[i, HEAD, OFFSET] += boxes[i, row, START] * scale
+            count, pitch = boxes[i, row, COUNT], boxes[i, row, PITCH]
+            set_row(out, i, row, 0, count, boxes[i, row, STEP] * scale, pitch)
+        set_row(out, i, rows, 0, itemsize, 1, 1)
+    return out

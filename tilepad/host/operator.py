@@ -1,0 +1,72 @@
+"""`PadOperator`."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tilepad.dtypes import Array, as_dtype
+from tilepad.errors import PaddingError
+from tilepad.host import forward, moves
+from tilepad.host.cache import PlanCache
+from tilepad.host.placeholder import LABEL
+from tilepad.padding import Padder, ValuePadder
+from tilepad.padding.spelling import as_view_padder, as_widths
+from tilepad.views.nodes import Shape
+from tilepad.views.spelling import as_shape
+
+_UNSET = 0
+
+
+class PadOperator:
+    """A pad that is planned once, and then run on many arrays, from any thread.
+
+    >>> op = PadOperator((1, 0), "wrap")
+    >>> out = np.empty(op.reshape((3,), "int64"), "int64")
+    >>> op(np.arange(3), out=out)
+    array([2, 0, 1, 2])
+    """
+
+    def __init__(self, pad_width: Any, mode: Any = "constant", constant_values: Any = _UNSET) -> None:
+        padder = mode if isinstance(mode, Padder) else as_view_padder(mode, {}, 0, LABEL)
+        self._mode, self._pad_width = mode, copy.deepcopy(pad_width)
+        self._keywords: dict[str, Any] = {}
+        if isinstance(padder, ValuePadder) and padder is not mode:
+            self._keywords["constant_values"] = copy.deepcopy(constant_values)
+        elif not (np.isscalar(constant_values) and constant_values == _UNSET):
+            raise PaddingError(f"constant_values is for mode 'constant', not for {mode!r}")
+        self._plans = PlanCache()
+
+    def reshape(self, shape: int | Iterable[int], dtype: DTypeLike) -> Shape:
+        """Plan for C-contiguous inputs of this shape and type, and return the result's shape."""
+        shape, dtype = as_shape(shape, LABEL), as_dtype(dtype)
+        form = shape, moves.dense_strides(shape, dtype.itemsize), dtype
+        plan = self._plan(form, None)
+        out = plan.shape, moves.dense_strides(plan.shape, dtype.itemsize), dtype
+        self._plans.keep((form, out), plan)
+        return plan.shape
+
+    def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
+        """Pad `x`, into `out` if it is given. A new shape, type or layout is planned for."""
+        x = np.asarray(x)
+        key = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
+        plan: forward.PadPlan = self._plans.get(key) or self._plan(*key)
+        return plan.run(x, out)
+
+    def __repr__(self) -> str:
+        keywords = "".join(f", {name}={value!r}" for name, value in self._keywords.items())
+        return f"PadOperator({self._pad_width!r}, {self._mode!r}{keywords})"
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        # Plans hold addresses, so a copy makes its own.
+        return type(self), (self._pad_width, self._mode, *self._keywords.values())
+
+    def _plan(self, x: forward.Form, out: forward.Form | None) -> forward.PadPlan:
+        rank = len(x[0])
+        as_dtype(x[2])
+        padder = as_view_padder(self._mode, self._keywords, rank, LABEL)
+        plan = forward.plan_pad(x, as_widths(self._pad_width, rank, LABEL), padder, out)
+        self._plans.keep((x, out), plan)
+        return plan

@@ -1,0 +1,35 @@
+"""The view that a Padder builds for an array."""
+
+from simulator import Target
+from tilepad.dtypes import Array, DType
+from tilepad.errors import PaddingError
+from tilepad.graph import Graph, Tensor
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.mapping.layout import on_one_tile
+from tilepad.padding import Padder
+from tilepad.padding.spelling import Widths
+from tilepad.views.nodes import Shape
+from tilepad.views.spelling import check_size
+
+LABEL = "'array'"
+_ANY_TARGET = Target.mk2(tiles_per_ipu=1)  # Nothing is simulated, so its limits never apply.
+
+
+def padded_placeholder(
+    shape: Shape, dtype: DType, widths: Widths, padder: Padder
+) -> tuple[Buffer, Tensor]:
+    """A buffer that stands for the array, and its padded view."""
+    check_size(shape, LABEL)
+    buffer = Buffer(Kind.VARIABLE, "array", shape, dtype, on_one_tile(0, 0))
+    placeholder = Tensor(Graph(_ANY_TARGET), buffer.view, dtype, buffer.name)
+    return buffer, padder.get_padded_tensor(placeholder, *widths)
+
+
+def values_of(buffer: Buffer) -> Array:
+    """The values of a buffer that a Padder brought in."""
+    if buffer.data is None:
+        raise PaddingError(
+            f"cannot pad an array with {buffer.label}, which has no values until a graph is run; "
+            "a Padder for arrays may use only views and constants"
+        )
+    return buffer.data

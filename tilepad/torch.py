@@ -1,0 +1,138 @@
+"""`torch.nn.functional.pad`, on tilepad's kernels."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilepad.api import padding
+from tilepad.dtypes import Array
+from tilepad.errors import ArgumentTypeError, DTypeError, PaddingError, TorchPadError
+from tilepad.extras import needs_extra
+from tilepad.graph import Tensor
+from tilepad.padding import Padder
+from tilepad.padding.modes import as_view_mode
+
+with needs_extra("torch"):
+    import torch
+
+__all__ = ["pad"]
+
+Pairs = list[tuple[int, int]]
+
+_BITS = {1: torch.uint8, 2: torch.int16}
+_NOT_IN_NUMPY = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Any:
+    """Pad a CPU tensor, with autograd; or give the padded view of a tilepad `Tensor`.
+
+    `pad` is (low, high) for the last axis, then for the one before it, and so on. Beyond what
+    PyTorch does, every mode works at any rank and width, and `mode` may be "symmetric" or a Padder.
+    """
+    if not isinstance(input, torch.Tensor | Tensor):
+        raise ArgumentTypeError(f"expected a torch or tilepad Tensor, not a {type(input).__name__}")
+    try:
+        widths = _as_pairs(pad, input.ndim)
+        keywords = {} if value is None else _keywords(mode, value)
+        if isinstance(input, Tensor):
+            return padding.pad(input, widths, _view_mode(mode), **keywords)
+        if mode not in ("constant", "reflect", "replicate", "circular"):
+            mode = _view_mode(mode)
+        return _linear(input, padding.pad, widths, mode, keywords)
+    except PaddingError as error:
+        raise TorchPadError(str(error)) from None
+
+
+def _as_pairs(pad: Sequence[int], rank: int) -> Pairs:
+    try:
+        widths = list(map(operator.index, pad))
+    except TypeError:
+        raise ArgumentTypeError(f"pad must be a sequence of whole numbers, not {pad!r}") from None
+    if len(widths) % 2 or len(widths) > 2 * rank:
+        raise PaddingError(
+            f"pad has {len(widths)} widths; it takes two an axis, for at most {rank} axes"
+        )
+    pairs = list(zip(widths[-2::-2], widths[::-2], strict=True))
+    return [(0, 0)] * (rank - len(pairs)) + pairs
+
+
+def _view_mode(mode: Any) -> Any:
+    return mode if isinstance(mode, Padder) else as_view_mode(mode)
+
+
+def _keywords(mode: Any, value: Any) -> dict[str, Any]:
+    value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+    if _view_mode(mode) == "constant":
+        return {"constant_values": value}
+    if value != 0:
+        raise PaddingError(f"value is for mode 'constant', not for {mode!r}")
+    return {}
+
+
+def _linear(x: Any, move: Callable[..., Array], widths: Pairs, mode: Any, keywords: Any) -> Any:
+    """`move` is `pad` or `pad_backward`. Each is the other's gradient."""
+    if x.requires_grad and torch.is_grad_enabled():
+        return _Linear.apply(x, move, widths, mode, keywords)
+    array = _to_numpy(x)
+    layout = _CHANNELS_LAST.get(array.ndim)
+    keeps_layout = layout and not array.flags.c_contiguous and x.is_contiguous(memory_format=layout)
+    if keeps_layout and not isinstance(mode, Padder):  # A named mode takes its axes in any order.
+        order = (0, *range(2, array.ndim), 1)
+        array = move(array.transpose(order), [widths[axis] for axis in order], mode, **keywords)
+        return _from_numpy(np.moveaxis(array, -1, 1), x.dtype)
+    result = _from_numpy(move(array, widths, mode, **keywords), x.dtype)
+    return result.contiguous(memory_format=layout) if keeps_layout else result.contiguous()
+
+
+class _Linear(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, x: Any, move: Any, widths: Pairs, mode: Any, keywords: Any) -> Any:
+        ctx.job = move, widths, mode
+        return _linear(x.detach(), move, widths, mode, keywords)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        move, widths, mode = ctx.job
+        opposite = _pad_without_constants if move is padding.pad_backward else padding.pad_backward
+        return _linear(grad, opposite, widths, mode, {}), None, None, None, None
+
+
+def _pad_without_constants(x: Array, widths: Pairs, mode: Any) -> Array:
+    """The gradient of the backward pass, in which the constants of a user's Padder have no part."""
+    padded = padding.pad(x, widths, mode)
+    if isinstance(mode, Padder):
+        ones, zeros = (padding.pad(np.full_like(x, value), widths, mode) for value in (1, 0))
+        padded[(ones != 1) | (zeros != 0)] = 0
+    return padded
+
+
+def _to_numpy(x: Any) -> Array:
+    """The same memory, as an array."""
+    if not x.is_cpu or x.layout is not torch.strided:
+        raise ArgumentTypeError(
+            f"tilepad pads dense CPU tensors, and this one is {x.layout} on {x.device}; "
+            "move it with .cpu(), or use torch.nn.functional.pad"
+        )
+    array: Array
+    try:
+        array = x.numpy()
+    except (TypeError, RuntimeError) as error:
+        if x.dtype in _NOT_IN_NUMPY:
+            array = x.detach().view(_BITS[x.itemsize]).numpy().view(_NOT_IN_NUMPY[x.dtype])
+        elif x.requires_grad or x.is_conj() or x.is_neg():
+            array = x.numpy(force=True)
+        else:
+            raise DTypeError(f"cannot pad this tensor of {x.dtype}: {error}") from error
+    return array
+
+
+def _from_numpy(array: Array, dtype: Any) -> Any:
+    if dtype in _NOT_IN_NUMPY:
+        return torch.from_numpy(array.view(f"u{array.itemsize}")).view(dtype)
+    return torch.from_numpy(array)
