@@ -9,21 +9,23 @@ from concurrent.futures import ProcessPoolExecutor
 from tilepad.report.tables import Table
 
 
-def side_by_side(*calls, rounds=5, least_seconds=0.0):
+def side_by_side(*calls, rounds=5, least_seconds=0.0, rest_seconds=0.0):
     """The median seconds that each call takes, after a warm-up.
 
     The calls take turns, so that noise falls on all alike. A quick call is repeated until a
-    sample lasts `least_seconds`.
+    sample lasts `least_seconds`. A rest before each lets the last call's threads stop spinning.
     """
     repeats = []
     for call in calls:
         call()
         repeats.append(max(1, int(least_seconds / _time(call, 1))) if least_seconds else 1)
-    samples = [[_time(*pair) for pair in zip(calls, repeats, strict=True)] for _ in range(rounds)]
+    turns = list(zip(calls, repeats, strict=True))
+    samples = [[_time(*turn, rest_seconds) for turn in turns] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def _time(call, repeats):
+def _time(call, repeats, rest_seconds=0.0):
+    time.sleep(rest_seconds)
     start = time.perf_counter()
     for _ in range(repeats):
         call()

@@ -119,8 +119,8 @@ class Target:
 
         Those left out come from the preset that the key `base` names, by default "mk2".
         """
-        path = Path(path)
         try:
+            path = Path(path)
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise TargetError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -130,7 +130,7 @@ class Target:
                     raise TargetError(f"unknown key {key!r}. {suggest(key, known)}")
             base = cls.from_name(fields.pop("base", "mk2"))
             return attrs.evolve(base, **{"name": path.stem, **fields})
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, TypeError, ValueError, RecursionError) as error:
             raise TargetError(f"cannot read the target in {str(path)!r}: {error}") from error
 
     def _sized(self, ipus: int, tiles_per_ipu: int | None) -> Self:

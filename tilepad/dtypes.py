@@ -1,8 +1,9 @@
 """Element types, and values converted to them."""
 
+import warnings
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401 - teaches NumPy the names bfloat16 and float8_*
+import ml_dtypes  # Importing it also teaches NumPy the names bfloat16 and float8_*
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -60,32 +61,53 @@ def as_scalar(value: Any, dtype: DType) -> Array:
             if value.imag:
                 raise TypeError("it has an imaginary part")
             value = value.real
-        # A Python int is exact at any size, and NumPy checks its range where it would wrap others.
-        scalar[()] = int(value) if dtype.kind in "iu" else value
+        # A Python int is exact at any size, where NumPy would wrap one of its own.
+        exact = int(value) if is_integer(dtype) else value
+        if (
+            is_integer(dtype)
+            and not ml_dtypes.iinfo(dtype).min <= exact <= ml_dtypes.iinfo(dtype).max
+        ):
+            raise OverflowError
+        scalar[()] = exact
+        if is_float(dtype) and np.isnan(scalar) and value == value:
+            raise OverflowError("it would become NaN")
     except (TypeError, ValueError, OverflowError) as error:
         reason = str(error)
-        if dtype.kind in "iu":
-            reason = f"it holds whole numbers from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}"
+        if is_integer(dtype):
+            limits = ml_dtypes.iinfo(dtype)
+            reason = f"it holds whole numbers from {limits.min} to {limits.max}"
         raise FillValueError(f"the value {value!r} does not fit {dtype}: {reason}") from error
     return scalar
 
 
 def is_float(dtype: DType) -> bool:
     """NumPy's own floats, and bfloat16 and float8, whose `kind` does not say."""
-    return dtype.kind == "f" or dtype.name.startswith(("bfloat", "float"))
+    return dtype.kind == "f" or dtype.type.__name__.startswith(("bfloat", "float"))
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or dtype.type.__name__.startswith(("int", "uint"))
 
 
 def as_values(data: Any, dtype: DType, label: str) -> Array:
     """A new array of `data` in `dtype`. Floats may round; nothing else may change."""
+    rounds = is_float(dtype) or dtype.kind == "c"
     try:
-        given = np.asarray(data)
-        if given.dtype.kind == "c" and dtype.kind != "c":
-            raise TypeError("it is complex")
-        with np.errstate(invalid="ignore"):
+        given = np.asarray(data, dtype if dtype.names else None)
+        if given.dtype == dtype:
+            return given.copy()
+        if given.dtype.kind in ("OSUMm" if dtype.kind == "c" else "OSUMmc") and rounds:
+            raise TypeError(f"it is {given.dtype}")
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             values = given.astype(dtype, order="C")
+            if rounds:
+                changed = np.isfinite(given) & ~np.isfinite(values)
+            else:
+                back = values.astype(given.dtype)
+                changed = (back != given) | ((values != given) if is_integer(dtype) else False)
+                changed &= (given == given) | (back == back)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the data for {label} cannot be made {dtype}: {error}") from error
-    if given.dtype != dtype and dtype.kind in "biu":
-        for lost in given[values != given][:1]:
-            raise InputError(f"the data for {label} holds {lost}, which {dtype} cannot")
+    for lost in given[changed][:1]:
+        raise InputError(f"the data for {label} holds {lost}, which {dtype} cannot")
     return values

@@ -10,6 +10,7 @@ __all__ = [
     "GraphError",
     "IndexingError",
     "InputError",
+    "LabelError",
     "LimitError",
     "MappingError",
     "MissingExtraError",
@@ -75,6 +76,10 @@ class OutputError(TilepadError, ValueError):
 
 class ResultTooLargeError(TilepadError, MemoryError):
     """The host has too little memory for a result."""
+
+
+class LabelError(TilepadError, KeyError):
+    """Nothing has this label."""
 
 
 class LimitError(TilepadError, ValueError):

@@ -1,4 +1,4 @@
-"""The largest jobs that tilepad takes on. Past these it refuses at once."""
+"""The largest jobs that tilepad takes on. Past these it refuses promptly."""
 
 from tilepad.errors import LimitError
 
@@ -19,6 +19,9 @@ MAX_DENSE_ELEMENTS = 1 << 32
 
 MAX_OPS = 1_000_000
 """Ops recorded in one graph. The body of a loop counts once."""
+
+MAX_PIECES = 1 << 22
+"""Boxes, each on one tile, in a view whose mapping is asked for."""
 
 MAX_INTERVALS = 1 << 25
 """Intervals in the mapping of one tensor, unless it gives each tile one block."""

@@ -119,7 +119,6 @@ def _to_numpy(x: Any) -> Array:
             f"tilepad pads dense CPU tensors, and this one is {x.layout} on {x.device}; "
             "move it with .cpu(), or use torch.nn.functional.pad"
         )
-    array: Array
     try:
         array = x.numpy()
     except (TypeError, RuntimeError) as error:
@@ -129,7 +128,7 @@ def _to_numpy(x: Any) -> Array:
             array = x.numpy(force=True)
         else:
             raise DTypeError(f"cannot pad this tensor of {x.dtype}: {error}") from error
-    return array
+    return array  # type: ignore[no-any-return]
 
 
 def _from_numpy(array: Array, dtype: Any) -> Any:

@@ -59,5 +59,7 @@ def test_backward_adds_each_gradient_to_the_element_that_it_came_from(seed):
     ids = pad_array(np.arange(np.prod(shape, dtype=int)).reshape(shape), widths, mode, **fill)
     grad = np.asarray(rng.integers(-8, 9, ids.shape), order=rng.choice(["C", "F"])).astype(dtype)
 
-    sums = np.bincount(ids.ravel() + 1, grad.real.astype(float).ravel(), 1 + np.prod(shape, dtype=int))
+    sums = np.bincount(
+        ids.ravel() + 1, grad.real.astype(float).ravel(), 1 + np.prod(shape, dtype=int)
+    )
     same_bytes(tp.pad_backward(grad, widths, mode), sums[1:].reshape(shape).astype(dtype))

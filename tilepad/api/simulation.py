@@ -32,15 +32,15 @@ def simulate(
         raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
     try:
-        check_sizes(selection, target.num_tiles * target.bytes_per_tile)
+        check_sizes(selection, target)
     except LimitError:
         if not allow_overflow:  # If it does not fit either, that is the more useful thing to say.
-            analyse_memory(selection.buffers, [], placement).check_fits()
+            analyse_memory(selection, [], placement).check_fits()
         raise
 
     lowering = Lowering(placement)
     timeline = simulator.run(target, lowering.steps(selection.ops))
-    memory = analyse_memory(selection.buffers, lowering.records, placement)
+    memory = analyse_memory(selection, lowering.records, placement)
     if not allow_overflow:
         memory.check_fits()
 

@@ -5,7 +5,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.errors import InputError
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Buffer
+from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import buffers_of
 from tilepad.host.transfer import gather, scatter
 from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit
@@ -26,6 +26,10 @@ class Store:
         check_limit(tensor.size, MAX_DENSE_ELEMENTS, f"values of {tensor.label}")
         for buffer in buffers_of(tensor):
             if self._is_set(buffer) is not _YES and not self._are_set(tensor, buffer):
+                if buffer.kind is Kind.RESULT:
+                    raise InputError(
+                        f"{buffer.label} was added after this run; run the graph again"
+                    )
                 raise InputError(
                     f"{reader} needs elements of {buffer.label} that have no value. "
                     f"Give tp.run an array of shape {buffer.shape} for it, or write them first"

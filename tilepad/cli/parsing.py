@@ -14,7 +14,7 @@ _NUMBER = r"[+-]?[0-9]{1,30}"
 
 def parse_shape(text: str) -> Shape:
     """1,64,224,224 or 1x64x224x224 or (1, 64, 224, 224)."""
-    items = _items(re.sub(r"[xX\N{MULTIPLICATION SIGN}*]", ",", text))
+    items = _items(re.sub(r"(?<=[0-9\s])[xX\N{MULTIPLICATION SIGN}*]", ",", text))
     for item in items:
         if not re.fullmatch(_NUMBER, item):
             raise ShapeError(

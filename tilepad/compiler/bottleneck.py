@@ -28,8 +28,8 @@ class Bottleneck:
     """The tensor that most of the bytes belong to."""
     subject_bytes: int = 0
     subject_pieces: int = 0
-    on_tile_zero: bool = False
-    """Whether the subject is padding placed by `MappingMethod.ZERO`."""
+    padding_method: MappingMethod | None = None
+    """What placed the subject, if it is constant padding."""
 
 
 def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
@@ -41,8 +41,9 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
     longest = int(cycles[activity][tile])
 
     fixed = target.sync_cycles + target.exchange_latency_cycles * bool(cycles["send"].any())
-    if longest < fixed:
-        fixed *= longest > 0
+    startup = target.copy_startup_cycles * (activity == "copy")
+    if longest - startup < fixed:
+        fixed = (fixed + startup) * (longest > 0)
         return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed)
     found = Bottleneck(
         activity=activity, tile=tile, cycles=longest, mean_cycles=float(cycles[activity].mean())
@@ -51,14 +52,12 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
         return found
     counts = {label: tally[tile, _TALLIED[activity]] for label, tally in traffic.by_subject.items()}
     subject = max(counts, key=lambda label: counts[label][BYTES])
+    strips = (b for b in traffic.read if b.kind is Kind.PADDING and b.label == subject)
+    rules = (placement.assignments[strip].rule for strip in strips)
     return attrs.evolve(
         found,
         subject=subject,
         subject_bytes=int(counts[subject][BYTES]),
         subject_pieces=int(counts[subject][PIECES]),
-        on_tile_zero=any(
-            placement.assignments[buffer][-1].rule is MappingMethod.ZERO
-            for buffer in traffic.read
-            if buffer.kind is Kind.PADDING and buffer.label == subject
-        ),
+        padding_method=next((rule for rule in rules if isinstance(rule, MappingMethod)), None),
     )

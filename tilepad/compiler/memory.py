@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import StepRecord
+from tilepad.compiler.selection import Selection
 from tilepad.errors import TileMemoryError
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
@@ -36,7 +37,8 @@ class Memory:
         occupants = self._occupants(tile, step).most_common(4)
         mean = int(self.peak_bytes.mean())
         way_out = (
-            "Spread these over more tiles with another mapping, such as Blocks() or EDGE padding"
+            "Spread these over more tiles with another mapping, such as Blocks(), and give "
+            "padding MappingMethod.LOCAL, which stores none"
             if mean <= capacity
             else "No mapping is likely to help: use more IPUs, a narrower dtype or smaller tensors"
         )
@@ -54,14 +56,14 @@ class Memory:
             if step in life:
                 occupants[buffer.label] += int(_bytes_per_tile(buffer, self.placement)[tile])
         if self.records:
-            occupants["receive buffers"] = int(self.records[step].buffer_bytes[tile])
+            occupants["buffers for data in transit"] = int(self.records[step].buffer_bytes[tile])
         return occupants
 
 
 def analyse_memory(
-    buffers: Sequence[Buffer], records: Sequence[StepRecord], placement: Placement
+    selection: Selection, records: Sequence[StepRecord], placement: Placement
 ) -> Memory:
-    lives = _lifetimes(buffers, records)
+    lives = _lifetimes(selection, records)
     changes = collections.defaultdict(list)
     for buffer, life in lives.items():
         changes[life.start].append((buffer, 1))
@@ -79,15 +81,15 @@ def analyse_memory(
     return Memory(placement, records, lives, peak_bytes, peak_steps, step_peak_bytes)
 
 
-def _lifetimes(buffers: Sequence[Buffer], records: Sequence[StepRecord]) -> dict[Buffer, range]:
+def _lifetimes(selection: Selection, records: Sequence[StepRecord]) -> dict[Buffer, range]:
     """A result lives from its op to its last reader, or to the end if nothing reads it."""
     always = range(max(1, len(records)))
-    lives = {buffer: always for buffer in buffers if buffer.kind is not Kind.RESULT}
+    lives = {buffer: always for buffer in selection.buffers if buffer.kind is not Kind.RESULT}
     for step, record in enumerate(records):
         for buffer in record.read:
             if buffer.kind is Kind.PADDING:
                 lives[buffer] = always
-            elif buffer.kind is Kind.RESULT:
+            elif buffer.kind is Kind.RESULT and buffer not in selection.outputs:
                 lives[buffer] = range(lives[buffer].start, step + 1)
         for buffer in record.written:
             if buffer.kind is Kind.RESULT:

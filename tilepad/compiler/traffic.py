@@ -5,13 +5,16 @@ import numpy as np
 
 from simulator import Port, Step, Target, costs
 from tilepad.compiler import tally
+from tilepad.compiler.selection import check_size
 from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND, STRIDED_UNITS, UNITS
 from tilepad.errors import MappingError
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
+from tilepad.mapping.layout import FILLED
 from tilepad.mapping.locate import locate
 from tilepad.ops.base import Stage
-from tilepad.views.boxes import COUNT, HEAD, PITCH, STEP, TAG, Boxes, Ints
+from tilepad.views import flat
+from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints
 from tilepad.views.resolve import resolve
 
 _MOST_SUBJECTS = 16
@@ -64,10 +67,13 @@ def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
             subject = buffer.label if known else OTHERS
             if subject not in by_subject:
                 by_subject[subject] = tally.new_tally(target.num_tiles)
+            layout = placement.layout(buffer)
+            is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
             if buffer not in marks:
-                marks[buffer] = tally.new_marks(buffer.size)
+                check_size(0 if is_filled else buffer.size, buffer.label, target)
+                marks[buffer] = tally.new_marks(0 if is_filled else buffer.size)
             sizes = buffer.dtype.itemsize, target.exchange_word_bytes, target.datapath_bytes
-            for pieces in locate(_by_reader(boxes), placement.layout(buffer)):
+            for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
                 reader = tally.count(
                     pieces, marks[buffer], by_subject[subject], *sizes, int(stage.delivery)
                 )
@@ -79,6 +85,12 @@ def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
                     )
     first, *others = by_subject.values() or [tally.new_tally(target.num_tiles)]
     return Traffic(target, sum(others, first), by_subject, kernel_cycles, tuple(marks))
+
+
+def _as_fills(boxes: Boxes) -> Boxes:
+    """Pieces that are as long as the destination allows, since no source has a say."""
+    boxes[:, HEAD, OWNER] = FILLED
+    return flat.source_side(flat.swap_sides(boxes))
 
 
 def _by_reader(boxes: Boxes) -> Boxes:

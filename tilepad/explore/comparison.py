@@ -6,7 +6,8 @@ from typing import Any
 import attrs
 
 from tilepad.api.simulation import simulate
-from tilepad.errors import ArgumentTypeError
+from tilepad.compiler.selection import as_outputs
+from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.profile import PHASES, Profile
@@ -20,6 +21,8 @@ class Comparison(Mapping[Any, Profile]):
     _profiles: dict[Any, Profile]
 
     def __getitem__(self, label: Hashable) -> Profile:
+        if label not in self._profiles:
+            raise LabelError(f"no candidate is labelled {label!r}; the labels are {list(self)}")
         return self._profiles[label]
 
     def __iter__(self) -> Iterator[Any]:
@@ -82,7 +85,7 @@ def compare(
     """Simulate `graph` under each of `{label: mappings}`. `outputs` is as for `simulate`."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise ArgumentTypeError(f"give at least one {{label: mappings}}, not {candidates!r}")
-    outputs = outputs if outputs is None or isinstance(outputs, Tensor) else list(outputs)
+    outputs = None if outputs is None else as_outputs(outputs)
     profiles = {
         label: simulate(graph, mappings, outputs=outputs, allow_overflow=True)
         for label, mappings in candidates.items()

@@ -1,7 +1,7 @@
 """The record of which mappings were given to which views."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -11,26 +11,35 @@ from tilepad.graph.program import buffers_of
 from tilepad.graph.tensor import Tensor, check_tensors
 from tilepad.mapping import Like, MappingMethod
 from tilepad.mapping.forms import MappingLike, as_layout
-from tilepad.views.nodes import Leaf, View
-from tilepad.views.resolve import sources
+from tilepad.views.boxes import repeats, sizes
+from tilepad.views.nodes import View
+from tilepad.views.resolve import resolve_whole, sources
 
 
 @attrs.frozen(eq=False, repr=False)
 class Assignment:
-    """`rule` places the elements beneath `view`."""
+    """`rule` places the elements of `buffer` that lie beneath `view`. `earlier` places the rest."""
 
+    buffer: Buffer
     view: View
     rule: Rule
+    earlier: "Assignment | None" = None
 
     @functools.cached_property
     def follows(self) -> list[Buffer]:
         """The buffers whose placement this one depends on."""
         if isinstance(self.rule, Like):
             return sources(self.rule.tensor.view)
-        if self.rule is MappingMethod.EDGE and isinstance(self.view, Leaf):
-            nearest = self.view.source.nearest
-            return [] if nearest is None else sources(nearest)
+        if self.rule is MappingMethod.EDGE and self.buffer.nearest is not None:
+            return sources(self.buffer.nearest)
         return []
+
+    def history(self) -> Iterator["Assignment"]:
+        """This assignment and those before it, latest first."""
+        assignment: Assignment | None = self
+        while assignment is not None:
+            yield assignment
+            assignment = assignment.earlier
 
 
 def as_rule(mapping: MappingLike, tensor: Tensor) -> Rule:
@@ -52,30 +61,44 @@ def as_rule(mapping: MappingLike, tensor: Tensor) -> Rule:
 
 
 class Assignments:
-    """For each buffer, the assignments that still matter, oldest first."""
+    """The latest assignment of each buffer. One with a `base` is a draft on top of that."""
 
-    def __init__(self, earlier: "Assignments | None" = None) -> None:
-        self._by_buffer: dict[Buffer, tuple[Assignment, ...]] = (
-            dict(earlier._by_buffer) if earlier else {}
-        )
+    def __init__(self, base: "Assignments | None" = None) -> None:
+        self._base = base
+        self._latest: dict[Buffer, Assignment] = {}
 
-    def __getitem__(self, buffer: Buffer) -> tuple[Assignment, ...]:
-        if buffer not in self._by_buffer:
-            self._by_buffer[buffer] = (Assignment(buffer.view, buffer.rule),)
-        return self._by_buffer[buffer]
+    def __getitem__(self, buffer: Buffer) -> Assignment:
+        if buffer not in self._latest:
+            if self._base is not None:
+                return self._base[buffer]
+            self._latest[buffer] = Assignment(buffer, buffer.view, buffer.rule)
+        return self._latest[buffer]
 
-    def assign(self, tensor: Tensor, mapping: MappingLike) -> dict[Buffer, Assignment]:
+    def assign(self, tensor: Tensor, mapping: MappingLike) -> list[Assignment]:
         """Record a mapping, and return what it adds for each buffer that it touches."""
-        buffers = buffers_of(tensor)
-        if isinstance(mapping, MappingMethod) and not tensor.graph.is_declared(tensor):
-            added = {b: Assignment(b.view, mapping) for b in buffers if b.kind is Kind.PADDING}
-            self._by_buffer.update({buffer: (new,) for buffer, new in added.items()})
-            return added
-        new = Assignment(tensor.view, as_rule(mapping, tensor))
-        for buffer in buffers:
-            covers = not tensor.view.may_alias and tensor.size == buffer.size
-            self._by_buffer[buffer] = (new,) if covers else (*self[buffer], new)
-        return dict.fromkeys(buffers, new)
+        if isinstance(mapping, MappingMethod) and tensor not in tensor.graph.declared:
+            added = [
+                Assignment(buffer, buffer.view, mapping)
+                if len(boxes) == 1 and sizes(boxes)[0] == buffer.size and not repeats(boxes)[0]
+                else Assignment(buffer, tensor.view, mapping, self[buffer])
+                for buffer, boxes in resolve_whole(tensor.view)
+                if buffer.kind is Kind.PADDING
+            ]
+        else:
+            rule, exact = as_rule(mapping, tensor), not tensor.view.may_alias
+            added = [
+                Assignment(
+                    b, tensor.view, rule, None if exact and tensor.size == b.size else self[b]
+                )
+                for b in buffers_of(tensor)
+            ]
+        self._latest.update((assignment.buffer, assignment) for assignment in added)
+        return added
+
+    def commit(self) -> None:
+        """Make a draft part of its base."""
+        assert self._base is not None
+        self._base._latest.update(self._latest)
 
     def check_no_circle(self, buffers: Sequence[Buffer]) -> None:
         """Refuse a circle through any of `buffers`."""
@@ -91,11 +114,12 @@ class Assignments:
                 raise circle_error([*path][[*path].index(buffer) :])
             elif buffer not in finished:
                 path[buffer] = None
-                stack.append(other for given in self[buffer] for other in given.follows)
+                stack.append(other for given in self[buffer].history() for other in given.follows)
 
 
 def circle_error(circle: Sequence[Buffer]) -> MappingError:
     return MappingError(
         f"the mappings go round in a circle: {' follows '.join(b.label for b in circle)} follows "
-        f"{circle[0].label}. In place of Like(t), graph.get_tile_mapping(t) takes a snapshot"
+        f"{circle[0].label}. Like follows whole variables and strips of padding, so not even one "
+        "part can follow another; in place of Like(t), graph.get_tile_mapping(t) takes a snapshot"
     )

@@ -20,6 +20,7 @@ class Kind(enum.Enum):
     VARIABLE = "variable"
     CONSTANT = "constant"
     PADDING = "padding"
+    FILL = "fill value"
     RESULT = "result"
 
 
@@ -27,7 +28,7 @@ class Kind(enum.Enum):
 class Buffer:
     kind: Kind
     name: str
-    """For padding, the name of the tensor that it pads."""
+    """For padding or a fill value, the name of the tensor that it is for."""
     shape: Shape
     dtype: DType
     rule: Rule
@@ -43,7 +44,8 @@ class Buffer:
 
     @property
     def label(self) -> str:
-        return f"padding for {self.name!r}" if self.kind is Kind.PADDING else repr(self.name)
+        is_own = self.kind not in (Kind.PADDING, Kind.FILL)
+        return repr(self.name) if is_own else f"{self.kind.value} for {self.name!r}"
 
     @property
     def view(self) -> View:

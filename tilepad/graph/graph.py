@@ -1,6 +1,7 @@
 """The graph: tensors, their mappings, and the ops recorded on them."""
 
 import collections
+import types
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -8,12 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from simulator import Target
 from tilepad.dtypes import Array, as_dtype
-from tilepad.errors import ArgumentTypeError, GraphError
-from tilepad.graph.assignments import Assignments, as_rule
+from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
+from tilepad.graph.assignments import Assignment, Assignments, as_rule
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Node
-from tilepad.graph.tensor import Tensor, check_tensors
+from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_OPS, check_limit
 from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
@@ -34,7 +35,7 @@ class Graph:
         self._target = target
         self._declared: dict[Tensor, Buffer] = {}
         self._program: list[Node] = []
-        self._assignments = Assignments()
+        self._placement = Placement(target, Assignments())
         self._named: collections.Counter[str] = collections.Counter()
 
     @property
@@ -44,11 +45,11 @@ class Graph:
     @property
     def declared(self) -> Mapping[Tensor, Buffer]:
         """The variables, constants and results, in the order in which they were added."""
-        return self._declared
+        return types.MappingProxyType(self._declared)
 
     @property
     def program(self) -> Sequence[Node]:
-        return self._program
+        return tuple(self._program)
 
     def __repr__(self) -> str:
         tensors, ops = len(self._declared), len(self._program)
@@ -69,7 +70,10 @@ class Graph:
         self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
     ) -> Tensor:
         """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
-        data = np.array(array, order="C")
+        try:
+            data = np.array(array, order="C")
+        except ValueError as error:
+            raise ShapeError(f"a constant needs a regular array: {error}") from error
         data.flags.writeable = False
         tensor = self.new_tensor(Kind.CONSTANT, data.shape, data.dtype, name, mapping, data)
         return self._declare(tensor)
@@ -79,7 +83,9 @@ class Graph:
 
         A `MappingMethod` re-places only the constant padding of a padded view.
         """
-        self._assignments = self.placement({tensor: mapping}).assignments
+        self.check_owns(tensor)
+        self.placement({tensor: mapping}).assignments.commit()
+        self._placement = Placement(self.target, self._placement.assignments)
 
     def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
         """Where the elements of any tensor or view are now."""
@@ -90,24 +96,24 @@ class Graph:
     def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
         """Where everything would be if `mappings` were set, in order. The graph is unchanged."""
         if mappings is None:
-            return Placement(self.target, self._assignments)
+            return self._placement
         if not isinstance(mappings, Mapping):
             raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
         self.check_owns(*mappings)
-        assignments = Assignments(self._assignments)
-        added = [pair for t in mappings for pair in assignments.assign(t, mappings[t]).items()]
-        assignments.check_no_circle([buffer for buffer, _ in added])
-        placement = Placement(self.target, assignments)
-        for buffer, assignment in added:
-            placement.check(assignment, buffer)
+        draft = Assignments(self._placement.assignments)
+        added = [new for tensor in mappings for new in draft.assign(tensor, mappings[tensor])]
+        draft.check_no_circle([assignment.buffer for assignment in added if assignment.follows])
+        placement = Placement(self.target, draft)
+        for assignment in added:
+            placement.check(assignment)
         return placement
-
-    def is_declared(self, tensor: Tensor) -> bool:
-        return tensor in self._declared
 
     def check_owns(self, *tensors: Tensor) -> None:
         for tensor in tensors:
-            check_tensors(tensor)
+            if not isinstance(tensor, Tensor):
+                raise ArgumentTypeError(
+                    f"expected a Tensor, such as add_variable and the ops return, not {tensor!r}"
+                )
             if tensor.graph is not self:
                 raise GraphError(f"{tensor.label} belongs to a different graph")
 
@@ -133,7 +139,9 @@ class Graph:
         shape, dtype = as_shape(shape, repr(name)), as_dtype(dtype)
         draft = Tensor(self, nodes.leaf(None, shape), dtype, name)
         rule = as_rule(Linear() if mapping is None else mapping, draft)
-        return draft.with_view(Buffer(kind, name, shape, dtype, rule, data).view)
+        buffer = Buffer(kind, name, shape, dtype, rule, data)
+        self._placement.check(Assignment(buffer, buffer.view, rule))
+        return draft.with_view(buffer.view)
 
     def record(self, op: Node, stem: str, results: Iterable[Tensor] = ()) -> None:
         """Append an op, with the tensors from `new_tensor` that it produces."""

@@ -8,7 +8,8 @@ import numpy as np
 from simulator import Target
 from tilepad.errors import MappingError
 from tilepad.graph.assignments import Assignment, Assignments, circle_error
-from tilepad.graph.buffer import Buffer
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import Like, Linear, MappingMethod, assemble
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.locate import locate
@@ -40,26 +41,30 @@ class Placement:
     def layout_of_view(self, view: View) -> Layout:
         return self._finish(self._of_view(view, settled=False))
 
-    def check(self, assignment: Assignment, buffer: Buffer) -> None:
-        """Refuse an assignment that gives an element of `buffer` two tiles."""
-        if assignment.view.may_alias:
-            self._finish(self._layer(assignment, buffer))
+    def check(self, assignment: Assignment) -> None:
+        """Refuse an assignment that gives an element two tiles, or a variable's element none."""
+        rule = assignment.rule
+        if isinstance(rule, MappingMethod):
+            return
+        if assignment.view.may_alias or (isinstance(rule, Layout) and not rule.is_stored):
+            layer = self._finish(self._layer(assignment))
+            if assignment.buffer.kind is not Kind.PADDING and (layer[:, HEAD, TAG] < 0).any():
+                raise MappingError(
+                    f"cannot map {assignment.buffer.label} by a TileMapping that stores some "
+                    "elements on no tile, as LOCAL and NONE padding does; use Like"
+                )
 
-    def regions(self, view: View, label: str) -> Iterator[Boxes]:
+    def regions(self, view: View) -> Iterator[Boxes]:
         """Rectangles of a view that is to be written, tagged by tile and placed at addresses.
 
         They come in order of tile, in chunks that share no tile.
         """
         if isinstance(view, Leaf):
-            chunks = self.layout(view.source).regions(view.shape)
-        else:
+            yield from self.layout(view.source).regions(view.shape)
+        elif view.size:
             pieces = self._finish(self._pieces(view, settled=False))
             pieces = pieces[np.argsort(pieces[:, HEAD, TAG], kind="stable")]
-            chunks = iter([join(list(flat.unflatten(pieces, view.shape)))] if len(pieces) else [])
-        for chunk in chunks:
-            if chunk[0, HEAD, TAG] < 0:
-                raise MappingError(f"{label} is written, but no tile stores some of its elements")
-            yield chunk
+            yield join(list(flat.unflatten(pieces, view.shape)))
 
     def _finish(self, task: _Task[T]) -> T:
         waiting: dict[_Need, _Task[Layout]] = {}
@@ -80,26 +85,33 @@ class Placement:
                 waiting[need] = self._settled(need[0]) if need[1] else self._of_buffer(need[0])
 
     def _of_buffer(self, buffer: Buffer) -> _Task[Layout]:
-        first, *later = self.assignments[buffer]
-        if not later and isinstance(first.view, Leaf):
-            layout = yield from self._of_rule(first, buffer)
-            same_shape = first.view.shape == buffer.shape
+        latest = self.assignments[buffer]
+        if latest.earlier is None and isinstance(latest.view, Leaf):
+            layout = yield from self._of_rule(latest)
+            same_shape = latest.view.shape == buffer.shape
             return layout if same_shape else assemble.canonical(buffer.shape, layout)
         layers = []
-        for assignment in (first, *later):
-            layers.append((yield from self._layer(assignment, buffer)))
-        return _painted(buffer, layers) if later else assemble.from_cover(buffer.shape, layers[0])
+        for assignment in latest.history():
+            layers.append((yield from self._layer(assignment)))
+        if latest.earlier is None:
+            return assemble.from_cover(buffer.shape, layers[0])
+        return _painted(buffer, layers[::-1])
 
-    def _layer(self, assignment: Assignment, buffer: Buffer) -> _Task[Boxes]:
-        """Flat boxes of `buffer`, tagged with the tiles that one assignment gives them."""
-        view, layout = assignment.view, (yield from self._of_rule(assignment, buffer))
+    def _layer(self, assignment: Assignment) -> _Task[Boxes]:
+        """Flat boxes of a buffer, tagged with the tiles that one assignment gives them."""
+        buffer, view = assignment.buffer, assignment.view
+        layout = yield from self._of_rule(assignment)
+        if isinstance(assignment.rule, MappingMethod):  # Its layout is of the buffer, not the view.
+            beneath = join([boxes for source, boxes in resolve_whole(view) if source is buffer])
+            return flat.tidy(join(list(_by_tile(flat.source_side(beneath), layout))))
         found = resolve([(view, regions) for regions in layout.regions(view.shape)])
         layer = flat.tidy(join([boxes for source, boxes in found if source is buffer]))
         if view.may_alias:
             assemble.check_one_tile_each(assemble.all_runs([layer]), buffer.label)
         return layer
 
-    def _of_rule(self, assignment: Assignment, buffer: Buffer) -> _Task[Layout]:
+    def _of_rule(self, assignment: Assignment) -> _Task[Layout]:
+        buffer = assignment.buffer
         match assignment.rule:
             case Like(tensor):
                 return (yield from self._of_view(tensor.view, settled=True))
@@ -135,15 +147,23 @@ class Placement:
         """Flat boxes of the view that each lie on one tile, tagged with it."""
         pieces = []
         first_addresses: dict[Buffer, int] = {}
-        total = 0
+        total = count = 0
         for buffer, boxes in resolve_whole(view):
             if buffer not in first_addresses:  # No two buffers are next to each other.
                 first_addresses[buffer], total = total, total + buffer.size + 1
-            for chunk in locate(boxes, (yield buffer, settled)):
-                chunk[:, HEAD, TAG] = chunk[:, HEAD, OWNER]
-                pieces.append(flat.swap_sides(chunk))
-                pieces[-1][:, HEAD, PLACE] += first_addresses[buffer]
+            for chunk in _by_tile(boxes, (yield buffer, settled)):
+                chunk[:, HEAD, PLACE] += first_addresses[buffer]
+                pieces.append(chunk)
+                count += len(chunk)
+                check_limit(count, MAX_PIECES, f"pieces in the mapping of a view of {buffer.label}")
         return flat.tidy(join(pieces))
+
+
+def _by_tile(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
+    """Flat boxes of the places, tagged with the tile that holds what goes there."""
+    for chunk in locate(boxes, layout):
+        chunk[:, HEAD, TAG] = chunk[:, HEAD, OWNER]
+        yield flat.swap_sides(chunk)
 
 
 def _ask(need: _Need) -> _Task[Layout]:

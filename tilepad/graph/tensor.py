@@ -167,6 +167,8 @@ def check_same_dtype(first: Tensor, *others: Tensor) -> None:
 
 def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
     """A view of the tensors joined along an existing axis."""
+    if not isinstance(tensors, Iterable):
+        raise ArgumentTypeError(f"concat takes a sequence of tensors, not {tensors!r}")
     parts = list(tensors)
     if not parts:
         raise ShapeError("there is nothing to concatenate")

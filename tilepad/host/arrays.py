@@ -74,7 +74,9 @@ def _by_numpy(x: Array, widths: Widths, mode: Any, keywords: dict[str, Any]) -> 
     try:
         return np.pad(x, pairs, as_mode(mode), **keywords)  # type: ignore[call-overload, no-any-return]
     except ValueError as error:
-        raise PaddingError(f"cannot pad an array of shape {x.shape} in {mode!r}: {error}") from error
+        raise PaddingError(
+            f"cannot pad an array of shape {x.shape} in {mode!r}: {error}"
+        ) from error
     except MemoryError as error:
         raise ResultTooLargeError(f"the result is too large: {error}") from error
 

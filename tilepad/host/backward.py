@@ -11,7 +11,7 @@ from tilepad.host.cache import PlanCache
 from tilepad.host.casts import cast
 from tilepad.host.placeholder import LABEL, padded_placeholder
 from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
-from tilepad.views.boxes import COUNT, STEP, Boxes, join, sizes
+from tilepad.views.boxes import Boxes, join, repeats, sizes
 from tilepad.views.nodes import Shape, View
 
 _plans = PlanCache()
@@ -64,7 +64,9 @@ def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan:
     converts = len(rest) > 0 and sum_dtype != dtype
     if converts:
         dtype = sum_dtype
-        first, rest = _boxes(view, moves.dense_strides(shape, dtype.itemsize), dtype.itemsize, source)
+        first, rest = _boxes(
+            view, moves.dense_strides(shape, dtype.itemsize), dtype.itemsize, source
+        )
     covers = int(sizes(first).sum()) == source.size * dtype.itemsize
     copies = moves.writing(first, dtype.itemsize)
     sums = moves.writing(rest, dtype.itemsize, action) if len(rest) else None
@@ -75,8 +77,8 @@ def _boxes(view: View, strides: Shape, itemsize: int, source: Any) -> tuple[Boxe
     """The largest box in which no element repeats, if there is one, and the others."""
     found = moves.byte_boxes(view, strides, itemsize, lambda _: (itemsize,))
     boxes = join([boxes for beneath, boxes in found if beneath is source])
-    repeats = ((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1)
-    largest = np.argsort(-sizes(boxes) * ~repeats)[: int(not repeats.all())]
+    plain = np.flatnonzero(~repeats(boxes))
+    largest = plain[np.argsort(-sizes(boxes[plain]), kind="stable")[:1]]
     return boxes[largest], np.delete(boxes, largest, axis=0)
 
 

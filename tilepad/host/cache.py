@@ -15,7 +15,7 @@ _PLAIN = (int, float, complex, bool, str, type(None))
 
 
 class PlanCache(collections.OrderedDict[Hashable, Any]):
-    """Forgets the oldest plan first. Each operation is atomic, so threads and forks need no lock."""
+    """Forgets the oldest plan first. Its operations are atomic, so it needs no lock."""
 
     def find(self, forms: Hashable, arguments: Any) -> tuple[Any, bytes | None]:
         """The plan under `(forms, spelling)`, or None, and the spelling of the arguments.

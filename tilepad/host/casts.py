@@ -17,9 +17,9 @@ def cast(values: Array, dtype: DType) -> Array:
     widens = dtype == _FLOAT32 and values.dtype in (_FLOAT16, _BFLOAT16)
     narrows = values.dtype == _FLOAT32 and dtype in (_FLOAT16, _BFLOAT16)
     if not (widens or narrows):
-        return np.require(values, dtype, "CA")
+        return np.require(values, dtype, ["C", "A"])
     out = np.empty(values.shape, dtype)
-    given = np.require(values, None, "CAW").reshape(-1)
+    given = np.require(values, None, ["C", "A", "W"]).reshape(-1)
     if widens:
         _widen(given.view(np.uint16), out.reshape(-1).view(np.uint32), values.dtype == _FLOAT16)
     else:
@@ -61,7 +61,9 @@ def _to_float16(bits: Any) -> Any:
     size = np.int32(bits & 0x7FFFFFFF)
     # The floats from 0.5 up are 2**-24 apart, as float16's subnormals are, so the sum rounds right.
     shifted = np.float32(np.int32(size).view(np.float32) + np.float32(0.5)).view(np.int32)
-    narrow = np.int32(min(np.int32(_shift_to_even(np.uint32(size - _REBIAS), 13)), np.int32(0x7C00)))
+    narrow = np.int32(
+        min(np.int32(_shift_to_even(np.uint32(size - _REBIAS), 13)), np.int32(0x7C00))
+    )
     narrow = np.int32(shifted - 0x3F000000) if size < _REBIAS + (1 << 23) else narrow
     narrow = np.int32(0x7E00) if size > _INFINITY else narrow
     return np.uint16(narrow) | np.uint16((bits >> 16) & 0x8000)

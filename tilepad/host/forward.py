@@ -14,7 +14,7 @@ from tilepad.host import moves
 from tilepad.host.placeholder import padded_placeholder, values_of
 from tilepad.padding import Padder
 from tilepad.padding.spelling import Widths
-from tilepad.views.nodes import Shape, row_major_strides
+from tilepad.views.nodes import Shape
 
 _AXES_AT_ONCE = 5
 """Padding k axes takes up to 3^k boxes, so more axes than this are padded in several passes."""

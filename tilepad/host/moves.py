@@ -113,7 +113,9 @@ def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_byt
             constants.append(array if array.ndim else np.frombuffer(array.tobytes() * copies, "B"))
             boxes[:, HEAD, OFFSET] += constants[-1].ctypes.data
     swapped = flat.swap_sides(join([boxes for _, boxes in found]))
-    return Moves(table.make_table(swapped, itemsize, table.COPY), _pool().launcher(size_bytes), constants)
+    return Moves(
+        table.make_table(swapped, itemsize, table.COPY), _pool().launcher(size_bytes), constants
+    )
 
 
 def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:

@@ -29,7 +29,9 @@ class PadOperator:
     array([2, 0, 1, 2])
     """
 
-    def __init__(self, pad_width: Any, mode: Any = "constant", constant_values: Any = _UNSET) -> None:
+    def __init__(
+        self, pad_width: Any, mode: Any = "constant", constant_values: Any = _UNSET
+    ) -> None:
         padder = mode if isinstance(mode, Padder) else as_view_padder(mode, {}, 0, LABEL)
         self._mode, self._pad_width = mode, copy.deepcopy(pad_width)
         self._keywords: dict[str, Any] = {}

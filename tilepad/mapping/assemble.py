@@ -93,7 +93,8 @@ def check_one_tile_each(strokes: Runs, label: str) -> None:
 
 
 def _check_intervals(count: int) -> None:
-    check_limit(count, MAX_INTERVALS, "intervals in one mapping")
+    what = "intervals in one mapping (Linear and Blocks have few; a transposed Linear has many)"
+    check_limit(count, MAX_INTERVALS, what)
 
 
 def _find_blocks(shape: Shape, cover: Iterable[Boxes], last_tile: int) -> Layout | None:

@@ -22,9 +22,10 @@ MappingLike: TypeAlias = (
     Strategy | Like | MappingMethod | TileMapping | int | Array | Sequence[Sequence[Any]]
 )
 
+_MOST_HANDOVERS = 100
 _FORMS = (
     "a strategy such as tp.mapping.Linear(), a tile number, a NumPy integer array of the tensor's "
-    "shape, a TileMapping, or a list, by tile, of lists of (start, stop) intervals"
+    "shape, a TileMapping, a MappingMethod, or a list, by tile, of lists of (start, stop) intervals"
 )
 
 
@@ -32,13 +33,20 @@ def as_layout(mapping: Any, shape: Shape, dtype: DType, target: Target, label: s
     """The layout of a mapping that depends on no other tensor."""
     try:
         if isinstance(mapping, Strategy):
-            while isinstance(mapping, Strategy):
-                mapping = mapping.place(shape, dtype, target)
+            mapping = _placed(mapping, shape, dtype, target)
             if isinstance(mapping, Layout):
                 return mapping
         return _from_form(mapping, shape, target.num_tiles)
     except MappingError as error:
         raise MappingError(f"cannot map {label}: {error}") from None
+
+
+def _placed(mapping: Any, shape: Shape, dtype: DType, target: Target) -> Any:
+    for _ in range(_MOST_HANDOVERS):
+        mapping = mapping.place(shape, dtype, target)
+        if not isinstance(mapping, Strategy):
+            return mapping
+    raise MappingError(f"{type(mapping).__name__}.place only ever returns another strategy")
 
 
 def _from_form(mapping: Any, shape: Shape, num_tiles: int) -> Layout:

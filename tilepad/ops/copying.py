@@ -48,7 +48,7 @@ def copy(
 def fill(dst: Tensor, value: Any, *, name: str | None = None) -> Tensor:
     """Set every element of the view `dst` to a scalar, or to that of a one-element Tensor."""
     check_tensors(dst)
-    source = full_of(value, dst, dst.shape, MappingMethod.LOCAL)
+    source = full_of(value, dst, dst.shape, MappingMethod.LOCAL, kind=Kind.FILL)
     return _copy_into(source, dst, dst.graph.name_for(name, "fill"), "fill")
 
 
@@ -77,7 +77,7 @@ class Copy(Op):
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         (src,), (dst,) = self.inputs, self.outputs
-        work = (Work([(src.view, regions)]) for regions in placement.regions(dst.view, dst.label))
+        work = (Work([(src.view, regions)]) for regions in placement.regions(dst.view))
         return [Stage(work, Delivery.STAGED if self.overlaps else Delivery.RESULT)]
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:

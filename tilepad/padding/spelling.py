@@ -80,8 +80,8 @@ def unpadded_shape(shape: Shape, widths: Widths, label: str) -> Shape:
     lengths = tuple(n - low - high for n, low, high in zip(shape, *widths, strict=True))
     if min(lengths, default=0) < 0:
         raise PaddingError(
-            f"{label}, of shape {shape}, is no gradient of a pad by {list(zip(*widths, strict=True))}: "
-            f"the input's shape would be {lengths}"
+            f"{label}, of shape {shape}, is no gradient of a pad by "
+            f"{list(zip(*widths, strict=True))}: the input's shape would be {lengths}"
         )
     return lengths
 

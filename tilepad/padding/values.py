@@ -12,7 +12,13 @@ from tilepad.views.nodes import Shape
 
 
 def full_of(
-    value: Any, t: Tensor, shape: Shape, method: MappingMethod, nearest: Tensor | None = None
+    value: Any,
+    t: Tensor,
+    shape: Shape,
+    method: MappingMethod,
+    nearest: Tensor | None = None,
+    *,
+    kind: Kind = Kind.PADDING,
 ) -> Tensor:
     """A tensor of `shape` that can be joined to `t`.
 
@@ -22,10 +28,12 @@ def full_of(
     if isinstance(value, Tensor):
         check_tensors(t, value)
         check_same_dtype(t, value)
+        if value.size != 1:
+            raise FillValueError(f"a value for {t.label} must have one element, unlike {value!r}")
         return value.reshape(()).broadcast_to(shape)
     try:
         data = as_scalar(value, t.dtype)
     except FillValueError as error:
         raise FillValueError(f"cannot pad or fill {t.label}: {error}") from None
     source = None if nearest is None else nearest.view
-    return t.with_view(Buffer(Kind.PADDING, t.name, shape, t.dtype, method, data, source).view)
+    return t.with_view(Buffer(kind, t.name, shape, t.dtype, method, data, source).view)

@@ -3,6 +3,7 @@
 import attrs
 
 from tilepad.compiler.bottleneck import Bottleneck
+from tilepad.mapping import MappingMethod
 from tilepad.report.tables import format_bytes, format_share
 
 _UNEVEN = 2
@@ -43,7 +44,7 @@ def _describe(found: Bottleneck) -> str:
     if _is_narrow(found):
         what += f" in {found.subject_pieces:,} pieces"
     return {
-        "sync": f"sync and latency take {found.cycles:,} cycles",
+        "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
         "send": f"tile {found.tile} sends {what}",
         "receive": f"tile {found.tile} receives {what}",
         "copy": f"tile {found.tile} copies {what} within its own memory",
@@ -55,8 +56,10 @@ def _describe(found: Bottleneck) -> str:
 def _advise(found: Bottleneck) -> str:
     if found.activity == "sync":
         return "the step is too small for its mapping to matter much"
-    if found.on_tile_zero and found.activity == "send":
+    if found.padding_method is MappingMethod.ZERO:
         return "try MappingMethod.EDGE"
+    if found.padding_method is MappingMethod.EDGE:
+        return "try MappingMethod.LOCAL"
     if found.cycles > _UNEVEN * found.mean_cycles:
         ratio = found.cycles / found.mean_cycles
         return f"that is {ratio:,.1f} times the mean tile, so try a mapping that spreads the load"

@@ -76,6 +76,11 @@ def sizes(boxes: Boxes) -> Ints:
     return ints(boxes[:, 1:, COUNT].prod(axis=1))
 
 
+def repeats(boxes: Boxes) -> NDArray[np.bool_]:
+    """Which boxes hold an element more than once."""
+    return np.asarray(((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1))
+
+
 def join(batches: Sequence[Boxes]) -> Boxes:
     """One batch from several. Boxes with fewer rows gain rows that repeat once."""
     if len(batches) == 1:

@@ -58,6 +58,13 @@ def swap_sides(boxes: Boxes) -> Boxes:
     return tidy(swapped)
 
 
+def source_side(boxes: Boxes) -> Boxes:
+    """Tidy flat boxes of the same elements, each placed at its own index."""
+    own = boxes.copy()
+    own[:, HEAD, PLACE], own[:, 1:, PITCH] = boxes[:, HEAD, OFFSET], boxes[:, 1:, STEP]
+    return tidy(own)
+
+
 def unflatten(boxes: Boxes, shape: Shape) -> Iterator[Boxes]:
     """Rectangles of `shape`, in chunks, that cover tidy flat boxes.
 

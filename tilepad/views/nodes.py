@@ -141,12 +141,29 @@ def repeat(view: View, axis: int, count: int) -> View:
 
 
 def concat(views: Sequence[View], axis: int) -> View:
-    parts = tuple(view for view in views if view.shape[axis])
+    parts: list[View] = []
+    for view in views:
+        if parts and (joined := _rejoined(parts[-1], view, axis)):
+            parts[-1] = joined
+        elif view.shape[axis]:
+            parts.append(view)
     if len(parts) <= 1:
         return parts[0] if parts else views[0]
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
     shape = replaced(parts[0].shape, axis, bounds[-1])
-    return Concat(shape, max(part.depth for part in parts) + 1, True, parts, axis, bounds)
+    return Concat(shape, max(part.depth for part in parts) + 1, True, tuple(parts), axis, bounds)
+
+
+def _rejoined(a: View, b: View, axis: int) -> View | None:
+    """One slice for two of which the second goes on where the first stops."""
+    if not (isinstance(a, Strided) and isinstance(b, Strided) and a.axes[axis] != NEW):
+        return None
+    along = a.axes[axis]
+    onward = replaced(a.origin, along, a.origin[along] + a.shape[axis] * a.steps[axis])
+    if (a.child, a.axes, a.steps, onward) != (b.child, b.axes, b.steps, b.origin):
+        return None
+    shape = replaced(a.shape, axis, a.shape[axis] + b.shape[axis])
+    return strided(a.child, shape, a.origin, a.axes, a.steps)
 
 
 def replaced(values: Shape, axis: int, value: int) -> Shape:
