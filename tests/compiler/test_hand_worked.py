@@ -1,0 +1,109 @@
+"""Cycle counts worked out from docs/cost-model.md, as (sync, exchange, compute).
+
+On WHAT_IF: a sync is 10. A port takes 2 a word and 3 a fragment, and then 20 of latency. A copy
+takes 200 and its moves of 8 bytes; a fill, 2 workers' start-up and its moves.
+"""
+
+import numpy as np
+import pytest
+
+import tilepad as tp
+from tests.what_if import WHAT_IF
+
+
+@pytest.fixture
+def graph():
+    return tp.Graph(WHAT_IF)
+
+
+def phases(graph):
+    profile = tp.simulate(graph)
+    assert profile.cycles == sum(profile.phase_cycles.values())
+    return tuple(profile.phase_cycles[phase] for phase in ("sync", "exchange", "compute"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "view", "tile", "expected"),
+    [
+        ("float32", lambda x: x, 0, (10, 0, 208)),  # 200 + 64 / 8
+        ("float32", lambda x: x[:3], 0, (10, 0, 202)),  # 200 + ceil(12 / 8)
+        ("float32", lambda x: x[::-1], 0, (10, 0, 220)),  # 200 + 5/4 * 16
+        ("float32", lambda x: x.reshape(4, 4).T, 0, (10, 0, 220)),  # The same.
+        ("float32", lambda x: x.reshape(4, 4)[:, :3], 0, (10, 0, 210)),  # 200 + 5/4 * 4 rows * 2
+        ("float32", lambda x: x, 1, (10, 55, 0)),  # 16 * 2 + 3 + 20, and it lands in place.
+        ("float16", lambda x: x[:3], 1, (10, 27, 0)),  # 6 bytes are 2 words: 4 + 3 + 20
+        ("float32", lambda x: x[::-1], 1, (10, 55, 220)),  # One fragment, then turned round.
+        ("float32", lambda x: x[::2], 1, (10, 60, 0)),  # 8 * (2 + 3) + 20
+        ("float16", lambda x: x[::2], 1, (10, 60, 210)),  # Half words cannot land: 200 + 5/4 * 8
+        ("float32", lambda x: x[:0], 1, (0, 0, 0)),
+    ],
+)
+def test_copy_of_16_elements_on_tile_0(graph, dtype, view, tile, expected):
+    tp.ops.copy(view(graph.add_variable(16, dtype, mapping=0)), mapping=tile)
+    assert phases(graph) == expected
+
+
+def test_a_multicast_costs_as_much_as_one_send(graph):
+    x = graph.add_variable(16, "float32", mapping=0)
+    tp.ops.copy(x.broadcast_to(3, 16), mapping=np.indices((3, 16))[0] + 1)
+    assert phases(graph) == (10, 55, 0)  # 16 * 2 + 3 + 20
+
+
+def test_a_gather_is_bound_by_its_receiver(graph):
+    tp.ops.copy(graph.add_variable(64, "float32", mapping=tp.mapping.Blocks([4])), mapping=0)
+    assert phases(graph) == (10, 125, 208)  # 3 * (16 * 2 + 3) + 20; 200 + 8 for its own quarter
+    profile = tp.simulate(graph)
+    assert profile.exchange_cycles.tolist() == [125, 55, 55, 55]
+    assert profile.compute_cycles.tolist() == [208, 0, 0, 0]
+    assert profile.sync_cycles.tolist() == [10, 288, 288, 288]  # What is left of 343.
+    assert profile.seconds == pytest.approx(343e-9)
+    assert profile.balance == pytest.approx((333 + 3 * 55) / 4 / 333)
+
+
+def test_a_tile_sends_and_receives_at_once(graph):
+    x = graph.add_variable(64, "float32", mapping=tp.mapping.Linear(min_elements=16))
+    tp.ops.copy(x, mapping=tp.mapping.Linear(min_elements=16, offset=1))
+    assert phases(graph) == (10, 55, 0)  # 16 * 2 + 3 + 20
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("EDGE", (10, 0, 212)),  # 200 + 8 + 4
+        ("ZERO", (10, 39, 208)),  # 8 * 2 + 3 + 20 from tile 0; 200 + 8
+        ("LOCAL", (10, 0, 258)),  # 200 + 8, and a fill of 2 * 23 + 4
+    ],
+)
+def test_constant_padding_by_placement(graph, method, expected):
+    x = graph.add_variable(16, "float32", mapping=1)
+    tp.ops.copy(tp.pad(x, (0, 8), mapping_method=method), mapping=1)
+    assert phases(graph) == expected
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step", "compute"),
+    [
+        ("float32", 1, 54),  # 2 * 23 + 8
+        ("float16", 1, 56),  # 2 * 26 + 4
+        ("uint8", 1, 80),  # 2 * 39 + 2
+        ("float32", 2, 56),  # 2 * 23 + 5/4 * 8
+    ],
+)
+def test_fill(graph, dtype, step, compute):
+    tp.ops.fill(graph.add_variable(16, dtype, mapping=2)[::step], 7)
+    assert phases(graph) == (10, 0, compute)
+
+
+@pytest.mark.parametrize(("start", "compute"), [(16, 208), (1, 216)])
+def test_only_a_copy_that_overlaps_passes_through_a_buffer(graph, start, compute):
+    x = graph.add_variable(32, "float32", mapping=0)
+    tp.ops.copy(x[:16], x[start : start + 16])
+    assert phases(graph) == (10, 0, compute)  # 200 + 8; 200 + 8 out + 8 back
+
+
+def test_steps_add_up(graph):
+    moved = tp.ops.copy(graph.add_variable(16, "float32", mapping=0), mapping=1)
+    tp.ops.copy(moved, mapping=1)
+    steps = tp.simulate(graph).steps
+    assert [(step.start_cycle, step.cycles) for step in steps] == [(0, 65), (65, 218)]
+    assert phases(graph) == (20, 55, 208)
