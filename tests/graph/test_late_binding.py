@@ -1,0 +1,86 @@
+"""`Like` and EDGE padding follow their source."""
+
+import numpy as np
+import pytest
+
+import tilepad as tp
+from tilepad.mapping import Blocks, Like
+
+
+def tiles(tensor):
+    return tensor.graph.get_tile_mapping(tensor).to_array().tolist()
+
+
+def test_like_follows_and_a_snapshot_stays(graph):
+    x = graph.add_variable(4, mapping=Blocks([4]))
+    follower = graph.add_variable(4, mapping=Like(x[::-1]))
+    snapshot = graph.add_variable(4, mapping=graph.get_tile_mapping(x))
+    graph.set_tile_mapping(x[:2], 3)
+    assert (tiles(x), tiles(follower), tiles(snapshot)) == (
+        [3, 3, 2, 3],
+        [3, 2, 3, 3],
+        [0, 1, 2, 3],
+    )
+
+
+def test_edge_padding_follows_its_nearest_element(graph):
+    x = graph.add_variable((2, 2), mapping=0)
+    padded = tp.pad(x, [(1, 2), (2, 1)])
+    owners = np.array([[3, 1], [0, 2]])
+    graph.set_tile_mapping(x, owners)
+    assert tiles(padded) == np.pad(owners, [(1, 2), (2, 1)], "edge").tolist()
+
+
+def test_like_follows_the_mappings_of_one_call(graph):
+    padded = tp.pad(x := graph.add_variable(4, "uint8", mapping=0), 1)
+    tp.ops.copy(padded, mapping=Like(padded))
+    assert tp.simulate(graph, {x: 2}).peak_bytes.tolist() == [0, 0, 12, 0]
+
+
+@pytest.mark.parametrize(
+    ("method", "ends"),
+    [("ZERO", (0, 0)), ("EDGE", (2, 3)), ("LOCAL", (-1, -1)), ("NONE", (-1, -1))],
+)
+def test_a_method_re_places_only_the_padding(graph, method, ends):
+    padded = tp.pad(graph.add_variable(2, mapping=np.array([2, 3])), 1, mapping_method="ZERO")
+    graph.set_tile_mapping(padded, tp.MappingMethod[method])
+    assert tiles(padded) == [ends[0], 2, 3, ends[1]]
+
+
+def test_unmapped_padding_can_be_mapped_by_hand(graph):
+    padded = tp.pad(graph.add_variable(2, "int32", mapping=1), (3, 0), mapping_method="NONE")
+    tp.ops.copy(padded, mapping=1)
+    graph.set_tile_mapping(padded[:3], 2)
+    assert tp.simulate(graph).bytes_sent.tolist() == [0, 0, 12, 0]
+
+
+def test_padding_of_an_empty_source_is_linear(graph):
+    padded = tp.pad(graph.add_variable(0, "float32", mapping=3), (128, 0))
+    assert tiles(padded) == np.repeat(range(4), 32).tolist()
+
+
+def test_a_circle_is_refused_until_a_link_is_cut(graph):
+    a = graph.add_variable(2, name="a", mapping=1)
+    b = graph.add_variable(2, name="b", mapping=Like(a))
+    c = graph.add_variable(2, name="c", mapping=Like(b))
+    with pytest.raises(tp.TilepadError, match="'a' follows 'c' follows 'b' follows 'a'"):
+        graph.set_tile_mapping(a, Like(c))
+    graph.set_tile_mapping(b, 2)
+    graph.set_tile_mapping(a, Like(c))
+    assert tiles(a) == [2, 2]
+
+
+def test_a_circle_through_edge_padding_is_refused(graph):
+    x = graph.add_variable(2, name="x")
+    with pytest.raises(tp.TilepadError, match=r"circle.*padding for 'x'"):
+        graph.set_tile_mapping(x, Like(tp.pad(x, 2)[:2]))
+
+
+def test_a_chain_of_thousands_of_likes(graph):
+    first = last = graph.add_variable(4, mapping=0)
+    for _ in range(3001):
+        last = graph.add_variable(4, mapping=Like(last[::-1]))
+    graph.set_tile_mapping(first, np.arange(4))
+    assert tiles(last) == [3, 2, 1, 0]
+    with pytest.raises(tp.TilepadError, match="circle"):
+        graph.set_tile_mapping(first, Like(last))
