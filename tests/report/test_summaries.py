@@ -1,0 +1,105 @@
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import tilepad as tp
+
+
+def test_explain_blames_padding_on_tile_0_and_its_advice_helps():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
+    x = graph.add_variable((16, 1000), "float32", name="x", mapping=tp.mapping.Blocks((16, 1)))
+    padded = tp.pad(x, [(0, 0), (0, 1000)], mapping_method="ZERO")
+    tp.ops.copy(padded, name="y", mapping=tp.mapping.Blocks((16, 1)))
+    profile = tp.simulate(graph)
+    # 15 other tiles each need 4 KB.
+    words = r"'y'.*tile 0 sends 60 KB of padding for 'x': \d+% of this step; try MappingMethod.EDGE"
+    assert re.search(words, profile.explain())
+    assert tp.simulate(graph, {padded: tp.MappingMethod.EDGE}).cycles < profile.cycles
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [
+        (lambda x: tp.ops.copy(x, mapping=2), "tile 2 receives 30 KB of 'x'"),
+        (lambda x: tp.ops.copy(x), "copies 10 KB of 'x' within its own memory"),
+        (lambda x: tp.ops.copy(x[::-1], mapping=tp.mapping.Like(x[::-1])), "2,500 pieces.*narrow"),
+        (lambda x: tp.ops.fill(x, 1), "fills 10 KB"),
+        (lambda x: tp.ops.copy(x[:1], mapping=1), "sync and latency"),
+        (lambda x: tp.ops.copy(x[:0]), "no tile has anything to do"),
+    ],
+)
+def test_explain_names_what_bounds_a_step(graph, op, words):
+    op(graph.add_variable(10_000, "float32", name="x"))
+    assert re.search(words, tp.simulate(graph).explain())
+
+
+def test_a_program_of_no_steps_has_a_summary(graph):
+    profile = tp.simulate(graph)
+    assert "no steps" in profile.explain()
+    assert "0 cycles" in str(profile)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += f"{data} "
+
+
+@pytest.mark.parametrize("show", [str, lambda profile: Page(profile._repr_html_()).text])
+def test_the_summary_has_the_main_facts_and_the_worst_step_first(graph, show):
+    x = graph.add_variable(10_000, "float32", mapping=1)
+    tp.ops.copy(x[:10], name="small", mapping=0)
+    tp.ops.copy(x, name="large", mapping=1)
+    profile = tp.simulate(graph)
+    text = " ".join(show(profile).split())
+    for fact in [
+        f"Simulated {profile.cycles:,} cycles",
+        "Mk2",
+        "40 B sent",
+        "Fullest tile tile 1: 80 KB",
+        "Busiest tile tile 1",
+    ]:
+        assert fact in text
+    assert text.index("large") < text.index("small")
+
+
+def reports(graph, name):
+    tp.ops.copy(graph.add_variable(10_000, name=name), name=name)
+    return tp.simulate(graph), tp.compare(graph, {name: {}})
+
+
+@pytest.mark.parametrize(
+    "name", ["<b>x</b>", "a &amp; b", "[bold]x[/bold]", "[/x]", ":smile:", "名前"]
+)
+def test_names_stay_text(graph, name):
+    for report in reports(graph, name):
+        page = Page(report._repr_html_())
+        assert page.tags <= {"table", "thead", "tbody", "tr", "th", "td"}
+        assert name in page.text
+        assert name in str(report)
+
+
+def test_control_characters_in_names_are_spelled_out(graph):
+    profile, comparison = reports(graph, "a\x1b[31m\rb")
+    for text in (str(profile), profile.explain(), str(comparison)):
+        assert r"a\x1b[31m\rb" in text
+        assert not {"\x1b", "\r"} & set(text)
+
+
+def test_a_plot_shows_each_elements_tile(graph):
+    owners = np.array([[0, 1], [2, 3]])
+    padded = tp.pad(graph.add_variable((2, 2), mapping=owners), 1, mapping_method="LOCAL")
+    ax = Figure().subplots()
+    assert graph.get_tile_mapping(padded).plot(ax) is ax
+    shown = np.ma.filled(ax.images[0].get_array(), -1)
+    np.testing.assert_array_equal(shown, np.pad(owners, 1, constant_values=-1))
