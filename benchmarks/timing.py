@@ -17,7 +17,7 @@ def side_by_side(*calls, rounds=5, least_seconds=0.0, rest_seconds=0.0):
     """
     repeats = []
     for call in calls:
-        call()
+        _time(call, 2)
         repeats.append(max(1, int(least_seconds / _time(call, 1))) if least_seconds else 1)
     turns = list(zip(calls, repeats, strict=True))
     samples = [[_time(*turn, rest_seconds) for turn in turns] for _ in range(rounds)]

@@ -22,7 +22,11 @@ def test_a_whole_fill_depends_only_on_the_elements_per_tile(graph):
 
 def test_slices_joined_again_cost_what_the_whole_does(graph):
     x = graph.add_variable((512, 8), "float16", mapping=0)
-    views = [x, tp.concat([x[:, :3], x[:, 3:]], 1), tp.concat([x[:, i : i + 1] for i in range(8)], 1)]
+    views = [
+        x,
+        tp.concat([x[:, :3], x[:, 3:]], 1),
+        tp.concat([x[:, i : i + 1] for i in range(8)], 1),
+    ]
     copies = [tp.ops.copy(view, mapping=1) for view in views]
     assert len({tp.simulate(graph, outputs=y).cycles for y in copies}) == 1
 

@@ -1,5 +1,6 @@
 """`torch.nn.functional.pad`, on tilepad's kernels."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,8 +20,10 @@ with needs_extra("torch"):
 
 __all__ = ["pad"]
 
-Pairs = list[tuple[int, int]]
+Pairs = tuple[tuple[int, int], ...]
 
+_TENSORS = (torch.Tensor, Tensor)
+_TORCH_MODES = ("constant", "reflect", "replicate", "circular")
 _BITS = {1: torch.uint8, 2: torch.int16}
 _NOT_IN_NUMPY = {
     getattr(torch, name): np.dtype(name)
@@ -35,31 +38,31 @@ def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = Non
     `pad` is (low, high) for the last axis, then for the one before it, and so on. Beyond what
     PyTorch does, every mode works at any rank and width, and `mode` may be "symmetric" or a Padder.
     """
-    if not isinstance(input, torch.Tensor | Tensor):
+    if not isinstance(input, _TENSORS):
         raise ArgumentTypeError(f"expected a torch or tilepad Tensor, not a {type(input).__name__}")
     try:
-        widths = _as_pairs(pad, input.ndim)
+        widths = _as_pairs(input.ndim, *pad)
+    except TypeError:
+        raise ArgumentTypeError(f"pad must be a sequence of whole numbers, not {pad!r}") from None
+    try:
+        mode = mode if mode in _TORCH_MODES else _view_mode(mode)
         keywords = {} if value is None else _keywords(mode, value)
         if isinstance(input, Tensor):
-            return padding.pad(input, widths, _view_mode(mode), **keywords)
-        if mode not in ("constant", "reflect", "replicate", "circular"):
-            mode = _view_mode(mode)
+            return padding.pad(input, widths, mode, **keywords)
         return _linear(input, padding.pad, widths, mode, keywords)
     except PaddingError as error:
         raise TorchPadError(str(error)) from None
 
 
-def _as_pairs(pad: Sequence[int], rank: int) -> Pairs:
-    try:
-        widths = list(map(operator.index, pad))
-    except TypeError:
-        raise ArgumentTypeError(f"pad must be a sequence of whole numbers, not {pad!r}") from None
+@functools.lru_cache(maxsize=256, typed=True)
+def _as_pairs(rank: int, *pad: int) -> Pairs:
+    widths = tuple(map(operator.index, pad))
     if len(widths) % 2 or len(widths) > 2 * rank:
-        raise PaddingError(
+        raise TorchPadError(
             f"pad has {len(widths)} widths; it takes two an axis, for at most {rank} axes"
         )
-    pairs = list(zip(widths[-2::-2], widths[::-2], strict=True))
-    return [(0, 0)] * (rank - len(pairs)) + pairs
+    pairs = tuple(zip(widths[-2::-2], widths[::-2], strict=True))
+    return ((0, 0),) * (rank - len(pairs)) + pairs
 
 
 def _view_mode(mode: Any) -> Any:
@@ -80,14 +83,16 @@ def _linear(x: Any, move: Callable[..., Array], widths: Pairs, mode: Any, keywor
     if x.requires_grad and torch.is_grad_enabled():
         return _Linear.apply(x, move, widths, mode, keywords)
     array = _to_numpy(x)
+    if array.flags.c_contiguous:
+        return _from_numpy(move(array, widths, mode, **keywords), x)
     layout = _CHANNELS_LAST.get(array.ndim)
-    keeps_layout = layout and not array.flags.c_contiguous and x.is_contiguous(memory_format=layout)
-    if keeps_layout and not isinstance(mode, Padder):  # A named mode takes its axes in any order.
-        order = (0, *range(2, array.ndim), 1)
-        array = move(array.transpose(order), [widths[axis] for axis in order], mode, **keywords)
-        return _from_numpy(np.moveaxis(array, -1, 1), x.dtype)
-    result = _from_numpy(move(array, widths, mode, **keywords), x.dtype)
-    return result.contiguous(memory_format=layout) if keeps_layout else result.contiguous()
+    if not (layout and x.is_contiguous(memory_format=layout)):
+        layout = torch.contiguous_format
+    elif not isinstance(mode, Padder):  # A named mode can take its axes in any order.
+        inward, back = (0, *range(2, x.ndim), 1), (0, x.ndim - 1, *range(1, x.ndim - 1))
+        array = move(array.transpose(inward), [widths[axis] for axis in inward], mode, **keywords)
+        return _from_numpy(array.transpose(back), x)
+    return _from_numpy(move(array, widths, mode, **keywords), x).contiguous(memory_format=layout)
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]
@@ -114,14 +119,15 @@ def _pad_without_constants(x: Array, widths: Pairs, mode: Any) -> Array:
 
 def _to_numpy(x: Any) -> Array:
     """The same memory, as an array."""
-    if not x.is_cpu or x.layout is not torch.strided:
-        raise ArgumentTypeError(
-            f"tilepad pads dense CPU tensors, and this one is {x.layout} on {x.device}; "
-            "move it with .cpu(), or use torch.nn.functional.pad"
-        )
+    array: Array
     try:
         array = x.numpy()
     except (TypeError, RuntimeError) as error:
+        if not x.is_cpu or x.layout is not torch.strided:
+            raise ArgumentTypeError(
+                f"tilepad pads dense CPU tensors, and this one is {x.layout} on {x.device}; "
+                "move it with .cpu(), or use torch.nn.functional.pad"
+            ) from None
         if x.dtype in _NOT_IN_NUMPY:
             array = x.detach().view(_BITS[x.itemsize]).numpy().view(_NOT_IN_NUMPY[x.dtype])
         elif x.requires_grad or x.is_conj() or x.is_neg():
@@ -131,7 +137,7 @@ def _to_numpy(x: Any) -> Array:
     return array  # type: ignore[no-any-return]
 
 
-def _from_numpy(array: Array, dtype: Any) -> Any:
-    if dtype in _NOT_IN_NUMPY:
-        return torch.from_numpy(array.view(f"u{array.itemsize}")).view(dtype)
+def _from_numpy(array: Array, like: Any) -> Any:
+    if like.dtype in _NOT_IN_NUMPY:
+        return torch.from_numpy(array.view(f"u{array.itemsize}")).view(like.dtype)
     return torch.from_numpy(array)

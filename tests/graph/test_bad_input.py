@@ -113,7 +113,10 @@ BAD_TYPES = {
     "unknown dtype": (lambda s: s.graph.add_variable(1, "flaot16"), "'flaot16'.*'float16'"),
     "objects": (lambda s: s.graph.add_variable(1, object), "fixed width"),
     "array as a source": (lambda s: copy(DATA), "Tensor.*ndarray"),
-    "nothing to pad": (lambda s: tp.pad_to_multiple(None, 2), "Tensor.*NoneType"),
+    "nothing to pad": (
+        lambda s: tp.ReflectPadder().get_padded_tensor(None, [], []),
+        "Tensor.*NoneType",
+    ),
     "inputs in a list": (lambda s: tp.run(s.graph, [DATA]), "tensor: array"),
 }
 BAD_INDICES = {

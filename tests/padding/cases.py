@@ -78,3 +78,17 @@ FILLS = [
     ("float32", 7.0, 7.0),
     ("bool", 1, True),
 ]
+
+# For an input of length 4 and an upstream gradient of 1, 2, 3, ...: widths, mode, answer.
+GRADIENTS = [
+    ((2, 2), "constant", [3, 4, 5, 6]),
+    ((2, 2), "edge", [6, 4, 5, 21]),
+    ((2, 2), "reflect", [3, 14, 13, 6]),
+    ((2, 2), "wrap", [10, 12, 6, 8]),
+    ((2, 2), "symmetric", [5, 5, 13, 13]),
+    ((-1, 2), "constant", [0, 1, 2, 3]),
+    ((-1, 2), "edge", [0, 1, 2, 12]),
+    ((-1, 2), "reflect", [0, 6, 6, 3]),
+    ((-1, 2), "wrap", [0, 5, 7, 3]),
+    ((-1, 2), "symmetric", [0, 1, 7, 7]),
+]

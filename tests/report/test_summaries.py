@@ -27,7 +27,7 @@ def test_explain_blames_padding_on_tile_0_and_its_advice_helps():
         (lambda x: tp.ops.copy(x), "copies 10 KB of 'x' within its own memory"),
         (lambda x: tp.ops.copy(x[::-1], mapping=tp.mapping.Like(x[::-1])), "2,500 pieces.*narrow"),
         (lambda x: tp.ops.fill(x, 1), "fills 10 KB"),
-        (lambda x: tp.ops.copy(x[:1], mapping=1), "sync and latency"),
+        (lambda x: tp.ops.copy(x[:1], mapping=1), "sync, latency and start-up"),
         (lambda x: tp.ops.copy(x[:0]), "no tile has anything to do"),
     ],
 )

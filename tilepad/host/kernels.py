@@ -17,6 +17,7 @@ from tilepad.host.table import (
     INNER_LOOP,
     RUN,
     SIDE_LOOP,
+    SKIP_MASK,
     SLAB_LOOP,
     SLABS,
     SOURCE,
@@ -33,9 +34,12 @@ Loop: TypeAlias = tuple[int, int, int]
 BOARD_WORDS = 32
 _UNCLAIMED, _FINISHED, _JOB = 0, 64, 128  # Byte offsets in a board, a cache line apart.
 
-_DATA_FIELD = object.__basicsize__  # Where NumPy's C API, in PyArray_DATA, finds an array's data.
+# The words of NumPy's PyArrayObject. Every compiled extension relies on them, so they are fixed.
+_OBJECT_BYTES = object.__basicsize__
+_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
+_WRITEABLE = 0x400
 _VECTOR = 32
-_float32s_at, _float64s_at = pointer_to("float32"), pointer_to("float64")
+_int32s_at, _float32s_at, _float64s_at = map(pointer_to, ["int32", "float32", "float64"])
 
 
 @kernel
@@ -43,6 +47,42 @@ def run(table_id: int, source_id: int, target_id: int) -> None:
     """Run a table on this thread."""
     table = _data(table_id)
     _run_chunks(table, _data(source_id), _data(target_id), 0, words_at(table)[CHUNKS])
+
+
+@kernel
+def run_if_alike(table_id: int, forms_id: int, source_id: int, target_id: int) -> bool:
+    """Run a table if the arrays are of the forms given, and the target is writeable and apart.
+
+    `forms` has, for the source and then the target: the `id` of its dtype, its rank, how far its
+    bytes reach below and above its first, its shape and its strides.
+    """
+    source, target = _data(source_id), _data(target_id)
+    source_form = words_at(_data(forms_id))
+    target_form = words_at(_data(forms_id) + 8 * (4 + 2 * source_form[1]))
+    suits = (
+        _has_form(source_id, source_form)
+        and _has_form(target_id, target_form)
+        and _int32s_at(target_id + _OBJECT_BYTES)[2 * _FLAGS] & _WRITEABLE != 0
+        and (
+            source + source_form[3] <= target + target_form[2]
+            or target + target_form[3] <= source + source_form[2]
+        )
+    )
+    if suits:
+        _run_chunks(_data(table_id), source, target, 0, words_at(_data(table_id))[CHUNKS])
+    return bool(suits)
+
+
+@inline
+def _has_form(array_id: int, form: Any) -> bool:
+    fields, rank = words_at(array_id + _OBJECT_BYTES), form[1]
+    if fields[_DTYPE] != form[0] or _int32s_at(array_id + _OBJECT_BYTES)[2 * _RANK] != rank:
+        return False
+    shape, strides = words_at(fields[_SHAPE]), words_at(fields[_STRIDES])
+    for axis in range(rank):
+        if shape[axis] != form[4 + axis] or strides[axis] != form[4 + rank + axis]:
+            return False
+    return True
 
 
 @kernel
@@ -71,7 +111,7 @@ def follow(board_id: int, patience: int) -> None:
 
 @inline
 def _data(array_id: int) -> int:
-    return int(words_at(array_id + _DATA_FIELD)[0])
+    return int(words_at(array_id + _OBJECT_BYTES)[_DATA])
 
 
 @inline
@@ -100,7 +140,9 @@ def _run_chunks(table: int, source: int, target: int, first: int, stop: int) -> 
     for chunk in range(first, stop):
         for row in range(1, 1 + head[SWEEPS]):
             sweep = words_at(table + 8 * row * head[WIDTH])
-            slab = quotient(chunk * sweep[SLABS], chunks)
+            if (chunk + 1) & sweep[SKIP_MASK] and chunk + 1 < chunks:
+                continue
+            slab = quotient((chunk & ~sweep[SKIP_MASK]) * sweep[SLABS], chunks)
             end = quotient((chunk + 1) * sweep[SLABS], chunks)
             while slab < end:
                 slab += _run_slabs(sweep, head[ACTION], source, target, slab, end - slab)

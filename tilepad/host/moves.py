@@ -54,16 +54,16 @@ def set_num_threads(count: int) -> int:
     """Set how many threads may share one large pad of an array. Returns the number before."""
     if not 1 <= as_int(count, "the number of threads") <= MAX_THREADS:
         raise LimitError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    before, _pool().threads = _pool().threads, int(count)
+    before, pool().threads = pool().threads, int(count)
     return before
 
 
 @functools.cache
-def _pool() -> "Pool":
+def pool() -> "Pool":
     # Importing it loads Numba, so that waits until there are bytes to move.
-    from tilepad.host.threads import pool
+    from tilepad.host import threads
 
-    return pool
+    return threads.pool
 
 
 def byte_boxes(
@@ -114,7 +114,7 @@ def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_byt
             boxes[:, HEAD, OFFSET] += constants[-1].ctypes.data
     swapped = flat.swap_sides(join([boxes for _, boxes in found]))
     return Moves(
-        table.make_table(swapped, itemsize, table.COPY), _pool().launcher(size_bytes), constants
+        table.make_table(swapped, itemsize, table.COPY), pool().launcher(size_bytes), constants
     )
 
 
@@ -123,7 +123,7 @@ def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
     boxes[:, HEAD, TAG] = table.INPUT
     # Sums stay on one thread, so that they are always taken in the same order.
     size_bytes = int(boxes[:, 1:, COUNT].prod(axis=1).sum()) if action == table.COPY else 0
-    return Moves(table.make_table(flat.tidy(boxes), itemsize, action), _pool().launcher(size_bytes))
+    return Moves(table.make_table(flat.tidy(boxes), itemsize, action), pool().launcher(size_bytes))
 
 
 @kernel

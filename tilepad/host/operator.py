@@ -14,10 +14,12 @@ from tilepad.host.cache import PlanCache
 from tilepad.host.placeholder import LABEL
 from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.spelling import as_view_padder, as_widths
+from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_shape
 
 _UNSET = 0
+_ARRAY = np.ndarray
 
 
 class PadOperator:
@@ -40,6 +42,9 @@ class PadOperator:
         elif not (np.isscalar(constant_values) and constant_values == _UNSET):
             raise PaddingError(f"constant_values is for mode 'constant', not for {mode!r}")
         self._plans = PlanCache()
+        self._last: tuple[Any, ...] | None = None
+        """For small arrays like the last ones: a kernel that makes its own checks, which take
+        Python longer than the pad does; its first arguments; and what must outlive them."""
 
     def reshape(self, shape: int | Iterable[int], dtype: DTypeLike) -> Shape:
         """Plan for C-contiguous inputs of this shape and type, and return the result's shape."""
@@ -52,9 +57,15 @@ class PadOperator:
 
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
         """Pad `x`, into `out` if it is given. A new shape, type or layout is planned for."""
+        last = self._last
+        if last and type(x) is type(out) is _ARRAY and last[0](last[1], last[2], id(x), id(out)):
+            return out
         x = np.asarray(x)
         key = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
         plan: forward.PadPlan = self._plans.get(key) or self._plan(*key)
+        if out is not None and plan.first is None and (run := moves.pool().guarded(out.nbytes)):
+            forms = ints([*_describe(x), *_describe(out)])
+            self._last = run, id(plan.moves.table), id(forms), (plan, forms, x.dtype, out.dtype)
         return plan.run(x, out)
 
     def __repr__(self) -> str:
@@ -72,3 +83,17 @@ class PadOperator:
         plan = forward.plan_pad(x, as_widths(self._pad_width, rank, LABEL), padder, out)
         self._plans.keep((x, out), plan)
         return plan
+
+
+def _describe(array: Array) -> list[int]:
+    """An array's form, as `kernels.run_if_alike` reads it."""
+    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    return [
+        id(array.dtype),
+        array.ndim,
+        below,
+        above + array.itemsize,
+        *array.shape,
+        *array.strides,
+    ]

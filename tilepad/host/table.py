@@ -20,9 +20,13 @@ from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP, TAG, Bo
 
 SWEEPS, WIDTH, CHUNKS, ACTION = range(4)
 """The head."""
-FROM_INPUT, SOURCE, TARGET, RUN, SLABS = range(5)
-"""A sweep. `SOURCE` is an offset into the input if `FROM_INPUT` is 1, and an address if it is 0."""
-INNER_LOOP, SIDE_LOOP, SLAB_LOOP = 5, 8, 11
+FROM_INPUT, SOURCE, TARGET, RUN, SLABS, SKIP_MASK = range(6)
+"""A sweep. `SOURCE` is an offset into the input if `FROM_INPUT` is 1, and an address if it is 0.
+
+A small sweep would spend longer starting than moving, so it sits out each chunk whose number,
+plus one, has any bit of `SKIP_MASK`, and then catches up.
+"""
+INNER_LOOP, SIDE_LOOP, SLAB_LOOP = 6, 9, 12
 """Each loop of a sweep is a count, a step in the source and a step in the target."""
 
 COPY, ADD_FLOAT32, ADD_FLOAT64, ADD_INT64 = range(4)
@@ -32,11 +36,11 @@ ADDRESS, INPUT, PATTERN = range(3)
 """The tag of a box: what its source is. A pattern is one element, over and over."""
 
 PATTERN_BYTES = 2048
-_CHUNK_BYTES = 12288
+_CHUNK_BYTES = 20480
+_LEAST_MOVES = 100
 _SLAB_BYTES = 4096
 _LONGEST_RUN = 65536
 _CACHE_LINE = 64
-_TRANSPOSE_TILE = 32
 
 
 @kernel
@@ -55,7 +59,12 @@ def make_table(boxes: Boxes, itemsize: int, action: int) -> Ints:
                 total += _store(table, row, loops, depth)
                 sweeps += 1
     table[0, SWEEPS], table[0, WIDTH], table[0, ACTION] = sweeps, width, action
-    table[0, CHUNKS] = 1 + total // max(_CHUNK_BYTES, 512 * sweeps)
+    table[0, CHUNKS] = chunks = 1 + total // max(_CHUNK_BYTES, 64 * sweeps)
+    for row in range(1, 1 + sweeps):
+        moves = table[row, SLABS] * table[row, INNER_LOOP] * table[row, SIDE_LOOP]
+        moves *= 1 + table[row, RUN] // _CACHE_LINE
+        while moves * (table[row, SKIP_MASK] + 1) < _LEAST_MOVES * chunks:
+            table[row, SKIP_MASK] = 2 * table[row, SKIP_MASK] + 1
     return table[: 1 + sweeps]
 
 
@@ -91,7 +100,8 @@ def _block(
         at, count, block, source, target = 0, run, longest, int(tag != PATTERN), 1
         table[row, RUN] = run % block if is_rest else block
     elif near:
-        at, count, block, source, target = 2, loops[0, 0], _TRANSPOSE_TILE, loops[0, 1], loops[0, 2]
+        at, count, source, target = 2, loops[0, 0], loops[0, 1], loops[0, 2]
+        block = 256 if source % 1024 else 16  # Lines a round number apart share a set of the cache.
         loops[0, 0] = count % block if is_rest else block
         _insert(loops, near, 1, loops[near, 0], loops[near, 1], loops[near, 2])
     else:

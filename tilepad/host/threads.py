@@ -55,6 +55,10 @@ class Pool:
             return _run_alone
         return functools.partial(self._run, size_bytes)
 
+    def guarded(self, size_bytes: int) -> Callable[[int, int, int, int], bool] | None:
+        """`kernels.run_if_alike`, if the size is not worth threads."""
+        return direct(kernels.run_if_alike) if size_bytes < 2 * _LEAST_PART_BYTES else None
+
     def _run(self, size_bytes: int, table_id: int, source_id: int, target_id: int) -> None:
         threads = min(self.threads, size_bytes // _LEAST_PART_BYTES)
         if threads < 2 or self._busy.locked():  # Another caller has the cores.

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import tilepad as tp
+from tests.padding import cases
+from tilepad.torch import pad
+
+MODES = ("constant", "replicate", "reflect", "circular")
+
+
+def flat(widths):
+    return [width for pair in widths[::-1] for width in pair]
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_values_and_gradients_equal_pytorchs(seed):
+    rng = np.random.default_rng(seed)
+    axes, mode = rng.integers(1, 4), MODES[seed % 4]
+    x = torch.from_numpy(rng.standard_normal(rng.integers(4, 7, 2 + axes))).requires_grad_()
+    widths, value = rng.integers(-1, 3, 2 * axes).tolist(), 1.5 if mode == "constant" else None
+    ours, theirs = pad(x, widths, mode, value), functional.pad(x, widths, mode, value)
+    assert torch.equal(ours, theirs)
+    upstream = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize("case", [c for c in cases.GEOMETRY if not c.keywords], ids=str)
+def test_geometry(case):
+    x = torch.tensor(case.values)
+    if case.answer is cases.ERROR:
+        with pytest.raises(RuntimeError) as caught:
+            pad(x, flat(case.pads[0]), case.mode)
+        assert isinstance(caught.value, tp.TilepadError)
+        return
+    for widths in case.pads:
+        x = pad(x, flat(widths), case.mode)
+    assert x.tolist() == case.answer
+
+
+class Wall(tp.Padder):
+    def get_padding_tensor(self, t, dim, size, is_low):
+        padder = tp.ValuePadder(7) if is_low else tp.ReflectPadder()
+        return padder.get_padding_tensor(t, dim, size, is_low)
+
+
+@pytest.mark.parametrize("mode", [*MODES, "symmetric", Wall()])
+def test_gradcheck_and_gradgradcheck(mode):
+    x = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    value = 2.0 if mode == "constant" else None
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda x: pad(x, [-1, 4, 2, 1], mode, value) ** 2, x)
+
+
+@pytest.mark.parametrize("mode", [*MODES, Wall()])
+@pytest.mark.parametrize(
+    ("rank", "layout"), [(4, torch.channels_last), (5, torch.channels_last_3d)]
+)
+def test_channels_last_is_kept(mode, rank, layout):
+    x = torch.randn(*range(2, 2 + rank))
+    padded = pad(x.contiguous(memory_format=layout), [1, 2, 2, 1], mode)
+    assert padded.is_contiguous(memory_format=layout)
+    assert torch.equal(padded, pad(x, [1, 2, 2, 1], mode))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.half, torch.int8, torch.bool]
+)
+def test_dtypes(dtype):
+    padded = pad(torch.zeros(2).to(dtype), [1, 0], value=1)
+    assert (padded.dtype, padded.float().tolist()) == (dtype, [1, 0, 0])
+
+
+def test_exact_fills_and_wide_sums():
+    assert pad(torch.tensor([1]), [1, 0], value=2**53 + 1).tolist() == [2**53 + 1, 1]
+    x = torch.ones(1, dtype=torch.half, requires_grad=True)
+    pad(x, [0, 4095], "replicate").sum().backward()
+    assert x.grad.item() == 4096
+
+
+def test_a_tilepad_tensor_gives_a_view():
+    graph = tp.Graph(tp.Target.mk2())
+    padded = pad(graph.add_constant([[1, 2, 3]]), [2, 0], "circular")
+    assert tp.run(graph)[padded].tolist() == [[2, 3, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((torch.ones(2, device="meta"), [1, 1]), "on meta"),
+        ((torch.ones(2).to_sparse(), [1, 1]), "sparse"),
+        ((torch.ones(2), [1]), "two an axis"),
+        ((torch.ones(2), [1, 1, 1, 1]), "at most 1 axes"),
+        ((torch.ones(2), [1.0, 1]), "whole numbers"),
+        ((torch.ones(2), [1, 1], "reflect", 3), "value is for"),
+        ((torch.ones(2), [1, 1], "mean"), "no view"),
+        ((np.ones(2), [1, 1]), "ndarray"),
+    ],
+)
+def test_bad_input(arguments, words):
+    with pytest.raises(tp.TilepadError, match=words):
+        pad(*arguments)
