@@ -6,15 +6,16 @@
 (Span(start_cycle=0, sync_cycles=90, exchange_cycles=150, compute_cycles=10),)
 """
 
+from simulator.control import run
 from simulator.errors import ProgramError, TargetError, TilepadError
-from simulator.machine import run
-from simulator.steps import Port, Step
+from simulator.steps import Port, Repeat, Step
 from simulator.target import Target
 from simulator.timeline import Span, Timeline
 
 __all__ = [
     "Port",
     "ProgramError",
+    "Repeat",
     "Span",
     "Step",
     "Target",

@@ -9,8 +9,8 @@ from simulator.steps import Ints, Port
 from simulator.target import Target
 
 
-def ceil_div(amount: Ints, unit: Ints | int) -> Ints:
-    return -(-amount // unit)
+def ceil_div(amount: Ints | int, unit: Ints | int) -> Ints:
+    return np.negative(-amount // unit)
 
 
 def port_cycles(target: Target, port: Port) -> Ints:

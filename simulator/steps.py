@@ -1,5 +1,6 @@
 """What a machine is asked to do, in tiles, bytes and cycles."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import attrs
@@ -36,3 +37,16 @@ class Step:
     send: Port = Port()
     receive: Port = Port()
     compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)
+
+
+@attrs.frozen(eq=False)
+class Repeat:
+    """`body`, `count` times over. The body is read once, so it may be a generator."""
+
+    count: int = attrs.field()
+    body: Iterable["Step | Repeat"]
+
+    @count.validator
+    def _check(self, _: object, count: int) -> None:
+        if not isinstance(count, int) or count < 0:
+            raise ProgramError(f"a count of repeats must be a whole number >= 0, not {count!r}")

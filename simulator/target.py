@@ -56,6 +56,14 @@ class Target:
     datapath_bytes: int = _number(1, 1024, default=8)
     """What a tile loads or stores in one cycle."""
     copy_startup_cycles: int = _cycles(288)
+    kernel_startup_cycles: int = _cycles(82)
+    """What hardware takes for an element-wise kernel beyond PopLibs' estimate."""
+
+    float32_macs: int = _number(1, 10**6, default=16)
+    """Multiply-adds a cycle on one tile, as are the next three."""
+    float16_macs: int = _number(1, 10**6, default=64)
+    float16_macs_with_float32_partials: int = _number(1, 10**6, default=32)
+    float8_macs: int = _number(0, 10**6, default=0)
 
     sync_cycles: int = _cycles(90)
     exchange_latency_cycles: int = _cycles(100)
@@ -85,7 +93,7 @@ class Target:
     def mk1(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
         """The first-generation GC2."""
         chip = cls(name="Mk1", tiles_per_ipu=1216, bytes_per_tile=262_144, clock_hz=1.6e9)
-        return chip._sized(ipus, tiles_per_ipu)
+        return attrs.evolve(chip._sized(ipus, tiles_per_ipu), float32_macs=8, float16_macs=32)
 
     @classmethod
     def mk2(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
@@ -101,7 +109,9 @@ class Target:
     @classmethod
     def c600(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
         """A Mk2 on a PCIe card, with float8 arithmetic."""
-        return attrs.evolve(cls.mk2(ipus, tiles_per_ipu), name="C600", clock_hz=1.5e9)
+        return attrs.evolve(
+            cls.mk2(ipus, tiles_per_ipu), name="C600", clock_hz=1.5e9, float8_macs=128
+        )
 
     @classmethod
     def from_name(cls, name: str) -> Self:

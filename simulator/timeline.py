@@ -7,7 +7,7 @@ from simulator.steps import Ints
 
 @attrs.frozen
 class Span:
-    """When a step began, and how long each of its phases held the machine."""
+    """When a step first began, and how long each phase then lasted on the IPU that ended last."""
 
     start_cycle: int
     sync_cycles: int
@@ -17,10 +17,12 @@ class Span:
 
 @attrs.frozen(eq=False)
 class Timeline:
-    """The clock at the end, a span for each step, and how each tile spent the time."""
+    """The clock at the end, a span for each step, and how the time was spent."""
 
     cycles: int
     spans: tuple[Span, ...]
+    phase_cycles: dict[str, int]
+    """`cycles`, split by the phase that the IPU which ended last was in. Waiting counts as sync."""
     exchange_cycles: Ints
     compute_cycles: Ints
 

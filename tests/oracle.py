@@ -6,6 +6,7 @@ It is slow, short and plainly right, and shares no code with the product.
 import math
 from dataclasses import dataclass
 
+import attrs
 import numpy as np
 
 import tilepad as tp
@@ -90,12 +91,12 @@ class Twin:
 class World:
     """A random graph, and what should be true of each element in it."""
 
-    def __init__(self, seed, dtype=None, ipus=1):
+    def __init__(self, seed, dtype=None, ipus=1, **what_if):
         self.rng = np.random.default_rng(seed)
         self.tiles = ipus * int(self.rng.integers(1, 9))
-        self.graph = tp.Graph(tp.Target.mk2(ipus, self.tiles // ipus))
+        self.graph = tp.Graph(attrs.evolve(tp.Target.mk2(ipus, self.tiles // ipus), **what_if))
         self.dtype = np.dtype(dtype or self.pick(["uint8", "float16", "int32", "complex128"]))
-        self.values, self.inputs = [], {}
+        self.values, self.inputs, self.first_ids = [], {}, {}
         self.home = []
         """For each id: a tile, or (method, id of the element that it follows)."""
 
@@ -156,6 +157,7 @@ class World:
         mapping, owner = self.random_mapping(shape)
         tensor = self.graph.add_variable(shape, self.dtype, mapping=mapping)
         self.inputs[tensor] = np.asarray(self.rng.integers(1, 100, shape)).astype(self.dtype)
+        self.first_ids[tensor] = len(self.values)
         return Twin(tensor, self.new_ids(self.inputs[tensor], owner.flat))
 
     def remap(self, twin):

@@ -20,6 +20,21 @@ MAX_DENSE_ELEMENTS = 1 << 32
 MAX_OPS = 1_000_000
 """Ops recorded in one graph. The body of a loop counts once."""
 
+MAX_REPEATS = 10**15
+"""Rounds of one loop."""
+
+MAX_NESTING = 32
+"""Loops inside one another."""
+
+MAX_MOVED_BYTES = 1 << 62
+"""Bytes that a whole program moves, so that the count fits in 64 bits."""
+
+MAX_VERTEX_CYCLES = 10**12
+"""Cycles of one custom vertex."""
+
+MAX_RUN_OPS = 10**8
+"""Ops that `run` evaluates, counting every round of a loop."""
+
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for."""
 

@@ -1,9 +1,10 @@
 """`run`: a graph's values, with its profile."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from tilepad.api.simulation import simulate
 from tilepad.api.store import Store
@@ -11,7 +12,8 @@ from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, InputError
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Kind
-from tilepad.graph.program import buffers_of, check_writable
+from tilepad.graph.program import Loop, Node, buffers_of, check_writable
+from tilepad.limits import MAX_RUN_OPS, check_limit
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.base import Op
 from tilepad.report.profile import Profile
@@ -27,7 +29,8 @@ class Result:
 
     def __getitem__(self, tensor: Tensor) -> Array:
         self._graph.check_owns(tensor)
-        return self._store.read(tensor, "the result")
+        values = self._store.read(tensor, "the result")
+        return values if values.flags.writeable else values.copy()
 
     def __repr__(self) -> str:
         return f"<Result of {self.profile.cycles:,} simulated cycles; index it with a tensor>"
@@ -43,13 +46,27 @@ def run(
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
     profile = simulate(graph, mappings)
+    check_limit(_count_ops(graph.program), MAX_RUN_OPS, "ops to evaluate, with loops unrolled,")
     store = _load(graph, inputs)
-    for op in graph.program:
-        assert isinstance(op, Op)
-        values = op.evaluate(*(store.read(tensor, repr(op.name)) for tensor in op.inputs))
-        for tensor, value in zip(op.outputs, values, strict=True):
-            store.write(tensor, value)
+    with np.errstate(all="ignore"):  # A NaN or an infinity is a value like any other.
+        _execute(graph.program, store)
     return Result(profile, graph, store)
+
+
+def _count_ops(program: Sequence[Node | Loop]) -> int:
+    loops = (item for item in program if isinstance(item, Loop))
+    return len(program) + sum(loop.count * max(1, _count_ops(loop.body)) for loop in loops)
+
+
+def _execute(program: Sequence[Node | Loop], store: Store) -> None:
+    for item in program:
+        if isinstance(item, Loop):
+            for _ in range(item.count):
+                _execute(item.body, store)
+        elif isinstance(item, Op):
+            values = item.evaluate(*(store.read(t, repr(item.name)) for t in item.inputs))
+            for tensor, value in zip(item.outputs, values, strict=True):
+                store.write(tensor, value)
 
 
 def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:

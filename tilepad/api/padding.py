@@ -11,6 +11,7 @@ from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
 from tilepad.host.arrays import pad_array, plans
 from tilepad.host.backward import pad_array_backward
+from tilepad.ops.gradient import pad_tensor_backward
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.spelling import as_ints
 
@@ -42,11 +43,16 @@ def pad(x: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kw
     return padder.get_padded_tensor(x, *as_widths(pad_width, x.ndim, x.label))
 
 
-def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant") -> Any:
+def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     """The gradient of `pad` with respect to its input, given that with respect to its result.
 
-    Floats narrower than float32 are summed in float32 and rounded once.
+    Floats narrower than float32 are summed in float32 and rounded once. For a Tensor this is an op,
+    and takes `name=` and `mapping=`.
     """
+    if isinstance(grad, Tensor):
+        return pad_tensor_backward(grad, pad_width, mode, **options)
+    if options:
+        raise PaddingError(f"the gradient of an array takes no {', '.join(options)}")
     return pad_array_backward(grad, pad_width, mode)
 
 

@@ -31,22 +31,24 @@ def simulate(
     if not isinstance(graph, Graph):
         raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
+    lowering = Lowering(placement)
     try:
         check_sizes(selection, target)
     except LimitError:
         if not allow_overflow:  # If it does not fit either, that is the more useful thing to say.
-            analyse_memory(selection, [], placement).check_fits()
+            analyse_memory(selection, lowering).check_fits()
         raise
 
-    lowering = Lowering(placement)
-    timeline = simulator.run(target, lowering.steps(selection.ops))
-    memory = analyse_memory(selection, lowering.records, placement)
+    timeline = simulator.run(target, lowering.steps(selection.program))
+    memory = analyse_memory(selection, lowering)
     if not allow_overflow:
         memory.check_fits()
 
     steps = (
         StepProfile(
             name=record.name,
+            plan=record.plan,
+            runs=record.runs,
             bytes_sent=record.bytes_sent,
             bytes_received=record.bytes_received,
             bottleneck=record.bottleneck,
@@ -60,6 +62,7 @@ def simulate(
     return Profile(
         target=target,
         cycles=timeline.cycles,
+        phase_cycles=timeline.phase_cycles,
         steps=tuple(steps),
         compute_cycles=timeline.compute_cycles,
         exchange_cycles=timeline.exchange_cycles,

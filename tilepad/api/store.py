@@ -22,18 +22,24 @@ class Store:
         self._partly_set: dict[Buffer, Array] = {}
 
     def read(self, tensor: Tensor, reader: str) -> Array:
-        """A new array of the tensor's values. `reader` names who wants them, for errors."""
+        """The tensor's values, which will not change. `reader` names who wants them, for errors."""
         check_limit(tensor.size, MAX_DENSE_ELEMENTS, f"values of {tensor.label}")
         for buffer in buffers_of(tensor):
             if self._is_set(buffer) is not _YES and not self._are_set(tensor, buffer):
                 if buffer.kind is Kind.RESULT:
                     raise InputError(
-                        f"{buffer.label} was added after this run; run the graph again"
+                        f"{buffer.label} was never computed: "
+                        "its op came after this run, or in a loop of no rounds"
                     )
                 raise InputError(
                     f"{reader} needs elements of {buffer.label} that have no value. "
                     f"Give tp.run an array of shape {buffer.shape} for it, or write them first"
                 )
+        if isinstance(tensor.view, Leaf) and tensor.size:
+            whole = self._array(tensor.view.source)
+            if whole.size == tensor.size:
+                whole.flags.writeable = False  # It is shared now, so a write must copy it first.
+                return whole.reshape(tensor.shape)
         return gather(tensor.view, self._array, tensor.dtype)
 
     def write(self, tensor: Tensor, values: Array) -> None:
@@ -48,6 +54,8 @@ class Store:
                 check_limit(buffer.size, MAX_DENSE_ELEMENTS, f"values of {buffer.label}")
                 self._values[buffer] = np.zeros(buffer.shape, buffer.dtype)
                 self._partly_set[buffer] = np.zeros(buffer.shape, bool)
+            elif not self._values[buffer].flags.writeable:
+                self._values[buffer] = self._values[buffer].copy()
         scatter(tensor.view, self._values.__getitem__, values)
         if not self._partly_set.keys().isdisjoint(buffers):
             marks = {b: self._partly_set.get(b, _YES.copy()) for b in buffers}

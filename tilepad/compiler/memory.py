@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from tilepad.compiler.lowering import StepRecord
+from tilepad.compiler.lowering import Lowering, StepRecord
 from tilepad.compiler.selection import Selection
 from tilepad.errors import TileMemoryError
 from tilepad.graph.buffer import Buffer, Kind
@@ -60,10 +60,9 @@ class Memory:
         return occupants
 
 
-def analyse_memory(
-    selection: Selection, records: Sequence[StepRecord], placement: Placement
-) -> Memory:
-    lives = _lifetimes(selection, records)
+def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
+    placement, records = lowering.placement, lowering.records
+    lives = _lifetimes(selection, lowering)
     changes = collections.defaultdict(list)
     for buffer, life in lives.items():
         changes[life.start].append((buffer, 1))
@@ -81,19 +80,27 @@ def analyse_memory(
     return Memory(placement, records, lives, peak_bytes, peak_steps, step_peak_bytes)
 
 
-def _lifetimes(selection: Selection, records: Sequence[StepRecord]) -> dict[Buffer, range]:
+def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
     """A result lives from its op to its last reader, or to the end if nothing reads it."""
-    always = range(max(1, len(records)))
+    always = range(max(1, len(lowering.records)))
     lives = {buffer: always for buffer in selection.buffers if buffer.kind is not Kind.RESULT}
-    for step, record in enumerate(records):
+    loops_round = collections.defaultdict(list)
+    for loop in lowering.loops:
+        for step in loop:
+            loops_round[step].append(loop)
+    for step, record in enumerate(lowering.records):
         for buffer in record.read:
             if buffer.kind is Kind.PADDING:
                 lives[buffer] = always
-            elif buffer.kind is Kind.RESULT and buffer not in selection.outputs:
-                lives[buffer] = range(lives[buffer].start, step + 1)
+            elif buffer.kind in (Kind.RESULT, Kind.SCRATCH) and buffer not in selection.outputs:
+                # A loop that a result was made before will read it again.
+                born = lives.get(buffer, always).start
+                again = [loop.stop for loop in loops_round[step] if born < loop.start]
+                lives[buffer] = range(born, max(again, default=step + 1))
         for buffer in record.written:
-            if buffer.kind is Kind.RESULT:
-                lives[buffer] = range(lives.get(buffer, always[step:]).start, always.stop)
+            if buffer.kind in (Kind.RESULT, Kind.SCRATCH):
+                stop = always.stop if buffer.kind is Kind.RESULT else step + 1
+                lives[buffer] = range(lives.get(buffer, always[step:]).start, stop)
     return lives
 
 

@@ -1,6 +1,6 @@
 """Choosing what to simulate, and refusing what is too large to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -8,14 +8,13 @@ import attrs
 from simulator import Target
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Buffer
-from tilepad.graph.program import buffers_of
+from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
 from tilepad.limits import MAX_OVERFLOW_ELEMENTS, MAX_SIMULATED_ELEMENTS, check_limit
-from tilepad.ops.base import Op
 
 
 @attrs.frozen(eq=False)
 class Selection:
-    ops: tuple[Op, ...]
+    program: Sequence[Node | Loop]
     buffers: tuple[Buffer, ...]
     """The variables, constants and results that take memory."""
     outputs: frozenset[Buffer] = frozenset()
@@ -24,18 +23,29 @@ class Selection:
 
 def select(graph: Graph, outputs: Iterable[Tensor] | Tensor | None) -> Selection:
     """The whole graph, or only what `outputs` depend on."""
-    ops = [op for op in graph.program if isinstance(op, Op)]
     if outputs is None:
-        return Selection(tuple(ops), tuple(graph.declared.values()))
+        return Selection(graph.program, tuple(graph.declared.values()))
     outputs = as_outputs(outputs)
     graph.check_owns(*outputs)
-    needed, kept = set(buffers_of(*outputs)), []
-    for op in reversed(ops):
-        if needed.intersection(buffers_of(*op.outputs)):
-            needed.update(buffers_of(*op.inputs, *op.outputs))
-            kept.append(op)
+    needed = set(buffers_of(*outputs))
+    program = _needed_part(graph.program, needed)
     buffers = tuple(buffer for buffer in graph.declared.values() if buffer in needed)
-    return Selection(tuple(kept[::-1]), buffers, frozenset(buffers_of(*outputs)))
+    return Selection(program, buffers, frozenset(buffers_of(*outputs)))
+
+
+def _needed_part(program: Sequence[Node | Loop], needed: set[Buffer]) -> list[Node | Loop]:
+    """The items that write what is `needed`, which grows by what they read."""
+    kept: list[Node | Loop] = []
+    for item in reversed(program):
+        if isinstance(item, Loop):
+            known = None
+            while item.count and known != len(needed):  # A round may need what the last wrote.
+                known, body = len(needed), _needed_part(item.body, needed)
+            kept += [Loop(item.count, body)] if item.count and body else []
+        elif needed.intersection(buffers_of(*item.outputs)):
+            needed.update(buffers_of(*item.inputs, *item.outputs))
+            kept.append(item)
+    return kept[::-1]
 
 
 def as_outputs(outputs: Any) -> list[Tensor]:
@@ -46,7 +56,7 @@ def as_outputs(outputs: Any) -> list[Tensor]:
 def check_sizes(selection: Selection, target: Target) -> None:
     for buffer in selection.buffers:
         check_size(buffer.size, buffer.label, target)
-    for tensor in (tensor for op in selection.ops for tensor in op.inputs):
+    for tensor in (tensor for op in nodes_of(selection.program) for tensor in op.inputs):
         check_size(tensor.size, f"a view of {tensor.label}", target)
 
 

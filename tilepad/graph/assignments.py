@@ -9,10 +9,10 @@ from tilepad.errors import MappingError
 from tilepad.graph.buffer import Buffer, Kind, Rule
 from tilepad.graph.program import buffers_of
 from tilepad.graph.tensor import Tensor, check_tensors
-from tilepad.mapping import Like, MappingMethod
+from tilepad.mapping import Like, MappingMethod, Planned
 from tilepad.mapping.forms import MappingLike, as_layout
 from tilepad.views.boxes import repeats, sizes
-from tilepad.views.nodes import View
+from tilepad.views.nodes import Leaf, View
 from tilepad.views.resolve import resolve_whole, sources
 
 
@@ -49,6 +49,10 @@ def as_rule(mapping: MappingLike, tensor: Tensor) -> Rule:
             f"{mapping} places constant padding, and {tensor.label} is no padded view; "
             "give it a strategy such as tp.mapping.Linear()"
         )
+    if isinstance(mapping, Planned):
+        if not isinstance(tensor.view, Leaf):
+            raise MappingError(f"Planned() is for a whole tensor, not for a view of {tensor.label}")
+        return mapping
     if not isinstance(mapping, Like):
         return as_layout(mapping, tensor.shape, tensor.dtype, tensor.graph.target, tensor.label)
     check_tensors(tensor, mapping.tensor)

@@ -7,12 +7,12 @@ from typing import TypeAlias
 import attrs
 
 from tilepad.dtypes import Array, DType
-from tilepad.mapping import Like, MappingMethod
+from tilepad.mapping import Like, MappingMethod, Planned
 from tilepad.mapping.layout import Layout
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape, View
 
-Rule: TypeAlias = Layout | Like | MappingMethod
+Rule: TypeAlias = Layout | Like | Planned | MappingMethod
 """A mapping that has been checked. All but a `Layout` are worked out when they are needed."""
 
 
@@ -22,13 +22,14 @@ class Kind(enum.Enum):
     PADDING = "padding"
     FILL = "fill value"
     RESULT = "result"
+    SCRATCH = "partial results"
 
 
 @attrs.frozen(eq=False, repr=False)
 class Buffer:
     kind: Kind
     name: str
-    """For padding or a fill value, the name of the tensor that it is for."""
+    """For padding, a fill value or scratch space, the name of the tensor that it is for."""
     shape: Shape
     dtype: DType
     rule: Rule
@@ -44,7 +45,7 @@ class Buffer:
 
     @property
     def label(self) -> str:
-        is_own = self.kind not in (Kind.PADDING, Kind.FILL)
+        is_own = self.kind not in (Kind.PADDING, Kind.FILL, Kind.SCRATCH)
         return repr(self.name) if is_own else f"{self.kind.value} for {self.name!r}"
 
     @property

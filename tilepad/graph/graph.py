@@ -1,8 +1,10 @@
 """The graph: tensors, their mappings, and the ops recorded on them."""
 
 import collections
+import contextlib
+import functools
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,13 +15,13 @@ from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph.assignments import Assignment, Assignments, as_rule
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
-from tilepad.graph.program import Node
+from tilepad.graph.program import Loop, Node, nodes_of
 from tilepad.graph.tensor import Tensor
-from tilepad.limits import MAX_OPS, check_limit
+from tilepad.limits import MAX_NESTING, MAX_OPS, MAX_REPEATS, check_limit
 from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.views import nodes
-from tilepad.views.spelling import as_shape
+from tilepad.views.spelling import as_int, as_shape
 
 
 class Graph:
@@ -34,8 +36,11 @@ class Graph:
             raise ArgumentTypeError(f"a Graph needs a target such as Target.mk2(), not {target!r}")
         self._target = target
         self._declared: dict[Tensor, Buffer] = {}
-        self._program: list[Node] = []
-        self._placement = Placement(target, Assignments())
+        self._bodies: list[list[Node | Loop]] = [[]]
+        """The program, and then the body of each loop that is still open."""
+        self._resident: set[Buffer] = set()
+        self._ops = self._resident_bytes = 0
+        self._assignments = Assignments()
         self._named: collections.Counter[str] = collections.Counter()
 
     @property
@@ -48,11 +53,11 @@ class Graph:
         return types.MappingProxyType(self._declared)
 
     @property
-    def program(self) -> Sequence[Node]:
-        return tuple(self._program)
+    def program(self) -> Sequence[Node | Loop]:
+        return tuple(self._bodies[0])
 
     def __repr__(self) -> str:
-        tensors, ops = len(self._declared), len(self._program)
+        tensors, ops = len(self._declared), self._ops
         return f"<Graph of {tensors} tensors and {ops} ops on {self.target}>"
 
     def add_variable(
@@ -78,6 +83,31 @@ class Graph:
         tensor = self.new_tensor(Kind.CONSTANT, data.shape, data.dtype, name, mapping, data)
         return self._declare(tensor)
 
+    @contextlib.contextmanager
+    def repeat(self, count: int) -> Iterator[None]:
+        """The ops recorded in this block run `count` times. Loops may be nested.
+
+        Carry a value from one round to the next by copying it into a variable. If the block
+        raises, its ops are dropped.
+        """
+        count = as_int(count, "the count of a loop")
+        if count < 0:
+            raise GraphError(f"a loop cannot run {count} times")
+        check_limit(count, MAX_REPEATS, "rounds of one loop")
+        check_limit(len(self._bodies), MAX_NESTING, "loops inside one another")
+        body: list[Node | Loop] = []
+        self._bodies[-1].append(Loop(count, body))
+        self._bodies.append(body)
+        try:
+            yield
+        except BaseException:
+            self._bodies[-2].pop()
+            self._ops -= len(list(nodes_of(body)))
+            self._forget_layouts()
+            raise
+        finally:
+            self._bodies.pop()
+
     def set_tile_mapping(self, tensor: Tensor, mapping: MappingLike) -> None:
         """Map the elements beneath `tensor`, and leave the rest where they are.
 
@@ -85,7 +115,7 @@ class Graph:
         """
         self.check_owns(tensor)
         self.placement({tensor: mapping}).assignments.commit()
-        self._placement = Placement(self.target, self._placement.assignments)
+        self._forget_layouts()
 
     def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
         """Where the elements of any tensor or view are now."""
@@ -100,10 +130,10 @@ class Graph:
         if not isinstance(mappings, Mapping):
             raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
         self.check_owns(*mappings)
-        draft = Assignments(self._placement.assignments)
+        draft = Assignments(self._assignments)
         added = [new for tensor in mappings for new in draft.assign(tensor, mappings[tensor])]
         draft.check_no_circle([assignment.buffer for assignment in added if assignment.follows])
-        placement = Placement(self.target, draft)
+        placement = self._new_placement(draft)
         for assignment in added:
             placement.check(assignment)
         return placement
@@ -143,12 +173,19 @@ class Graph:
         self._placement.check(Assignment(buffer, buffer.view, rule))
         return draft.with_view(buffer.view)
 
+    def is_draft(self, tensor: Tensor) -> bool:
+        """Whether this is a constant from `new_tensor` that is not yet part of the graph."""
+        buffer = tensor.view.source if isinstance(tensor.view, nodes.Leaf) else None
+        return bool(buffer and buffer.kind is Kind.CONSTANT and buffer not in self._resident)
+
     def record(self, op: Node, stem: str, results: Iterable[Tensor] = ()) -> None:
-        """Append an op, with the tensors from `new_tensor` that it produces."""
-        check_limit(len(self._program) + 1, MAX_OPS, "ops in one graph")
+        """Append an op, with the tensors from `new_tensor` that it brings."""
+        check_limit(self._ops + 1, MAX_OPS, "ops in one graph")
         for result in results:
             self._declare(result)
-        self._program.append(op)
+        self._bodies[-1].append(op)
+        self._ops += 1
+        self._forget_layouts()
         self._named[stem] += 1
 
     def _declare(self, tensor: Tensor) -> Tensor:
@@ -156,4 +193,18 @@ class Graph:
         buffer = tensor.view.source
         self._declared[tensor] = buffer
         self._named[buffer.kind.value] += 1
+        if buffer.kind is not Kind.RESULT:
+            self._resident.add(buffer)
+            self._resident_bytes += buffer.size * buffer.dtype.itemsize
+            self._forget_layouts()
         return tensor
+
+    @functools.cached_property
+    def _placement(self) -> Placement:
+        return self._new_placement(self._assignments)
+
+    def _new_placement(self, assignments: Assignments) -> Placement:
+        return Placement(self.target, assignments, self._bodies[0], self._resident_bytes)
+
+    def _forget_layouts(self) -> None:
+        vars(self).pop("_placement", None)

@@ -1,6 +1,7 @@
 """Working out where everything is, once the mappings have stopped changing."""
 
-from collections.abc import Generator, Iterator
+import functools
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,13 +10,14 @@ from simulator import Target
 from tilepad.errors import MappingError
 from tilepad.graph.assignments import Assignment, Assignments, circle_error
 from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
 from tilepad.limits import MAX_PIECES, check_limit
-from tilepad.mapping import Like, Linear, MappingMethod, assemble
+from tilepad.mapping import Like, Linear, MappingMethod, Planned, assemble
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
-from tilepad.mapping.locate import locate
+from tilepad.mapping.locate import places_by_tile
 from tilepad.views import flat
-from tilepad.views.boxes import HEAD, OWNER, PLACE, TAG, Boxes, join
-from tilepad.views.nodes import Leaf, View
+from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, by_tag, join
+from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import resolve, resolve_whole
 
 T = TypeVar("T")
@@ -30,21 +32,36 @@ _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMet
 class Placement:
     """The layouts that a set of assignments comes to. Each is worked out once, when asked for."""
 
-    def __init__(self, target: Target, assignments: Assignments) -> None:
+    def __init__(
+        self,
+        target: Target,
+        assignments: Assignments,
+        program: Sequence[Node | Loop],
+        resident_bytes: int,
+    ) -> None:
         self.target = target
         self.assignments = assignments
+        self.spare_bytes = target.bytes_per_tile - resident_bytes // target.num_tiles
+        """What a tile has left beside its share of the variables and constants."""
+        self._program = program
         self._known: dict[_Need, Layout] = {}
 
     def layout(self, buffer: Buffer) -> Layout:
+        if buffer.kind is Kind.SCRATCH:
+            assert isinstance(buffer.rule, Layout)
+            return buffer.rule
         return self._known.get((buffer, False)) or self._finish(_ask((buffer, False)))
 
     def layout_of_view(self, view: View) -> Layout:
         return self._finish(self._of_view(view, settled=False))
 
+    def is_planned(self, buffer: Buffer) -> bool:
+        return isinstance(self.assignments[buffer].rule, Planned)
+
     def check(self, assignment: Assignment) -> None:
         """Refuse an assignment that gives an element two tiles, or a variable's element none."""
         rule = assignment.rule
-        if isinstance(rule, MappingMethod):
+        if isinstance(rule, MappingMethod | Planned):
             return
         if assignment.view.may_alias or (isinstance(rule, Layout) and not rule.is_stored):
             layer = self._finish(self._layer(assignment))
@@ -55,15 +72,15 @@ class Placement:
                 )
 
     def regions(self, view: View) -> Iterator[Boxes]:
-        """Rectangles of a view that is to be written, tagged by tile and placed at addresses.
+        """Rectangles of a view, tagged by tile and placed at their addresses.
 
-        They come in order of tile, in chunks that share no tile.
+        They come in order of tile, in chunks that share no tile. Padding that no tile stores counts
+        as being at its source.
         """
         if isinstance(view, Leaf):
-            yield from self.layout(view.source).regions(view.shape)
+            yield from self._finish(_ask((view.source, True))).regions(view.shape)
         elif view.size:
-            pieces = self._finish(self._pieces(view, settled=False))
-            pieces = pieces[np.argsort(pieces[:, HEAD, TAG], kind="stable")]
+            pieces = by_tag(self._finish(self._pieces(view, settled=True)))
             yield join(list(flat.unflatten(pieces, view.shape)))
 
     def _finish(self, task: _Task[T]) -> T:
@@ -82,14 +99,14 @@ class Placement:
                 raise circle_error([buffer for buffer, _ in [*waiting][[*waiting].index(need) :]])
             answer = self._known.get(need)
             if answer is None:
-                waiting[need] = self._settled(need[0]) if need[1] else self._of_buffer(need[0])
+                buffer, settled = need
+                latest = self.assignments[buffer]
+                waiting[need] = self._settled(buffer) if settled else self._of_assignment(latest)
 
-    def _of_buffer(self, buffer: Buffer) -> _Task[Layout]:
-        latest = self.assignments[buffer]
+    def _of_assignment(self, latest: Assignment) -> _Task[Layout]:
+        buffer = latest.buffer
         if latest.earlier is None and isinstance(latest.view, Leaf):
-            layout = yield from self._of_rule(latest)
-            same_shape = latest.view.shape == buffer.shape
-            return layout if same_shape else assemble.canonical(buffer.shape, layout)
+            return _reshaped((yield from self._of_rule(latest)), latest.view.shape, buffer.shape)
         layers = []
         for assignment in latest.history():
             layers.append((yield from self._layer(assignment)))
@@ -103,7 +120,7 @@ class Placement:
         layout = yield from self._of_rule(assignment)
         if isinstance(assignment.rule, MappingMethod):  # Its layout is of the buffer, not the view.
             beneath = join([boxes for source, boxes in resolve_whole(view) if source is buffer])
-            return flat.tidy(join(list(_by_tile(flat.source_side(beneath), layout))))
+            return flat.tidy(join(list(places_by_tile(flat.source_side(beneath), layout))))
         found = resolve([(view, regions) for regions in layout.regions(view.shape)])
         layer = flat.tidy(join([boxes for source, boxes in found if source is buffer]))
         if view.may_alias:
@@ -119,8 +136,26 @@ class Placement:
                 return (yield from self._at_source(buffer))
             case MappingMethod() as method:
                 return on_one_tile(buffer.size, _METHOD_TILES[method])
+            case Planned():
+                layout = yield from self._of_assignment(self._planned(buffer))
+                return _reshaped(layout, buffer.shape, assignment.view.shape)
             case layout:
                 return layout
+
+    def _planned(self, buffer: Buffer) -> Assignment:
+        op = self._first_users.get(buffer)
+        wish = op.lay_out(buffer, self.spare_bytes) if op and buffer.size else None
+        linear = Linear().place(buffer.shape, buffer.dtype, self.target)
+        return Assignment(buffer, *(wish or (buffer.view, linear)))
+
+    @functools.cached_property
+    def _first_users(self) -> dict[Buffer, Node]:
+        users: dict[Buffer, Node] = {}
+        for op in nodes_of(self._program):
+            results = [b for b in buffers_of(*op.outputs) if b.kind is Kind.RESULT]
+            for buffer in buffers_of(*op.inputs) + results:
+                users.setdefault(buffer, op)
+        return users
 
     def _at_source(self, buffer: Buffer) -> _Task[Layout]:
         if buffer.nearest is None:
@@ -137,9 +172,7 @@ class Placement:
 
     def _of_view(self, view: View, *, settled: bool) -> _Task[Layout]:
         if isinstance(view, Leaf):
-            layout = yield view.source, settled
-            same_shape = view.shape == view.source.shape
-            return layout if same_shape else assemble.canonical(view.shape, layout)
+            return _reshaped((yield view.source, settled), view.source.shape, view.shape)
         pieces = yield from self._pieces(view, settled=settled)
         return assemble.from_cover(view.shape, pieces)
 
@@ -151,7 +184,7 @@ class Placement:
         for buffer, boxes in resolve_whole(view):
             if buffer not in first_addresses:  # No two buffers are next to each other.
                 first_addresses[buffer], total = total, total + buffer.size + 1
-            for chunk in _by_tile(boxes, (yield buffer, settled)):
+            for chunk in places_by_tile(boxes, (yield buffer, settled)):
                 chunk[:, HEAD, PLACE] += first_addresses[buffer]
                 pieces.append(chunk)
                 count += len(chunk)
@@ -159,15 +192,12 @@ class Placement:
         return flat.tidy(join(pieces))
 
 
-def _by_tile(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
-    """Flat boxes of the places, tagged with the tile that holds what goes there."""
-    for chunk in locate(boxes, layout):
-        chunk[:, HEAD, TAG] = chunk[:, HEAD, OWNER]
-        yield flat.swap_sides(chunk)
-
-
 def _ask(need: _Need) -> _Task[Layout]:
     return (yield need)
+
+
+def _reshaped(layout: Layout, shape: Shape, new_shape: Shape) -> Layout:
+    return layout if shape == new_shape else assemble.canonical(new_shape, layout)
 
 
 def _painted(buffer: Buffer, layers: list[Boxes]) -> Layout:

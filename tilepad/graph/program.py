@@ -1,11 +1,15 @@
 """The recorded program: what each op reads and writes. `tilepad.ops` says what ops do."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 import attrs
 
 from tilepad.errors import GraphError
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
+from tilepad.mapping.layout import Layout
+from tilepad.views.nodes import View
 from tilepad.views.resolve import sources
 from tilepad.views.runs import count_distinct
 
@@ -15,6 +19,28 @@ class Node:
     name: str
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+
+    def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
+        """Where this op would have a `Planned` buffer: a view of it all, and that view's layout.
+
+        `spare_bytes` is what a tile has left beside its share of the graph's variables.
+        """
+        return None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Loop:
+    count: int
+    body: Sequence["Node | Loop"]
+
+
+def nodes_of(program: Iterable[Node | Loop]) -> Iterator[Node]:
+    """Each op once, in order."""
+    for item in program:
+        if isinstance(item, Loop):
+            yield from nodes_of(item.body)
+        else:
+            yield item
 
 
 def buffers_of(*tensors: Tensor) -> list[Buffer]:

@@ -1,6 +1,6 @@
 """Tensors, which are views of a graph's buffers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,6 +12,19 @@ from tilepad.views.nodes import Shape, View
 
 if TYPE_CHECKING:
     from tilepad.graph.graph import Graph
+
+
+def _op(name: str, *operands: Any) -> "Tensor":
+    from tilepad import ops  # A convenience that hands straight on to the layer above.
+
+    result: Tensor = getattr(ops, name)(*operands)
+    return result
+
+
+def _operators(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
+    return (lambda self, other: _op(name, self, other)), (
+        lambda self, other: _op(name, other, self)
+    )
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -63,6 +76,20 @@ class Tensor:
         raise ArgumentTypeError(
             f"the Tensor {self.label} holds no values for NumPy; tp.run(graph, inputs) gives them"
         )
+
+    __array_ufunc__ = None  # So that NumPy leaves `array + tensor` to the operators here.
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __pow__, __rpow__ = _operators("power")
+    __matmul__, __rmatmul__ = _operators("matmul")
+
+    def __neg__(self) -> "Tensor":
+        return _op("negative", self)
+
+    def __abs__(self) -> "Tensor":
+        return _op("abs", self)
 
     def __getitem__(self, key: Any) -> "Tensor":
         return self.with_view(spelling.index(self.view, key, self.label))
@@ -161,7 +188,7 @@ def check_same_dtype(first: Tensor, *others: Tensor) -> None:
         if other.dtype != first.dtype:
             raise DTypeError(
                 f"{first.label} is {first.dtype} and {other.label} is {other.dtype}; "
-                "they must be of one type"
+                "they must be of one type, so convert one with tp.ops.cast"
             )
 
 

@@ -1,7 +1,16 @@
 """Which tile holds each element."""
 
 from tilepad.mapping.method import MappingMethod
-from tilepad.mapping.strategies import BlockCyclic, Blocks, Like, Linear, Strategy
+from tilepad.mapping.strategies import BlockCyclic, Blocks, Like, Linear, Planned, Strategy
 from tilepad.mapping.tile_mapping import TileMapping
 
-__all__ = ["BlockCyclic", "Blocks", "Like", "Linear", "MappingMethod", "Strategy", "TileMapping"]
+__all__ = [
+    "BlockCyclic",
+    "Blocks",
+    "Like",
+    "Linear",
+    "MappingMethod",
+    "Planned",
+    "Strategy",
+    "TileMapping",
+]

@@ -13,13 +13,13 @@ from tilepad.limits import MAX_INTERVALS, check_limit
 from tilepad.mapping.assemble import canonical, check_one_tile_each, paint
 from tilepad.mapping.layout import UNMAPPED, Layout, from_intervals, on_one_tile
 from tilepad.mapping.method import MappingMethod
-from tilepad.mapping.strategies import Like, Strategy
+from tilepad.mapping.strategies import Like, Planned, Strategy
 from tilepad.mapping.tile_mapping import TileMapping
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape
 
 MappingLike: TypeAlias = (
-    Strategy | Like | MappingMethod | TileMapping | int | Array | Sequence[Sequence[Any]]
+    Strategy | Like | Planned | MappingMethod | TileMapping | int | Array | Sequence[Sequence[Any]]
 )
 
 _MOST_HANDOVERS = 100

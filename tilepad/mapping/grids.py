@@ -23,6 +23,30 @@ def useful_parts(length: int, most: int) -> Ints:
     return ints(parts[np.diff(-(-length // parts), prepend=-1) != 0])
 
 
+def all_grids(shape: Shape, tiles: int, most: int) -> Ints:
+    """Grids of at most `tiles` blocks, one a row: every useful one, or a spread of about `most`."""
+    choices = [useful_parts(length, tiles) for length in shape]
+    while True:
+        grids, used = np.ones((1, 0), np.int64), ints([1])
+        for options in choices:
+            if np.searchsorted(options, tiles // used, side="right").sum() > most:
+                break
+            old, parts = _extensions(used, options, tiles)
+            grids, used = np.column_stack([grids[old], parts]), used[old] * parts
+        else:
+            return grids
+        longest = max(range(len(shape)), key=lambda axis: len(choices[axis]))
+        kept = np.geomspace(1, len(choices[longest]), len(choices[longest]) * 2 // 3)
+        choices[longest] = choices[longest][np.unique(kept.round().astype(int)) - 1]
+
+
+def _extensions(used: Ints, choices: Ints, tiles: int) -> tuple[Ints, Ints]:
+    """Each way to cut one more axis of grids of `used` blocks: which grid, and into how many."""
+    allowed = np.searchsorted(choices, tiles // used, side="right")
+    old = np.repeat(np.arange(len(used)), allowed)
+    return old, choices[np.arange(len(old)) - (np.cumsum(allowed) - allowed)[old]]
+
+
 @functools.lru_cache(maxsize=256)
 def balanced_grid(shape: Shape, tiles: int) -> Shape:
     """Of the balanced grids of at most `tiles` blocks, the one whose cuts have the least area."""
@@ -36,10 +60,7 @@ def balanced_grid(shape: Shape, tiles: int) -> Shape:
                 (np.diff(used[order], prepend=0) | np.diff(largest[order], prepend=0)) != 0
             ]
             grids, used, largest, area = grids[keep], used[keep], largest[keep], area[keep]
-        choices = useful_parts(length, tiles)
-        allowed = np.searchsorted(choices, tiles // used, side="right")
-        old = np.repeat(np.arange(len(used)), allowed)
-        parts = choices[np.arange(len(old)) - (np.cumsum(allowed) - allowed)[old]]
+        old, parts = _extensions(used, useful_parts(length, tiles), tiles)
         used, largest = used[old] * parts, largest[old] * -(-length // parts)
         area = area[old] + (parts - 1) / length
         if axis == len(shape) - 1:

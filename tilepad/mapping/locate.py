@@ -16,6 +16,7 @@ from tilepad.views.boxes import (
     PLACE,
     START,
     STEP,
+    TAG,
     Boxes,
     Ints,
     bisect,
@@ -42,6 +43,13 @@ def locate(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
         yield from map(
             flat.tidy, in_chunks(_in_blocks, batch, batch.shape[1], cuts, firsts, *cells)
         )
+
+
+def places_by_tile(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
+    """Flat boxes of the *places* of `boxes`, tagged with the tile that holds what goes there."""
+    for chunk in locate(boxes, layout):
+        chunk[:, HEAD, TAG] = chunk[:, HEAD, OWNER]
+        yield flat.swap_sides(chunk)
 
 
 @kernel

@@ -156,3 +156,11 @@ class Like:
     def _check(self, _: object, tensor: object) -> None:
         if not isinstance(tensor, Viewed):
             raise ArgumentTypeError(f"Like takes a Tensor, not a {type(tensor).__name__}")
+
+
+@attrs.frozen
+class Planned:
+    """Lets the op that makes a tensor, or the first that reads it, lay it out.
+
+    Conv and matmul do so for their operands. Where no op has a preference, it is `Linear()`.
+    """

@@ -1,5 +1,40 @@
 """Ops. Each takes `name=` and, where it makes a new result, `mapping=`."""
 
-from tilepad.ops.copying import copy, fill
+from tilepad.ops.convolution import conv
+from tilepad.ops.copying import copy, copy_many, fill
+from tilepad.ops.elementwise import (
+    abs,
+    add,
+    cast,
+    clip,
+    divide,
+    elu,
+    exp,
+    gelu,
+    leaky_relu,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    power,
+    relu,
+    sigmoid,
+    silu,
+    softplus,
+    sqrt,
+    subtract,
+    tanh,
+)
+from tilepad.ops.matrix import matmul
+from tilepad.ops.pooling import avg_pool, max_pool
+from tilepad.ops.reductions import max, mean, min, sum
+from tilepad.ops.stencils import stencil
+from tilepad.ops.vertices import Vertex, compute_set
 
-__all__ = ["copy", "fill"]
+__all__ = [
+    "Vertex", "abs", "add", "avg_pool", "cast", "clip", "compute_set", "conv", "copy", "copy_many",
+    "divide", "elu", "exp", "fill", "gelu", "leaky_relu", "log", "matmul", "max", "max_pool",
+    "maximum", "mean", "min", "minimum", "multiply", "negative", "power", "relu", "sigmoid", "silu",
+    "softplus", "sqrt", "stencil", "subtract", "sum", "tanh",
+]  # fmt: skip

@@ -3,13 +3,19 @@
 import abc
 import enum
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import attrs
 
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, DType
+from tilepad.graph import Tensor
+from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Node
+from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.layout import Layout
 from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape
 from tilepad.views.resolve import Query
 
 
@@ -42,6 +48,11 @@ class Stage:
     work: Iterable[Work]
     """In order of tile, with all that one tile reads in the same `Work`."""
     delivery: Delivery = Delivery.OPERAND
+    scratch: Sequence[Buffer] = ()
+    """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
+    writes_outputs: bool = True
+    plan: str = ""
+    """How the work is shared, in words, if the op had a choice."""
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -53,3 +64,25 @@ class Op(Node, abc.ABC):
     @abc.abstractmethod
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         """The values of the outputs. Must leave `inputs` as they are."""
+
+    @classmethod
+    def record(
+        cls,
+        stem: str,
+        inputs: Sequence[Tensor],
+        shape: Shape,
+        dtype: DType,
+        name: str | None,
+        mapping: MappingLike | None,
+        **fields: Any,
+    ) -> Tensor:
+        """Add an op of this class, named after `stem` by default, and return its new result."""
+        graph = inputs[0].graph
+        name = graph.name_for(name, stem)
+        result = graph.new_tensor(Kind.RESULT, shape, dtype, name, mapping)
+        op = cls(name=name, inputs=tuple(inputs), outputs=(result,), **fields)
+        graph.record(op, stem, [*filter(graph.is_draft, inputs), result])
+        return result
+
+    def scratch(self, shape: Shape, dtype: DType, layout: Layout) -> Buffer:
+        return Buffer(Kind.SCRATCH, self.name, shape, dtype, layout)

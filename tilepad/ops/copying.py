@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from tilepad.dtypes import Array
-from tilepad.errors import GraphError, ShapeError
+from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Kind
 from tilepad.graph.placement import Placement
@@ -31,44 +31,57 @@ def copy(
     All of `src` is read before any of `dst` is written, so the two may overlap.
     """
     check_tensors(src)
-    name = src.graph.name_for(name, "copy")
     if dst is None:
-        result = src.graph.new_tensor(Kind.RESULT, src.shape, src.dtype, name, mapping)
-        src.graph.record(Copy(name=name, inputs=(src,), outputs=(result,)), "copy", [result])
-        return result
+        return Copy.record("copy", [src], src.shape, src.dtype, name, mapping)
     check_tensors(src, dst)
     if mapping is not None:
         raise GraphError(
             f"mapping= is for a new result, and {dst.label} already has a place; "
             "move it with graph.set_tile_mapping"
         )
-    return _copy_into(src, dst, name, "copy")
+    _copy_into([(src, dst)], name, "copy")
+    return dst
+
+
+def copy_many(pairs: Iterable[tuple[Tensor, Tensor]], *, name: str | None = None) -> None:
+    """Several copies, each from a source to a destination, in one step. All read before any writes."""
+    try:
+        copies = [(src, dst) for src, dst in pairs]
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(f"give (source, destination) pairs, not {pairs!r}") from None
+    if copies:
+        check_tensors(*(tensor for pair in copies for tensor in pair))
+        _copy_into(copies, name, "copy")
 
 
 def fill(dst: Tensor, value: Any, *, name: str | None = None) -> Tensor:
     """Set every element of the view `dst` to a scalar, or to that of a one-element Tensor."""
     check_tensors(dst)
     source = full_of(value, dst, dst.shape, MappingMethod.LOCAL, kind=Kind.FILL)
-    return _copy_into(source, dst, dst.graph.name_for(name, "fill"), "fill")
-
-
-def _copy_into(src: Tensor, dst: Tensor, name: str, stem: str) -> Tensor:
-    if src.shape != dst.shape:
-        raise ShapeError(
-            f"cannot copy {src.label}, of shape {src.shape}, into {dst.label}, of shape "
-            f"{dst.shape}; the shapes must be equal"
-        )
-    check_same_dtype(src, dst)
-    check_writable(dst)
-    op = Copy(name=name, inputs=(src,), outputs=(dst,), overlaps=_overlap(src, dst))
-    src.graph.record(op, stem)
+    _copy_into([(source, dst)], name, "fill")
     return dst
 
 
-def _overlap(src: Tensor, dst: Tensor) -> bool:
-    if set(buffers_of(src)).isdisjoint(buffers_of(dst)):
+def _copy_into(pairs: Sequence[tuple[Tensor, Tensor]], name: str | None, stem: str) -> None:
+    for src, dst in pairs:
+        if src.shape != dst.shape:
+            raise ShapeError(
+                f"cannot copy {src.label}, of shape {src.shape}, into {dst.label}, of shape "
+                f"{dst.shape}; the shapes must be equal"
+            )
+        check_same_dtype(src, dst)
+    sources, targets = zip(*pairs, strict=True)
+    check_writable(*targets)
+    graph = sources[0].graph
+    name, overlaps = graph.name_for(name, stem), _overlap(sources, targets)
+    graph.record(Copy(name=name, inputs=sources, outputs=targets, overlaps=overlaps), stem)
+
+
+def _overlap(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> bool:
+    if set(buffers_of(*sources)).isdisjoint(buffers_of(*targets)):
         return False
-    return count_distinct([src.view, dst.view]) < count_distinct([src.view]) + dst.size
+    read, written = ([tensor.view for tensor in tensors] for tensors in (sources, targets))
+    return count_distinct(read + written) < count_distinct(read) + sum(v.size for v in written)
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -76,8 +89,12 @@ class Copy(Op):
     overlaps: bool = False
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
-        (src,), (dst,) = self.inputs, self.outputs
-        work = (Work([(src.view, regions)]) for regions in placement.regions(dst.view))
+        reads = (
+            (src.view, regions)
+            for src, dst in zip(self.inputs, self.outputs, strict=True)
+            for regions in placement.regions(dst.view)
+        )
+        work = (Work([read]) for read in reads) if len(self.inputs) == 1 else [Work(list(reads))]
         return [Stage(work, Delivery.STAGED if self.overlaps else Delivery.RESULT)]
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:

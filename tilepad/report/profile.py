@@ -40,6 +40,8 @@ class Profile:
 
     target: Target
     cycles: int
+    phase_cycles: dict[str, int] = attrs.field(hash=False)
+    """`cycles`, split by the phase that the machine was in; of several IPUs, the last to end."""
     steps: tuple[StepProfile, ...]
     compute_cycles: Ints = _per_tile()
     exchange_cycles: Ints = _per_tile()
@@ -57,11 +59,6 @@ class Profile:
         return bool(self.peak_bytes.max() <= self.target.bytes_per_tile)
 
     @property
-    def phase_cycles(self) -> dict[str, int]:
-        """`cycles`, split by the phase that the machine as a whole was in."""
-        return {p: sum(getattr(step, f"{p}_cycles") for step in self.steps) for p in PHASES}
-
-    @property
     def busy_cycles(self) -> Ints:
         """For each tile, its time in exchange and compute."""
         return self.compute_cycles + self.exchange_cycles
@@ -75,14 +72,14 @@ class Profile:
     def explain(self) -> str:
         """What bounds each step, in plain words, a line each."""
         lines = [
-            f"step {i}, {step.name!r}, {step.cycles:,} cycles: {step.explain()}"
+            f"step {i}, {step.name!r}, {_times(step)}{step.cycles:,} cycles: {step.explain()}"
             for i, step in enumerate(self.steps)
         ]
         return Paragraphs("\n".join(lines) or "the program has no steps")
 
     def tables(self) -> list[Table]:
-        """The summary: the main facts, and the worst steps."""
-        return [self._facts(), self._worst_steps()] if self.steps else [self._facts()]
+        """The summary: the main facts, the worst steps, and their plans."""
+        return [t for t in (self._facts(), self._worst_steps(), self._plans()) if t.rows]
 
     def __repr__(self) -> str:
         return "\n\n".join(table.to_text() for table in self.tables())
@@ -111,15 +108,25 @@ class Profile:
         return Table([], list(facts.items()), text_columns=2)
 
     def _worst_steps(self) -> Table:
-        worst = sorted(enumerate(self.steps), key=lambda pair: -pair[1].cycles)[:_WORST_STEPS]
         rows = [
             [
                 f"{i}: {step.name}",
-                f"{step.cycles:,}",
-                format_share(step.cycles, self.cycles),
+                f"{_times(step)}{step.cycles:,}",
+                format_share(step.total_cycles, self.cycles),
                 *(f"{getattr(step, f'{phase}_cycles'):,}" for phase in PHASES),
                 format_bytes(step.bytes_received),
             ]
-            for i, step in worst
+            for i, step in self._worst()
         ]
         return Table(["Worst steps", "cycles", "share", *PHASES, "received"], rows)
+
+    def _plans(self) -> Table:
+        plans = [(f"{i}: {step.name}", step.plan) for i, step in self._worst() if step.plan]
+        return Table(["Step", "plan"], plans, text_columns=2)
+
+    def _worst(self) -> list[tuple[int, StepProfile]]:
+        return sorted(enumerate(self.steps), key=lambda pair: -pair[1].total_cycles)[:_WORST_STEPS]
+
+
+def _times(step: StepProfile) -> str:
+    return f"{step.runs:,} x " if step.runs > 1 else ""

@@ -16,6 +16,10 @@ class StepProfile:
     """A step of the machine: sync, exchange, compute. Each phase lasts as its slowest tile does."""
 
     name: str
+    plan: str
+    """How the op shares its work among the tiles, if it had a choice."""
+    runs: int
+    """How often loops run the step. The other figures are for its first run."""
     start_cycle: int
     sync_cycles: int
     exchange_cycles: int
@@ -30,13 +34,18 @@ class StepProfile:
     def cycles(self) -> int:
         return self.sync_cycles + self.exchange_cycles + self.compute_cycles
 
+    @property
+    def total_cycles(self) -> int:
+        return self.runs * self.cycles
+
     def explain(self) -> str:
         """What bounds this step, and what might help."""
         if not self.cycles:
             return "no tile has anything to do"
         found = self.bottleneck
         share = format_share(found.cycles, self.cycles)
-        return f"{_describe(found)}: {share} of this step; {_advise(found)}"
+        plan = f". Plan: {self.plan}" if self.plan else ""
+        return f"{_describe(found)}: {share} of this step; {_advise(found)}{plan}"
 
 
 def _describe(found: Bottleneck) -> str:

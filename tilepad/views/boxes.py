@@ -81,6 +81,10 @@ def repeats(boxes: Boxes) -> NDArray[np.bool_]:
     return np.asarray(((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1))
 
 
+def by_tag(boxes: Boxes) -> Boxes:
+    return boxes.take(np.argsort(boxes[:, HEAD, TAG], kind="stable"), axis=0)
+
+
 def join(batches: Sequence[Boxes]) -> Boxes:
     """One batch from several. Boxes with fewer rows gain rows that repeat once."""
     if len(batches) == 1:

@@ -175,3 +175,14 @@ def row_major_strides(shape: Sequence[int]) -> Shape:
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * shape[axis]
     return tuple(strides)
+
+
+def storage_order(view: View) -> Shape:
+    """The view's axes, in the order in which most of its elements lie in their source."""
+    axes = list(range(len(view.shape)))
+    while isinstance(view, Strided | Concat):
+        if isinstance(view, Concat):
+            view = max(view.parts, key=lambda part: part.size)
+        else:
+            axes, view = [NEW if axis == NEW else view.axes[axis] for axis in axes], view.child
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))

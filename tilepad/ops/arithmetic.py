@@ -1,0 +1,56 @@
+"""The types that a target computes in."""
+
+from typing import Any
+
+import numpy as np
+
+from simulator.kernels import Number
+from tilepad.dtypes import Array, DType, as_dtype, is_float
+from tilepad.errors import DTypeError
+from tilepad.graph import Tensor
+from tilepad.graph.tensor import check_same_dtype, check_tensors
+from tilepad.host.casts import cast
+
+FLOAT32 = np.dtype("float32")
+_FLOAT8 = ("float8_e4m3fnuz", "float8_e5m2fnuz")
+
+
+def number_of(*tensors: Tensor, floats_only: str = "") -> Number:
+    """The arithmetic that an op on the tensors uses. `floats_only` names an op that needs floats."""
+    check_tensors(*tensors)
+    check_same_dtype(*tensors)
+    first = tensors[0]
+    dtype, target = first.dtype, first.graph.target
+    if dtype.kind in "biu" and not floats_only:
+        return Number.INTEGER
+    if dtype.name in ("float16", "float32") or (dtype.name in _FLOAT8 and target.float8_macs):
+        return Number(dtype.itemsize)
+    lack = (
+        f"{floats_only} needs floats"
+        if dtype.kind in "biu"
+        else f"{target.name} has no such arithmetic"
+    )
+    to = "float16" if is_float(dtype) and dtype.itemsize == 1 else "float32"
+    raise DTypeError(
+        f"{first.label} is {dtype}, and {lack}; convert it first, with tp.ops.cast(..., {to!r})"
+    )
+
+
+def as_partials(spec: Any, number: Number) -> Number:
+    """The type in which a conv or matmul holds its sums."""
+    dtype = as_dtype(spec)
+    if dtype.name not in ("float16", "float32"):
+        raise DTypeError(f"partials are float16 or float32, not {dtype}")
+    if dtype.itemsize < number.value:
+        raise DTypeError("float32 operands need float32 partials; cast them to float16 for these")
+    return Number.INTEGER if number is Number.INTEGER else Number(dtype.itemsize)
+
+
+def widened(values: Array) -> Array:
+    """Values in the type that the host works in: float32, for any float."""
+    return cast(values, FLOAT32) if is_float(values.dtype) else values
+
+
+def rounded(values: Any, dtype: DType) -> list[Array]:
+    """An op's one output, rounded once to its type."""
+    return [cast(np.asarray(values), dtype)]

@@ -1,0 +1,105 @@
+"""Blocks of an op's work, each on one tile, and the reads that they make."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilepad.graph.placement import Placement
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    PITCH,
+    START,
+    STEP,
+    TAG,
+    Boxes,
+    Ints,
+    dense_pitches,
+    ints,
+    rectangles,
+)
+from tilepad.views.nodes import View, storage_order
+from tilepad.views.resolve import Query
+
+
+@attrs.frozen(eq=False)
+class WorkBlocks:
+    """Block i is on `tiles[i]`, and covers `counts[i]` indices from `starts[i]` along each axis."""
+
+    tiles: Ints
+    starts: Ints
+    counts: Ints
+
+    @classmethod
+    def around(cls, boxes: Boxes, rank: int) -> "WorkBlocks":
+        """The smallest blocks that hold rectangles."""
+        dims = boxes[:, 1 : 1 + rank]
+        spans = (dims[..., COUNT] - 1) * dims[..., STEP] + 1
+        return cls(boxes[:, HEAD, TAG], dims[..., START], spans)
+
+    @property
+    def sizes(self) -> Ints:
+        return ints(self.counts.prod(axis=1))
+
+    @property
+    def rows(self) -> Ints:
+        """How many rows each block has, if it is walked along its longest axis."""
+        return ints(self.sizes // self.counts.max(axis=1, initial=1))
+
+    def __getitem__(self, which: ArrayLike) -> "WorkBlocks":
+        index = np.asarray(which)
+        return WorkBlocks(self.tiles[index], self.starts[index], self.counts[index])
+
+    def along(self, axes: Sequence[int | None], shape: Sequence[int]) -> "WorkBlocks":
+        """Blocks of `shape`, whose axis i follows `axes[i]` of these, or is whole if that is None."""
+        starts, counts = np.zeros((2, len(self.tiles), len(shape)), np.int64)
+        for new, (old, length) in enumerate(zip(axes, shape, strict=True)):
+            starts[:, new] = 0 if old is None else self.starts[:, old]
+            counts[:, new] = length if old is None else self.counts[:, old]
+        return WorkBlocks(self.tiles, starts, counts)
+
+    def read(self, view: View, steps: ArrayLike = 1) -> Query:
+        """Each tile reads its blocks of `view`, each into a dense operand."""
+        boxes = rectangles(self.tiles, self.starts, self.counts, steps)
+        boxes[:, 1:, PITCH] = operand_pitches(self.counts, view)
+        return view, boxes if self.counts.all() else boxes[self.counts.all(axis=1)]
+
+
+def operand_pitches(counts: Ints, view: View) -> Ints:
+    """A kernel takes its operand's axes in the order in which they are stored."""
+    order = list(storage_order(view))
+    pitches = np.empty_like(counts)
+    pitches[:, order] = dense_pitches(counts[:, order])
+    return pitches
+
+
+def owned_blocks(placement: Placement, result: View) -> Iterator[WorkBlocks]:
+    """The blocks of a new result that each tile owns, as few as can be, in order of tile."""
+    for regions in placement.regions(result):
+        blocks = WorkBlocks.around(regions, len(result.shape))
+        if len(regions) > 1 + np.count_nonzero(np.diff(blocks.tiles)):
+            for axis in reversed(range(len(result.shape) - 1)):
+                blocks = _stacked(blocks, axis)
+        yield blocks
+
+
+def totals(tiles: Ints, *amounts: Ints) -> tuple[Ints, ...]:
+    """The different tiles in an ordered array, and each amount summed for each."""
+    firsts = np.flatnonzero(np.diff(tiles, prepend=-1))
+    return tiles[firsts], *(np.add.reduceat(amount, firsts) for amount in amounts)
+
+
+def _stacked(blocks: WorkBlocks, axis: int) -> WorkBlocks:
+    """Join a tile's blocks that lie end to end along `axis`."""
+    alike = np.column_stack([np.delete(a, axis, 1) for a in (blocks.starts, blocks.counts)])
+    order = np.lexsort((blocks.starts[:, axis], *alike.T, blocks.tiles))
+    blocks, alike = blocks[order], alike[order]
+    starts, counts = blocks.starts[:, axis], blocks.counts[:, axis]
+    goes_on = (np.diff(blocks.tiles) == 0) & (alike[1:] == alike[:-1]).all(axis=1)
+    goes_on &= np.diff(starts) == counts[:-1]
+    firsts = np.flatnonzero(np.append(True, ~goes_on))
+    joined = blocks[firsts]
+    joined.counts[:, axis] = np.add.reduceat(counts, firsts)
+    return joined

@@ -1,0 +1,233 @@
+"""Element-wise ops, with NumPy's broadcasting.
+
+An operand is a Tensor, a scalar, which is part of the op's code, or an array, which becomes a
+constant. A result is mapped `Like` its first full-size input unless it is given a mapping.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+from numpy.typing import DTypeLike
+
+from simulator.kernels import Number, Operation, elementwise_cycles
+from tilepad.dtypes import Array, as_dtype, as_scalar, as_values, is_float, is_integer
+from tilepad.errors import ArgumentTypeError, DTypeError, ShapeError
+from tilepad.graph import Tensor
+from tilepad.graph.buffer import Kind
+from tilepad.graph.placement import Placement
+from tilepad.graph.tensor import check_tensors
+from tilepad.mapping import Like
+from tilepad.mapping.forms import MappingLike
+from tilepad.ops.arithmetic import FLOAT32, number_of, rounded, widened
+from tilepad.ops.base import Op, Stage, Work
+from tilepad.ops.blocks import WorkBlocks, totals
+from tilepad.views.boxes import HEAD, TAG, Boxes, sizes
+from tilepad.views.resolve import Query
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Elementwise(Op):
+    function: Callable[..., Any]
+    """Takes the values of the Tensor operands."""
+    number: Number
+    operation: Operation
+
+    def stages(self, placement: Placement) -> Iterable[Stage]:
+        return [Stage(self._work(placement))]
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        result = self.outputs[0]
+        return rounded(np.broadcast_to(self.function(*inputs), result.shape), result.dtype)
+
+    def _work(self, placement: Placement) -> Iterator[Work]:
+        for regions in placement.regions(self.outputs[0].view):
+            tiles, counts = totals(regions[:, HEAD, TAG], sizes(regions))
+            cycles = elementwise_cycles(placement.target, self.number, self.operation, counts)
+            yield Work([self._read(x, regions) for x in self.inputs], tiles, cycles)
+
+    def _read(self, x: Tensor, regions: Boxes) -> Query:
+        shape = self.outputs[0].shape
+        if x.shape == shape:
+            return x.view, regions
+        axes = [len(shape) - x.ndim + a if n > 1 else None for a, n in enumerate(x.shape)]
+        return WorkBlocks.around(regions, len(shape)).along(axes, x.shape).read(x.view)
+
+
+def apply(
+    stem: str,
+    function: Callable[..., Any],
+    operation: Operation,
+    operands: Sequence[Any],
+    name: str | None,
+    mapping: MappingLike | None,
+    *,
+    floats_only: bool = False,
+) -> Tensor:
+    """Record `function` of the operands. It is given floats as float32."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if not tensors:
+        raise ArgumentTypeError(f"{stem} needs a Tensor among its operands")
+    number = number_of(*tensors, floats_only=stem if floats_only else "")
+    given = [_as_operand(x, tensors[0]) for x in operands]
+    inputs = [x for x in given if isinstance(x, Tensor)]
+    shape = broadcast_shape(inputs, [x.shape for x in inputs])
+
+    def of_inputs(*arrays: Array) -> Any:
+        values = map(widened, arrays)
+        return function(*(next(values) if isinstance(x, Tensor) else x for x in given))
+
+    try:
+        with np.errstate(all="ignore"):
+            of_inputs(*(np.ones(1, x.dtype) for x in inputs))
+    except (TypeError, ValueError) as error:
+        raise DTypeError(f"cannot take {stem} of {tensors[0]!r}: {error}") from error
+    if mapping is None:
+        mapping = next((Like(x) for x in tensors if x.shape == shape), None)
+    fields = {"function": of_inputs, "number": number, "operation": operation}
+    return Elementwise.record(stem, inputs, shape, tensors[0].dtype, name, mapping, **fields)
+
+
+def as_tensor(x: Any, like: Tensor) -> Tensor:
+    """A Tensor as it is, and an array as a constant that joins the graph when its op does."""
+    if isinstance(x, Tensor):
+        return x
+    data = as_values(x, like.dtype, f"an operand beside {like.label}")
+    return like.graph.new_tensor(Kind.CONSTANT, data.shape, data.dtype, None, None, data)
+
+
+def _as_operand(x: Any, like: Tensor) -> Tensor | Array:
+    """The same, but a scalar stays one, in the type that the host works in."""
+    if isinstance(x, Tensor | list | tuple) or np.ndim(x):
+        return as_tensor(x, like)
+    if is_float(like.dtype):
+        return as_scalar(x, FLOAT32)
+    return as_values(x, like.dtype, f"a scalar beside {like.label}")
+
+
+def broadcast_shape(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """What `shapes`, which belong to `tensors`, broadcast to."""
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
+    lengths = [set(column) - {1} or {1} for column in columns]
+    if any(len(choices) > 1 for choices in lengths):
+        described = " and ".join(f"{x.label}, of shape {x.shape}," for x in tensors)
+        raise ShapeError(f"{described} do not broadcast together")
+    return tuple(choices.pop() for choices in lengths)
+
+
+class _Unary(Protocol):
+    def __call__(
+        self, x: Tensor, *, name: str | None = None, mapping: MappingLike | None = None
+    ) -> Tensor: ...
+
+
+class _Binary(Protocol):
+    def __call__(
+        self, a: Any, b: Any, *, name: str | None = None, mapping: MappingLike | None = None
+    ) -> Tensor: ...
+
+
+def _unary(stem: str, function: Callable[[Array], Any], operation: Operation) -> _Unary:
+    def op(x: Tensor, *, name: str | None = None, mapping: MappingLike | None = None) -> Tensor:
+        floats_only = operation in (Operation.DIVIDE, Operation.TRANSCENDENTAL)
+        return apply(stem, function, operation, [x], name, mapping, floats_only=floats_only)
+
+    op.__name__ = op.__qualname__ = stem
+    op.__doc__ = f"{stem} of each element."
+    return op
+
+
+def _binary(stem: str, operation: Operation) -> _Binary:
+    def op(
+        a: Any, b: Any, *, name: str | None = None, mapping: MappingLike | None = None
+    ) -> Tensor:
+        function, floats_only = getattr(np, stem), operation is Operation.DIVIDE
+        return apply(stem, function, operation, [a, b], name, mapping, floats_only=floats_only)
+
+    op.__name__ = op.__qualname__ = stem
+    op.__doc__ = f"`numpy.{stem}`, as an op."
+    return op
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gelu(x: Array) -> Any:
+    return x / 2 * np.vectorize(math.erfc, [float])(-x / math.sqrt(2))
+
+
+add = _binary("add", Operation.ADD)
+subtract = _binary("subtract", Operation.ADD)
+multiply = _binary("multiply", Operation.ADD)
+divide = _binary("divide", Operation.DIVIDE)
+power = _binary("power", Operation.TRANSCENDENTAL)
+maximum = _binary("maximum", Operation.MAX)
+minimum = _binary("minimum", Operation.MAX)
+
+negative = _unary("negative", np.negative, Operation.ADD)
+abs = _unary("abs", np.abs, Operation.ADD)
+relu = _unary("relu", lambda x: np.maximum(x, 0), Operation.MAX)
+sqrt = _unary("sqrt", np.sqrt, Operation.DIVIDE)
+exp = _unary("exp", np.exp, Operation.TRANSCENDENTAL)
+log = _unary("log", np.log, Operation.TRANSCENDENTAL)
+tanh = _unary("tanh", np.tanh, Operation.TRANSCENDENTAL)
+sigmoid = _unary("sigmoid", _sigmoid, Operation.TRANSCENDENTAL)
+silu = _unary("silu", lambda x: x * _sigmoid(x), Operation.TRANSCENDENTAL)
+gelu = _unary("gelu", _gelu, Operation.TRANSCENDENTAL)
+softplus = _unary("softplus", lambda x: np.logaddexp(0, x), Operation.TRANSCENDENTAL)
+
+
+def leaky_relu(
+    x: Tensor, slope: Any = 0.01, *, name: str | None = None, mapping: MappingLike | None = None
+) -> Tensor:
+    """`x` where it is positive, and `slope * x` elsewhere. `slope` may be a Tensor."""
+
+    def function(x: Array, slope: Array) -> Any:
+        return np.where(x < 0, x * slope, x)
+
+    return apply("leaky_relu", function, Operation.MAX, [x, slope], name, mapping)
+
+
+def elu(
+    x: Tensor, alpha: float = 1.0, *, name: str | None = None, mapping: MappingLike | None = None
+) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    def function(x: Array, alpha: Array) -> Any:
+        return np.where(x < 0, alpha * np.expm1(x), x)
+
+    operation = Operation.TRANSCENDENTAL
+    return apply("elu", function, operation, [x, alpha], name, mapping, floats_only=True)
+
+
+def clip(
+    x: Tensor, low: Any, high: Any, *, name: str | None = None, mapping: MappingLike | None = None
+) -> Tensor:
+    """`numpy.clip`, as an op. Either bound may be None."""
+
+    def function(x: Array, *bounds: Array) -> Any:
+        x = x if low is None else np.maximum(x, bounds[0])
+        return x if high is None else np.minimum(x, bounds[-1])
+
+    operands = [x, *(bound for bound in (low, high) if bound is not None)]
+    return apply("clip", function, Operation.MAX, operands, name, mapping)
+
+
+def cast(
+    x: Tensor, dtype: DTypeLike, *, name: str | None = None, mapping: MappingLike | None = None
+) -> Tensor:
+    """`astype`, between any types of real numbers, even those that the target cannot compute in."""
+    check_tensors(x)
+    dtype = as_dtype(dtype)
+    for each in (x.dtype, dtype):
+        if not (is_float(each) or is_integer(each) or each.kind == "b"):
+            raise DTypeError(f"cannot cast {x.label} from {x.dtype} to {dtype}: only real numbers")
+    widest = max(x.dtype.itemsize, dtype.itemsize)
+    number = Number(widest) if widest <= 4 else Number.INTEGER
+    fields = {"function": np.asarray, "number": number, "operation": Operation.ADD}
+    mapping = Like(x) if mapping is None else mapping
+    return Elementwise.record("cast", [x], x.shape, dtype, name, mapping, **fields)

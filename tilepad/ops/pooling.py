@@ -1,0 +1,147 @@
+"""Max and average pooling."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import ml_dtypes
+import numpy as np
+
+from simulator.kernels import Number, pool_cycles
+from tilepad.dtypes import Array, DType
+from tilepad.errors import ShapeError
+from tilepad.graph import Tensor
+from tilepad.graph.placement import Placement
+from tilepad.mapping.forms import MappingLike
+from tilepad.ops.arithmetic import number_of, rounded, widened
+from tilepad.ops.base import Op, Stage, Work
+from tilepad.ops.blocks import owned_blocks
+from tilepad.ops.windows import Pairs, Window
+
+
+def max_pool(
+    x: Tensor,
+    kernel: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Any = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    padding_mode: Any = "constant",
+    name: str | None = None,
+    mapping: MappingLike | None = None,
+) -> Tensor:
+    """The maximum of each window, as in PyTorch. Its own constant padding never wins.
+
+    `stride` defaults to `kernel`. The result is `Linear()` by default.
+    """
+    number, window = number_of(x), _window(x, kernel, stride, dilation)
+    padded = _padded(
+        x, window, window.widths(padding, x), padding_mode, _lowest(x.dtype), ceil_mode
+    )
+    shape, fields = window.output_shape(padded), {"window": window, "number": number}
+    return Pool.record("max_pool", [padded], shape, x.dtype, name, mapping, **fields)
+
+
+def avg_pool(
+    x: Tensor,
+    kernel: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] | None = None,
+    padding: Any = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    padding_mode: Any = "constant",
+    name: str | None = None,
+    mapping: MappingLike | None = None,
+) -> Tensor:
+    """The mean of each window, as in PyTorch. The arguments are otherwise those of `max_pool`."""
+    number, window = number_of(x, floats_only="avg_pool"), _window(x, kernel, stride, dilation)
+    widths = window.widths(padding, x)
+    padded = _padded(
+        x, window, widths, padding_mode if count_include_pad else "constant", 0, ceil_mode
+    )
+    if not count_include_pad and padding_mode not in ("constant", "zeros"):
+        raise ShapeError(
+            f"count_include_pad=False leaves padding out, so it cannot be {padding_mode!r}"
+        )
+    counted = [
+        (0, length + low + high) if count_include_pad else (low, length + min(high, 0) + low)
+        for length, (low, high) in zip(window.lengths(x), widths, strict=True)
+    ]
+    shape, fields = window.output_shape(padded), {"window": window, "number": number}
+    return Pool.record(
+        "avg_pool", [padded], shape, x.dtype, name, mapping, counted=counted, **fields
+    )
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Pool(Op):
+    window: Window
+    number: Number
+    counted: Pairs | None = None
+    """For an average, the stretch of each sliding axis that counts towards it. None for a max."""
+
+    def stages(self, placement: Placement) -> Iterable[Stage]:
+        return [Stage(self._work(placement))]
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        # One axis at a time, which takes the sum of the kernel's lengths and not their product.
+        values, window = widened(inputs[0]), self.window
+        combine = np.maximum if self.counted is None else np.add
+        for i in range(window.rank):
+            axis = values.ndim - window.rank + i
+            taps = self._taps(i)[:, 0], len(self._taps(i)[0]) * window.stride[i]
+            rows = np.moveaxis(values, axis, 0)
+            parts = (rows[tap : tap + taps[1] : window.stride[i]] for tap in taps[0])
+            values = np.moveaxis(functools.reduce(combine, parts), 0, axis)
+        for i, (start, stop) in enumerate(self.counted or []):
+            counts = ((self._taps(i) >= start) & (self._taps(i) < stop)).sum(axis=0, dtype="f4")
+            values = values / counts.reshape(-1, *[1] * (window.rank - 1 - i))
+        return rounded(values, self.outputs[0].dtype)
+
+    def _taps(self, i: int) -> Array:
+        """The index that each tap reads for each output, along sliding axis i."""
+        outputs = np.arange(self.window.lengths(self.outputs[0])[i]) * self.window.stride[i]
+        return np.add.outer(np.arange(self.window.kernel[i]) * self.window.dilation[i], outputs)
+
+    def _work(self, placement: Placement) -> Iterator[Work]:
+        taps, is_max = math.prod(self.window.kernel), self.counted is None
+        for blocks in owned_blocks(placement, self.outputs[0].view):
+            cycles = pool_cycles(
+                placement.target, self.number, blocks.sizes, blocks.rows, taps, is_max=is_max
+            )
+            yield Work(self.window.reads(blocks, self.inputs[0].view), blocks.tiles, cycles)
+
+
+def _window(x: Tensor, kernel: Any, stride: Any, dilation: Any) -> Window:
+    """One length for the kernel covers all axes after batch and channel; several, the last ones."""
+    rank = len(list(kernel)) if np.iterable(kernel) else max(1, x.ndim - 2)
+    if not 1 <= rank <= x.ndim:
+        raise ShapeError(f"the kernel {kernel!r} does not suit {x.label}, of shape {x.shape}")
+    return Window.of(rank, kernel, kernel if stride is None else stride, dilation)
+
+
+def _padded(
+    x: Tensor, window: Window, widths: Pairs, mode: Any, fill: Any, ceil_mode: bool
+) -> Tensor:
+    padded = window.pad(x, widths, mode, fill)
+    if not ceil_mode:
+        return padded
+    extra = []
+    for length, (_, high), stride, span in zip(
+        window.lengths(padded), widths, window.stride, window.spans, strict=True
+    ):
+        last_start = -(-(length - span) // stride) * stride
+        starts_inside = 0 <= last_start < length - max(high, 0)  # Else PyTorch drops the window.
+        extra.append((0, (last_start + span - length) * starts_inside))
+    return window.pad(padded, extra, "constant", fill)
+
+
+def _lowest(dtype: DType) -> Any:
+    if dtype.kind in "biu":
+        return False if dtype.kind == "b" else np.iinfo(dtype).min
+    return ml_dtypes.finfo(dtype).min if dtype.itemsize == 1 else -np.inf

@@ -1,0 +1,266 @@
+"""Sums, means, maxima and minima along axes.
+
+one stage      the owners of the result fetch all their terms
+several        each tile combines what it holds; in any middle stages, a few tiles combine
+               their neighbours' partial results; the owners combine what is left
+"""
+
+import builtins
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+
+from simulator import Target
+from simulator.costs import ceil_div
+from simulator.kernels import Number, reduce_cycles
+from tilepad.dtypes import Array
+from tilepad.errors import DTypeError, ShapeError
+from tilepad.graph import Tensor
+from tilepad.graph.buffer import Buffer
+from tilepad.graph.placement import Placement
+from tilepad.mapping import Linear, Planned
+from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.layout import Layout, from_intervals
+from tilepad.mapping.locate import places_by_tile
+from tilepad.ops.arithmetic import number_of, rounded, widened
+from tilepad.ops.base import Op, Stage, Work
+from tilepad.ops.blocks import WorkBlocks, operand_pitches, owned_blocks, totals
+from tilepad.views import flat, nodes
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    PITCH,
+    PLACE,
+    TAG,
+    Ints,
+    by_tag,
+    ints,
+    join,
+    rectangles,
+    sizes,
+)
+from tilepad.views.nodes import Shape, View
+from tilepad.views.resolve import sources
+from tilepad.views.spelling import as_axes
+
+_MOST_MIDDLE_STAGES = 2
+
+
+class _Reducer(Protocol):
+    def __call__(
+        self,
+        x: Tensor,
+        axis: int | Iterable[int] | None = None,
+        *,
+        keepdims: bool = False,
+        name: str | None = None,
+        mapping: MappingLike | None = None,
+    ) -> Tensor: ...
+
+
+def _reducer(stem: str) -> _Reducer:
+    def op(
+        x: Tensor,
+        axis: int | Iterable[int] | None = None,
+        *,
+        keepdims: bool = False,
+        name: str | None = None,
+        mapping: MappingLike | None = None,
+    ) -> Tensor:
+        number = number_of(x, floats_only=stem * (stem == "mean"))
+        axes = as_axes(axis, x.ndim, x.label)
+        if stem == "sum" and x.dtype.kind == "b":
+            raise DTypeError(f"{x.label} is bool; to count it, first tp.ops.cast(..., 'int32')")
+        if stem in ("max", "min") and any(x.shape[a] == 0 for a in axes):
+            raise ShapeError(f"{x.label}, of shape {x.shape}, has no {stem} along axes {axes}")
+        kept = tuple(a for a in range(x.ndim) if a not in axes)
+        shape = tuple(n if a in kept else 1 for a, n in enumerate(x.shape) if keepdims or a in kept)
+        fields = {"function": stem, "kept": kept, "number": number}
+        mapping = Planned() if mapping is None else mapping
+        return Reduction.record(stem, [x], shape, x.dtype, name, mapping, **fields)
+
+    op.__name__ = op.__qualname__ = stem
+    op.__doc__ = f"`numpy.{stem}`, in the type of `x`. It is planned unless given a mapping."
+    return op
+
+
+sum, mean, max, min = map(_reducer, ["sum", "mean", "max", "min"])
+
+
+@attrs.frozen(eq=False)
+class _Level:
+    """Partial results: blocks of the result, in order of tile, laid end to end in one buffer."""
+
+    blocks: WorkBlocks
+    feeds: Ints
+    """For each block or region of the level before, the block here that it goes into."""
+    terms: Ints
+    """How many values each block combines."""
+
+    @property
+    def addresses(self) -> Ints:
+        return np.append(0, np.cumsum(self.blocks.sizes))
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Reduction(Op):
+    function: str
+    kept: Shape
+    number: Number
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        x = widened(inputs[0])
+        axes = tuple(axis for axis in range(x.ndim) if axis not in self.kept)
+        if self.function in ("max", "min"):
+            values = getattr(x, self.function)(axes)
+        else:  # Summed wider than any order of float32 sums would be, so that none is favoured.
+            values = x.sum(axes, None if self.number is Number.INTEGER else np.float64)
+            values = values / np.float64(self._terms) if self.function == "mean" else values
+        return rounded(np.reshape(values, self.outputs[0].shape), self.outputs[0].dtype)
+
+    def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
+        if sources(self.outputs[0].view) != [buffer]:
+            return None
+        thinly = Linear(min_elements=1)  # Each output has many terms, so every tile should help.
+        return buffer.view, thinly.place(buffer.shape, buffer.dtype, self.outputs[0].graph.target)
+
+    def stages(self, placement: Placement) -> Iterable[Stage]:
+        x, target = self.inputs[0], placement.target
+        if not (x.size and placement.is_planned(*sources(self._result))):
+            return [Stage(self._by_owners(placement), plan="the owners compute")]
+        layout = placement.layout_of_view(self._result)
+        owned = int(layout.elements_per_tile(target.num_tiles).max())
+        regions = join(list(placement.regions(x.view)))
+        held = WorkBlocks.around(regions, x.ndim).along(self.kept, self._result.shape)
+        first = _by_tile(held, sizes(regions))
+        fan_in = int(first.blocks.sizes.sum()) / self._result.size
+
+        choices: list[list[_Level]] = [[]]
+        for middles in range(_MOST_MIDDLE_STAGES + 1):
+            choices.append([first])
+            for _ in range(middles):
+                group = math.ceil(fan_in ** (1 / (middles + 1)))
+                choices[-1].append(_by_neighbours(choices[-1][-1].blocks, group))
+        levels = builtins.min(choices, key=lambda levels: self._estimate(target, levels, owned))
+        if not levels:
+            return [Stage(self._by_owners(placement), plan="one stage")]
+        regions[:, 1 : 1 + x.ndim, PITCH] = operand_pitches(
+            regions[:, 1 : 1 + x.ndim, COUNT], x.view
+        )
+        return self._in_stages(levels, (x.view, regions), layout, target)
+
+    @property
+    def _result(self) -> View:
+        shape = self.inputs[0].shape
+        return nodes.reshape(self.outputs[0].view, tuple(shape[axis] for axis in self.kept))
+
+    @property
+    def _terms(self) -> int:
+        return math.prod(n for a, n in enumerate(self.inputs[0].shape) if a not in self.kept)
+
+    @property
+    def _partials(self) -> Number:
+        adds = self.function in ("sum", "mean") and self.number is not Number.INTEGER
+        return Number.FLOAT32 if adds else self.number
+
+    @property
+    def _partial_itemsize(self) -> int:
+        return self._partials.value or self.inputs[0].dtype.itemsize
+
+    def _by_owners(self, placement: Placement) -> Iterator[Work]:
+        x = self.inputs[0]
+        axes = [self.kept.index(a) if a in self.kept else None for a in range(x.ndim)]
+        for blocks in owned_blocks(placement, self._result):
+            tiles, outputs = totals(blocks.tiles, blocks.sizes)
+            cycles = reduce_cycles(placement.target, self.number, outputs, outputs * self._terms)
+            yield Work([blocks.along(axes, x.shape).read(x.view)], tiles, cycles)
+
+    def _in_stages(
+        self, levels: Sequence[_Level], read: Any, layout: Layout, target: Target
+    ) -> Iterator[Stage]:
+        for i, level in enumerate(levels):
+            blocks, addresses = level.blocks, level.addresses
+            dtype = np.dtype(f"u{self._partial_itemsize}")
+            partials = self.scratch(
+                (int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles)
+            )
+            tiles, outputs, terms = totals(blocks.tiles, blocks.sizes, level.terms)
+            cycles = reduce_cycles(target, self._partials if i else self.number, outputs, terms)
+            plan = f"stage {i + 1} of {len(levels) + 1}"
+            yield Stage(
+                [Work([read], tiles, cycles)], scratch=[partials], writes_outputs=False, plan=plan
+            )
+            if i + 1 < len(levels):
+                readers = levels[i + 1].blocks.tiles[levels[i + 1].feeds]
+                read = (
+                    partials.view,
+                    rectangles(readers, addresses[:-1, None], blocks.sizes[:, None]),
+                )
+
+        boxes = rectangles(0, blocks.starts, blocks.counts)
+        boxes[:, HEAD, PLACE] = addresses[:-1]
+        pieces = by_tag(join(list(places_by_tile(flat.flatten(boxes, self._result.shape), layout))))
+        tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
+        outputs = layout.elements_per_tile(target.num_tiles)[tiles]
+        read = partials.view, join(list(flat.unflatten(pieces, partials.shape)))
+        work = Work([read], tiles, reduce_cycles(target, self._partials, outputs, terms))
+        yield Stage([work], plan=f"stage {len(levels) + 1} of {len(levels) + 1}")
+
+    def _estimate(self, target: Target, levels: Sequence[_Level], owned: int) -> float:
+        def stage(outputs: int, terms: float, itemsize: int) -> float:
+            number = self._partials if itemsize == self._partial_itemsize else self.number
+            compute = int(reduce_cycles(target, number, ints(outputs), ints(terms)))
+            words = ceil_div(ints(outputs * itemsize), target.exchange_word_bytes)
+            each = int(words) * target.exchange_word_bytes / target.exchange_bytes_per_cycle
+            exchange = terms / outputs * (each + target.exchange_fragment_cycles)
+            return (
+                target.sync_cycles
+                + compute
+                + bool(itemsize) * (exchange + target.exchange_latency_cycles)
+            )
+
+        if not levels:
+            return stage(owned, owned * self._terms, self.inputs[0].dtype.itemsize)
+        loads = (
+            totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels
+        )
+        cycles = [
+            stage(int(outputs.max()), int(terms.max()), self._partial_itemsize * bool(i))
+            for i, (outputs, terms) in enumerate(loads)
+        ]
+        left = owned * int(levels[-1].blocks.sizes.sum()) / self._result.size
+        return builtins.sum(cycles) + stage(owned, left, self._partial_itemsize)
+
+
+def _by_tile(held: WorkBlocks, terms: Ints) -> _Level:
+    """A tile's blocks become one, unless that would be larger than they are together."""
+    firsts = np.flatnonzero(np.diff(held.tiles, prepend=-1))
+    owner = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(held.tiles)))
+    starts = np.minimum.reduceat(held.starts, firsts)
+    counts = np.maximum.reduceat(held.starts + held.counts, firsts) - starts
+    merges = (counts.prod(axis=1) <= np.add.reduceat(held.sizes, firsts))[owner]
+    is_new = ~merges | (np.diff(owner, prepend=-1) > 0)
+    merged = WorkBlocks(
+        held.tiles,
+        np.where(merges[:, None], starts[owner], held.starts),
+        np.where(merges[:, None], counts[owner], held.counts),
+    )
+    return _Level(
+        merged[is_new], np.cumsum(is_new) - 1, np.add.reduceat(terms, np.flatnonzero(is_new))
+    )
+
+
+def _by_neighbours(blocks: WorkBlocks, group: int) -> _Level:
+    """Up to `group` blocks of the same outputs become one, on the first one's tile."""
+    outputs = np.column_stack([blocks.starts, blocks.counts])
+    order = np.lexsort((blocks.tiles, *outputs.T))
+    is_other = np.append(True, (np.diff(outputs[order], axis=0) != 0).any(axis=1))
+    places = np.arange(len(order))
+    rank = places - np.maximum.accumulate(places * is_other)
+    leaders = np.empty_like(order)
+    leaders[order] = order[places - rank % group]
+    kept, feeds, members = np.unique(leaders, return_inverse=True, return_counts=True)
+    return _Level(blocks[kept], feeds, members * blocks[kept].sizes)
