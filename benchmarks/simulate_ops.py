@@ -12,7 +12,9 @@ from tilepad.ops import planner
 
 def convolution(graph, planned):
     x = graph.add_variable((1, 64, 56, 56), "float16")
-    w = graph.add_variable((64, 64, 3, 3), "float16", mapping=tp.mapping.Planned() if planned else None)
+    w = graph.add_variable(
+        (64, 64, 3, 3), "float16", mapping=tp.mapping.Planned() if planned else None
+    )
     tp.ops.conv(x, w, padding="same")
 
 

@@ -2,17 +2,18 @@
 
 >>> target = Target.mk2(tiles_per_ipu=2)
 >>> step = Step(send=Port(words=[50, 0]), receive=Port(words=[0, 50]), compute_cycles=[0, 10])
->>> run(target, [step]).spans
-(Span(start_cycle=0, sync_cycles=90, exchange_cycles=150, compute_cycles=10),)
+>>> run(target, [step]).phase_cycles
+{'sync': 90, 'exchange': 109, 'compute': 10}
 """
 
 from simulator.control import run
 from simulator.errors import ProgramError, TargetError, TilepadError
-from simulator.steps import Port, Repeat, Step
+from simulator.steps import HOST, Port, Repeat, Step, Transfer
 from simulator.target import Target
 from simulator.timeline import Span, Timeline
 
 __all__ = [
+    "HOST",
     "Port",
     "ProgramError",
     "Repeat",
@@ -22,5 +23,6 @@ __all__ = [
     "TargetError",
     "TilepadError",
     "Timeline",
+    "Transfer",
     "run",
 ]

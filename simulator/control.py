@@ -66,7 +66,9 @@ def _take(machine: Machine, item: _Item) -> list[Span]:
 
 def _touched(loop: _Loop) -> Iterator[Sequence[Hashable]]:
     for item in loop.body:
-        yield from item.groups if isinstance(item, Schedule) else _touched(item)
+        yield from (
+            (g.members for g in item.groups) if isinstance(item, Schedule) else _touched(item)
+        )
 
 
 def _relative(machine: Machine, parts: list[list[Hashable]]) -> list[int]:

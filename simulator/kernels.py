@@ -71,13 +71,14 @@ def pool_cycles(
 def reduce_cycles(target: Target, number: Number, outputs: Ints, terms: Ints) -> Ints:
     """Combining `terms` values in all into `outputs` (poplin/PerformanceEstimation.hpp).
 
-    The workers share the outputs; or, if that is quicker, the terms of each (assumed).
+    The workers share the outputs; or, if that is quicker, the terms of each, and then
+    set up again for every output (assumed).
     """
     at_once = 2 * lanes(target, number) * target.workers
     by_output = (2 * ceil_div(terms, np.maximum(outputs, 1)) + 8) * ceil_div(outputs, at_once)
-    by_term = 8 * outputs + 2 * ceil_div(terms, at_once)
+    by_term = 28 * outputs + 2 * ceil_div(terms, at_once)
     quicker: Ints = np.minimum(by_output, by_term)
-    return 33 + target.workers * (20 + quicker)
+    return target.kernel_startup_cycles + 33 + target.workers * (20 + quicker)
 
 
 def macs_per_cycle(target: Target, number: Number, partials: Number) -> int:

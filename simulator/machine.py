@@ -6,7 +6,8 @@
     tile 2 |====|...........|##..........|
 
 The exchange is scheduled ahead of time, so it lasts as long as its busiest port. The next sync
-is a barrier that opens when the last tile has finished computing.
+is a barrier that opens when the last tile has finished computing. Transfers between chips run beside
+the ports, and queue for links; a link serves steps in the order of the program.
 """
 
 from collections.abc import Hashable
@@ -15,8 +16,10 @@ import attrs
 import numpy as np
 import simpy
 from simpy.events import ProcessGenerator
+from simpy.resources.resource import Request
 
-from simulator.schedule import Schedule
+from simulator.links import Link, Route
+from simulator.schedule import Group, Schedule
 from simulator.steps import Ints
 from simulator.target import Target
 from simulator.timeline import Span
@@ -30,7 +33,7 @@ class Machine:
 
     target: Target
     free_at: dict[Hashable, int]
-    """The cycle at which each IPU, by its number, has done all that it was given."""
+    """The cycle at which each IPU, by its number, and each link has done all that it was given."""
     tile_cycles: Ints
     """Time in exchange and in compute, by IPU and tile."""
     ipu_cycles: Ints
@@ -54,33 +57,80 @@ class Machine:
         """Run one step. Each IPU joins it when it is free, so independent IPUs overlap."""
         if not step.groups:
             return Span(self.now, 0, 0, 0)
-        env = simpy.Environment()
-        groups = [env.process(self._group(env, step, group)) for group in step.groups]
-        env.run()
-        self.tile_cycles[EXCHANGE] += step.exchange_cycles
-        self.tile_cycles[COMPUTE] += step.compute_cycles
-        spans: list[Span] = [span for group in groups for span in group.value or ()]
-        return max(spans, key=lambda span: sum(attrs.astuple(span)))
+        run = _StepRun(self, step)
+        run.env.run()
+        return max(run.spans, key=lambda span: span.end_cycle)
 
-    def _group(self, env: simpy.Environment, step: Schedule, ipus: list[int]) -> ProcessGenerator:
-        yield env.all_of([env.timeout(self.free_at.get(ipu, 0)) for ipu in ipus])  # The barrier.
-        start = int(env.now)
-        yield env.timeout(self.target.sync_cycles)
-        spans = yield env.all_of([env.process(self._ipu(env, step, ipu, start)) for ipu in ipus])
-        return list(spans.values())
 
-    def _ipu(
-        self, env: simpy.Environment, step: Schedule, ipu: int, start: int
-    ) -> ProcessGenerator:
-        synced = int(env.now)
-        yield env.timeout(int(step.exchange_cycles[ipu].max()))
-        exchanged = int(env.now)
+class _StepRun:
+    """The processes of one step."""
+
+    def __init__(self, machine: Machine, step: Schedule) -> None:
+        self.machine, self.step = machine, step
+        self.env = simpy.Environment()
+        self.spans: list[Span] = []
+        self.links: dict[Link, simpy.Resource] = {}
+        for group in step.groups:
+            for link in (link for route in group.routes for link in route.busy_cycles):
+                if link not in self.links:  # An earlier step may still be using it.
+                    self.links[link] = simpy.Resource(self.env)
+                    self._hold(link, self.links[link].request(), machine.free_at.get(link, 0))
+            self.env.process(self._group(group))
+
+    @property
+    def now(self) -> int:
+        return int(self.env.now)
+
+    def _group(self, group: Group) -> ProcessGenerator:
+        env, free_at = self.env, self.machine.free_at
+        yield env.all_of([env.timeout(free_at.get(ipu, 0)) for ipu in group.ipus])  # The barrier.
+        start = self.now
+        yield env.timeout(group.sync_cycles)
+        transfers = [(route, env.process(self._transfer(route))) for route in group.routes]
+        for ipu in group.ipus:
+            env.process(self._ipu(ipu, start, [done for r, done in transfers if ipu in r.ipus]))
+
+    def _ipu(self, ipu: int, start: int, transfers: list[simpy.Process]) -> ProcessGenerator:
+        env, step, machine, synced = self.env, self.step, self.machine, self.now
+        ports = env.timeout(int(step.port_cycles[ipu].max()))
+        yield env.all_of(transfers)
+        link_cycles = self.now - synced
+        yield ports
+        exchanged = self.now
         # Tiles with the same work share a process.
-        work = set(step.compute_cycles[ipu].tolist())
-        yield env.all_of([env.process(_tile(env, cycles)) for cycles in work])
-        self.free_at[ipu] = end = int(env.now)
-        self.ipu_cycles[:, ipu] += exchanged - synced, end - exchanged
-        return Span(start, synced - start, exchanged - synced, end - exchanged)
+        yield env.all_of(
+            [env.process(_tile(env, c)) for c in set(step.compute_cycles[ipu].tolist())]
+        )
+
+        span = Span(start, synced - start, exchanged - synced, self.now - exchanged, link_cycles)
+        self.spans.append(span)
+        machine.free_at[ipu] = self.now
+        machine.ipu_cycles[:, ipu] += span.exchange_cycles, span.compute_cycles
+        waits = link_cycles * (step.off_chip[ipu] > 0)
+        machine.tile_cycles[EXCHANGE, ipu] += np.maximum(step.port_cycles[ipu], waits)
+        machine.tile_cycles[COMPUTE, ipu] += step.compute_cycles[ipu]
+
+    def _transfer(self, route: Route) -> ProcessGenerator:
+        """The head goes on from link to link, while the tail may still be on an earlier one."""
+        yield self.env.timeout(route.start_cycles)
+        arrivals = []
+        for hop, (link, busy) in enumerate(route.busy_cycles.items()):
+            request = self.links[link].request()
+            yield request
+            self._hold(link, request, busy)
+            arrivals.append(
+                self.env.timeout(busy + (len(route.busy_cycles) - hop) * route.hop_cycles)
+            )
+            yield self.env.timeout(route.hop_cycles)
+        yield self.env.all_of(arrivals)
+
+    def _hold(self, link: Link, request: Request, cycles: int) -> None:
+        self.machine.free_at[link] = self.now + cycles
+        self.env.process(self._release(link, request, cycles))
+
+    def _release(self, link: Link, request: Request, cycles: int) -> ProcessGenerator:
+        yield self.env.timeout(cycles)
+        self.links[link].release(request)
 
 
 def _tile(env: simpy.Environment, compute_cycles: int) -> ProcessGenerator:

@@ -1,32 +1,55 @@
 """A step, with all that can be worked out before the machine runs it."""
 
+from collections.abc import Hashable
+
 import attrs
 import numpy as np
 
-from simulator import costs
+from simulator import costs, links
 from simulator.errors import ProgramError
-from simulator.steps import Ints, Step
+from simulator.links import Route
+from simulator.partition import partition
+from simulator.steps import HOST, Ints, Step
 from simulator.target import Target
 
 
 @attrs.frozen(eq=False)
+class Group:
+    """IPUs that data joins in a step, and that therefore sync together."""
+
+    ipus: list[int]
+    sync_cycles: int
+    routes: list[Route]
+
+    @property
+    def members(self) -> list[Hashable]:
+        """The IPUs and the links that it occupies."""
+        return [*self.ipus, *{link: None for route in self.routes for link in route.busy_cycles}]
+
+
+@attrs.frozen(eq=False)
 class Schedule:
-    exchange_cycles: Ints
+    port_cycles: Ints
     compute_cycles: Ints
-    """Both by IPU, and then by tile."""
-    groups: list[list[int]]
-    """The IPUs that the step involves, in groups that sync together."""
+    off_chip: Ints
+    """These three are by IPU, and then by tile."""
+    groups: list[Group]
 
 
 def schedule(target: Target, step: Step) -> Schedule:
-    send, receive = (
-        _by_ipu(target, costs.port_cycles(target, p)) for p in (step.send, step.receive)
-    )
-    busy = np.maximum(send, receive)
-    exchange = np.where(busy > 0, busy + target.exchange_latency_cycles, 0)
-    compute = _by_ipu(target, step.compute_cycles)
-    involved = np.flatnonzero(exchange.any(axis=1) | compute.any(axis=1))
-    return Schedule(exchange, compute, [[ipu] for ipu in involved.tolist()])
+    ports = (_by_ipu(target, costs.exchange_cycles(target, p)) for p in (step.send, step.receive))
+    exchange, compute = np.maximum(*ports), _by_ipu(target, step.compute_cycles)
+    for transfer in step.transfers:
+        ends = {transfer.source, transfer.destination}
+        if len(ends) < 2 or not ends <= set(range(HOST, target.ipus)):
+            raise ProgramError(f"{transfer} does not join two of the host and {target.ipus} IPUs")
+    routes = [links.route(target, transfer) for transfer in step.transfers if transfer.size_bytes]
+    busy = np.flatnonzero(exchange.any(axis=1) | compute.any(axis=1)).tolist()
+    groups = [
+        Group(ipus, links.sync_cycles(target, ipus), [r for r in routes if r.ipus[0] in ipus])
+        for ipus in sorted(map(sorted, partition([*zip(busy), *(route.ipus for route in routes)])))
+    ]
+    return Schedule(exchange, compute, _by_ipu(target, step.off_chip), groups)
 
 
 def _by_ipu(target: Target, counts: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """What a machine is asked to do, in tiles, bytes and cycles."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from simulator.errors import ProgramError
 
 Ints: TypeAlias = NDArray[np.int64]
+
+HOST = -1
 
 
 def _per_tile(counts: ArrayLike) -> Ints:
@@ -25,6 +27,19 @@ class Port:
 
     words: Ints = attrs.field(default=0, converter=_per_tile)
     fragments: Ints = attrs.field(default=0, converter=_per_tile)
+    paired_words: Ints = attrs.field(default=0, converter=_per_tile)
+    """Those of the words that the other tile of its pair receives as well."""
+    columns: Ints = attrs.field(default=0, converter=_per_tile)
+    """How many columns of the chip away its farthest partner is."""
+
+
+@attrs.frozen
+class Transfer:
+    """Bytes from one IPU to another. Either end may be `HOST`."""
+
+    source: int
+    destination: int
+    size_bytes: int
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -37,6 +52,10 @@ class Step:
     send: Port = Port()
     receive: Port = Port()
     compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)
+    transfers: Sequence[Transfer] = ()
+    """What leaves a chip. Its words count at the ports too."""
+    off_chip: Ints = attrs.field(default=0, converter=_per_tile)
+    """Positive for the tiles that take part in the transfers."""
 
 
 @attrs.frozen(eq=False)

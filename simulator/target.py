@@ -37,6 +37,14 @@ def _cycles(default: Any = attrs.NOTHING) -> Any:
     return _number(0, 10**9, default=default)
 
 
+def _real(default: float) -> Any:
+    return _number(0, 10**6, whole=False, default=default)
+
+
+def _rate(default: float) -> Any:
+    return _number(1, 10**18, whole=False, default=default)
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Target:
     """A machine of one or more IPUs. Start from a preset, and change it with `attrs.evolve`:
@@ -56,8 +64,12 @@ class Target:
     datapath_bytes: int = _number(1, 1024, default=8)
     """What a tile loads or stores in one cycle."""
     copy_startup_cycles: int = _cycles(288)
+    stretch_startup_cycles: int = _cycles(48)
+    """The loop that copies one long stretch of many."""
+    short_move_cycles: float = _real(3.5)
+    sub_word_move_cycles: float = _real(10.3)
     kernel_startup_cycles: int = _cycles(82)
-    """What hardware takes for an element-wise kernel beyond PopLibs' estimate."""
+    """What hardware takes for an element-wise kernel, or a reduction, beyond PopLibs' estimate."""
 
     float32_macs: int = _number(1, 10**6, default=16)
     """Multiply-adds a cycle on one tile, as are the next three."""
@@ -66,13 +78,29 @@ class Target:
     float8_macs: int = _number(0, 10**6, default=0)
 
     sync_cycles: int = _cycles(90)
-    exchange_latency_cycles: int = _cycles(100)
+    exchange_latency_cycles: int = _cycles(59)
+    """Within a column of tiles."""
+    exchange_column_cycles: float = _real(12.25)
+    """More latency for each column crossed. The columns form a ring."""
+    tiles_per_column: int = _number(1, MAX_TILES, default=92)
     exchange_bytes_per_cycle: float = _number(0.001, 10**9, whole=False, default=4)
     """What a tile sends in a cycle, and what it receives in the same cycle."""
     exchange_word_bytes: int = _number(1, 1024, default=4)
     """The exchange moves whole words, so a fragment is rounded up to them."""
     exchange_fragment_cycles: int = _cycles(1)
     """The control instruction that each change of source or address takes."""
+    exchange_code_bytes: int = _number(0, 1024, default=0)
+    """The memory for that instruction. No measurement fixes it, so presets leave it out."""
+
+    sync_hop_seconds: float = _real(60e-9)
+    link_latency_seconds: float = _real(300e-9)
+    link_hop_seconds: float = _real(160e-9)
+    card_link_bytes_per_second: float = _rate(64e9)
+    """Each way, between the two IPUs of a card."""
+    link_bytes_per_second: float = _rate(32e9)
+    """Each way, to an IPU on the next card."""
+    host_latency_seconds: float = _real(8.81e-6)
+    host_bytes_per_second: float = _rate(8e9)
 
     def __attrs_post_init__(self) -> None:
         if self.num_tiles > MAX_TILES:
@@ -92,8 +120,19 @@ class Target:
     @classmethod
     def mk1(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:
         """The first-generation GC2."""
-        chip = cls(name="Mk1", tiles_per_ipu=1216, bytes_per_tile=262_144, clock_hz=1.6e9)
-        return attrs.evolve(chip._sized(ipus, tiles_per_ipu), float32_macs=8, float16_macs=32)
+        chip = cls(
+            name="Mk1",
+            tiles_per_ipu=1216,
+            bytes_per_tile=262_144,
+            clock_hz=1.6e9,
+            tiles_per_column=76,
+            float32_macs=8,
+            float16_macs=32,
+            card_link_bytes_per_second=54e9,
+            link_bytes_per_second=28e9,
+            host_bytes_per_second=6e9,
+        )
+        return chip._sized(ipus, tiles_per_ipu)
 
     @classmethod
     def mk2(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:

@@ -13,6 +13,12 @@ class Span:
     sync_cycles: int
     exchange_cycles: int
     compute_cycles: int
+    link_cycles: int = 0
+    """How much of the exchange it took for transfers between chips, or with the host, to end."""
+
+    @property
+    def end_cycle(self) -> int:
+        return self.start_cycle + self.sync_cycles + self.exchange_cycles + self.compute_cycles
 
 
 @attrs.frozen(eq=False)

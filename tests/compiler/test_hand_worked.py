@@ -1,7 +1,8 @@
 """Cycle counts worked out from docs/cost-model.md, as (sync, exchange, compute).
 
 On WHAT_IF: a sync is 10. A port takes 2 a word and 3 a fragment, and then 20 of latency. A copy
-takes 200 and its moves of 8 bytes; a fill, 2 workers' start-up and its moves.
+takes 200 and its moves of 8 bytes; a fill, 2 workers' start-up and its moves. A move takes 1 in a
+single stretch, 2 in many short ones, 5 below a word, and 5/4 in many long ones, which start in 6.
 """
 
 import numpy as np
@@ -27,20 +28,25 @@ def phases(graph):
     [
         ("float32", lambda x: x, 0, (10, 0, 208)),  # 200 + 64 / 8
         ("float32", lambda x: x[:3], 0, (10, 0, 202)),  # 200 + ceil(12 / 8)
-        ("float32", lambda x: x[::-1], 0, (10, 0, 220)),  # 200 + 5/4 * 16
-        ("float32", lambda x: x.reshape(4, 4).T, 0, (10, 0, 220)),  # The same.
-        ("float32", lambda x: x.reshape(4, 4)[:, :3], 0, (10, 0, 210)),  # 200 + 5/4 * 4 rows * 2
+        ("float32", lambda x: x[::-1], 0, (10, 0, 232)),  # 200 + 2 * 16
+        ("float32", lambda x: x.reshape(4, 4).T, 0, (10, 0, 232)),  # The same.
+        ("float32", lambda x: x.reshape(4, 4)[:, :3], 0, (10, 0, 216)),  # 200 + 2 * 4 rows * 2
         ("float32", lambda x: x, 1, (10, 55, 0)),  # 16 * 2 + 3 + 20, and it lands in place.
         ("float16", lambda x: x[:3], 1, (10, 27, 0)),  # 6 bytes are 2 words: 4 + 3 + 20
-        ("float32", lambda x: x[::-1], 1, (10, 55, 220)),  # One fragment, then turned round.
+        ("float32", lambda x: x[::-1], 1, (10, 55, 232)),  # One fragment, then turned round.
         ("float32", lambda x: x[::2], 1, (10, 60, 0)),  # 8 * (2 + 3) + 20
-        ("float16", lambda x: x[::2], 1, (10, 60, 210)),  # Half words cannot land: 200 + 5/4 * 8
+        ("float16", lambda x: x[::2], 1, (10, 60, 240)),  # Half words cannot land: 200 + 5 * 8
         ("float32", lambda x: x[:0], 1, (0, 0, 0)),
     ],
 )
 def test_copy_of_16_elements_on_tile_0(graph, dtype, view, tile, expected):
     tp.ops.copy(view(graph.add_variable(16, dtype, mapping=0)), mapping=tile)
     assert phases(graph) == expected
+
+
+def test_long_rows_are_copied_by_a_loop_each(graph):
+    tp.ops.copy(graph.add_variable((3, 41), "float32", mapping=0)[:, 1:], mapping=0)
+    assert phases(graph) == (10, 0, 293)  # 200 + 3 * (6 + 5/4 * 20)
 
 
 def test_a_multicast_costs_as_much_as_one_send(graph):
@@ -86,7 +92,7 @@ def test_constant_padding_by_placement(graph, method, expected):
         ("float32", 1, 54),  # 2 * 23 + 8
         ("float16", 1, 56),  # 2 * 26 + 4
         ("uint8", 1, 80),  # 2 * 39 + 2
-        ("float32", 2, 56),  # 2 * 23 + 5/4 * 8
+        ("float32", 2, 62),  # 2 * 23 + 2 * 8
     ],
 )
 def test_fill(graph, dtype, step, compute):

@@ -72,7 +72,7 @@ def _execute(program: Sequence[Node | Loop], store: Store) -> None:
 def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
     graph.check_owns(*inputs)
     for buffer in buffers_of(*inputs):
-        if buffer.kind is not Kind.VARIABLE:
+        if buffer.kind not in (Kind.VARIABLE, Kind.HOST):
             raise InputError(
                 f"only variables take input, and {buffer.label} is a {buffer.kind.value}"
             )

@@ -46,14 +46,7 @@ def simulate(
 
     steps = (
         StepProfile(
-            name=record.name,
-            plan=record.plan,
-            runs=record.runs,
-            bytes_sent=record.bytes_sent,
-            bytes_received=record.bytes_received,
-            bottleneck=record.bottleneck,
-            peak_bytes=peak,
-            **attrs.asdict(span),
+            **attrs.asdict(record.facts, recurse=False), **attrs.asdict(span), peak_bytes=peak
         )
         for record, span, peak in zip(
             lowering.records, timeline.spans, memory.step_peak_bytes, strict=False
@@ -69,5 +62,8 @@ def simulate(
         sync_cycles=timeline.sync_cycles,
         bytes_sent=lowering.bytes_sent,
         bytes_received=lowering.bytes_received,
+        link_bytes=lowering.link_bytes,
+        host_bytes=lowering.host_bytes,
+        traffic_between_tiles=lowering.between_bands,
         peak_bytes=memory.peak_bytes,
     )

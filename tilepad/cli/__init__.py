@@ -4,10 +4,11 @@ import click
 
 from tilepad.cli.pad import pad
 from tilepad.cli.running import ReportingGroup
+from tilepad.cli.validate import validate
 
 main = ReportingGroup(
     "tilepad",
-    commands=[pad],
+    commands=[pad, validate],
     help="Predict what padded tensors cost on a simulated Graphcore IPU.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )

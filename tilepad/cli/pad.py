@@ -26,10 +26,13 @@ from tilepad.report.tables import printable
 @click.option("--mode", default="constant", show_default=True, help=", ".join(VIEW_MODES) + ".")
 @click.option("--dtype", default="float16", show_default=True)
 @click.option("--target", default="mk2", show_default=True, help="mk1, mk2, bow, c600 or FILE.toml")
+@click.option("--ipus", type=int, help="How many IPUs, in place of the target's own number.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
-def pad(shape: str, widths: str, mode: str, dtype: str, target: str, as_json: bool) -> None:
+def pad(
+    shape: str, widths: str, mode: str, dtype: str, target: str, ipus: int | None, as_json: bool
+) -> None:
     """Cost a padded copy of a tensor under the stock mappings, best first."""
-    graph, mode, pairs = Graph(parse_target(target)), as_view_mode(mode), parse_widths(widths)
+    graph, mode, pairs = Graph(parse_target(target, ipus)), as_view_mode(mode), parse_widths(widths)
     x = graph.add_variable(parse_shape(shape), dtype, name="x")
     if len(pairs) != x.ndim:
         raise PaddingError(

@@ -6,9 +6,10 @@ import attrs
 import numpy as np
 
 from simulator import Repeat, Step
+from tilepad.compiler import tally
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
-from tilepad.compiler.tally import BUFFER, RECEIVE, SEND
-from tilepad.compiler.traffic import analyse
+from tilepad.compiler.tally import BYTES, COPY, FILL, OFF_CHIP_BYTES, PIECES, RECEIVE, SEND
+from tilepad.compiler.traffic import Traffic, analyse
 from tilepad.dtypes import Array
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
@@ -17,61 +18,96 @@ from tilepad.limits import MAX_MOVED_BYTES, check_limit
 from tilepad.ops.base import Op, Stage
 
 
-@attrs.frozen(eq=False, kw_only=True)
-class StepRecord:
-    """What is kept of a step once the machine has taken it."""
+@attrs.frozen(kw_only=True)
+class StepFacts:
+    """What the compiler knows of one run of a step."""
 
     name: str
     plan: str
+    """How the op shares its work among the tiles, if it had a choice."""
     runs: int
+    """How often loops run the step."""
+    kernel_cycles: int
+    """The op's own arithmetic, on the tile with most of it."""
+    copy_cycles: int
+    """Rearranging and filling, on the tile with most of that."""
+    bytes_sent: int
+    bytes_received: int
+    link_bytes: int
+    """Those of the bytes received that came from another IPU."""
+    host_bytes: int
+    """Those of the bytes sent or received that passed to or from the host."""
+    bottleneck: Bottleneck
+
+
+@attrs.frozen(eq=False)
+class StepRecord:
+    """What is kept of a step once the machine has taken it."""
+
+    facts: StepFacts
     read: Sequence[Buffer]
     written: Sequence[Buffer]
     buffer_bytes: Array
     """Receive buffers on each tile."""
-    bytes_sent: int
-    bytes_received: int
-    bottleneck: Bottleneck
 
 
 class Lowering:
     """Steps are made one at a time and then dropped, so a long program takes little memory."""
 
     def __init__(self, placement: Placement) -> None:
+        tiles = placement.target.num_tiles
         self.placement = placement
         self.records: list[StepRecord] = []
         self.loops: list[range] = []
         """The steps in each loop."""
+        self.bytes_sent, self.bytes_received, self.link_bytes, self.host_bytes, self.fragments = (
+            np.zeros((5, tiles), np.int64)
+        )
+        self.between_bands = np.zeros((min(tally.MOST_BANDS, tiles),) * 2, np.int64)
         self._moved = 0
-        self.bytes_sent = np.zeros(placement.target.num_tiles, np.int64)
-        self.bytes_received = np.zeros(placement.target.num_tiles, np.int64)
 
     def steps(self, program: Sequence[Node | Loop], runs: int = 1) -> Iterator[Step | Repeat]:
         for item in program:
             if isinstance(item, Op):
-                yield from (self._step(item, stage, runs) for stage in item.stages(self.placement))
+                for stage in item.stages(self.placement):
+                    traffic = analyse(stage, self.placement, item.name)
+                    self._book(item, stage, traffic, runs)
+                    yield traffic.step()
             elif isinstance(item, Loop) and item.count:
                 first = len(self.records)
                 yield Repeat(item.count, list(self.steps(item.body, runs * item.count)))
                 self.loops.append(range(first, len(self.records)))
 
-    def _step(self, op: Op, stage: Stage, runs: int) -> Step:
-        traffic = analyse(stage, self.placement, op.name)
-        sent, received, buffers = map(traffic.bytes, (SEND, RECEIVE, BUFFER))
-        record = StepRecord(
+    def _book(self, op: Op, stage: Stage, traffic: Traffic, runs: int) -> None:
+        sent, received = traffic.total[SEND], traffic.total[RECEIVE]
+        off_chip = received[OFF_CHIP_BYTES]
+        link, host = (
+            (0 * off_chip, off_chip + sent[OFF_CHIP_BYTES])
+            if stage.stream
+            else (off_chip, 0 * off_chip)
+        )
+        facts = StepFacts(
             name=op.name,
             plan=stage.plan,
             runs=runs,
-            read=traffic.read,
-            written=[*stage.scratch, *(buffers_of(*op.outputs) if stage.writes_outputs else [])],
-            buffer_bytes=buffers.astype(np.min_scalar_type(buffers.max())),
-            bytes_sent=int(sent.sum()),
-            bytes_received=int(received.sum()),
+            kernel_cycles=int(traffic.kernel_cycles.max()),
+            copy_cycles=int((traffic.cycles[COPY] + traffic.cycles[FILL]).max()),
+            bytes_sent=int(sent[BYTES].sum()),
+            bytes_received=int(received[BYTES].sum()),
+            link_bytes=int(link.sum()),
+            host_bytes=int(host.sum()),
             bottleneck=find_bottleneck(traffic, self.placement),
         )
-        self._moved += runs * record.bytes_received
+        self._moved += runs * max(facts.bytes_sent, facts.bytes_received)
         check_limit(self._moved, MAX_MOVED_BYTES, "bytes moved by the loops")
-        if record.bytes_received:
-            self.bytes_sent += runs * sent
-            self.bytes_received += runs * received
-        self.records.append(record)
-        return traffic.step()
+        if facts.bytes_sent or facts.bytes_received:
+            self.bytes_sent += runs * sent[BYTES]
+            self.bytes_received += runs * received[BYTES]
+            self.link_bytes += runs * link
+            self.host_bytes += runs * host
+            self.between_bands += runs * traffic.between_bands
+            self.fragments += sent[PIECES] + received[PIECES]
+        written = [*stage.scratch, *(buffers_of(*op.outputs) if stage.writes_outputs else [])]
+        buffers = received[tally.BUFFER_BYTES]
+        compact = buffers.astype(np.min_scalar_type(buffers.max()))
+        self.records.append(StepRecord(facts, traffic.read, written, compact))

@@ -13,6 +13,8 @@ from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.views.boxes import Ints
 
+_RESIDENT = (Kind.VARIABLE, Kind.CONSTANT)
+
 
 @attrs.frozen(eq=False)
 class Memory:
@@ -33,7 +35,11 @@ class Memory:
         peak, step = int(self.peak_bytes[tile]), int(self.peak_steps[tile])
         if peak <= capacity:
             return
-        when = f"in step {step}, {self.records[step].name!r}" if self.records else "before any step"
+        when = (
+            f"in step {step}, {self.records[step].facts.name!r}"
+            if self.records
+            else "before any step"
+        )
         occupants = self._occupants(tile, step).most_common(4)
         mean = int(self.peak_bytes.mean())
         way_out = (
@@ -69,6 +75,7 @@ def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
         changes[life.stop].append((buffer, -1))
 
     live, peak_bytes, peak_steps = np.zeros((3, placement.target.num_tiles), np.int64)
+    live += lowering.fragments * placement.target.exchange_code_bytes
     step_peak_bytes = []
     for step in range(max(1, len(records))):
         for buffer, sign in changes[step]:
@@ -83,7 +90,7 @@ def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
 def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
     """A result lives from its op to its last reader, or to the end if nothing reads it."""
     always = range(max(1, len(lowering.records)))
-    lives = {buffer: always for buffer in selection.buffers if buffer.kind is not Kind.RESULT}
+    lives = {buffer: always for buffer in selection.buffers if buffer.kind in _RESIDENT}
     loops_round = collections.defaultdict(list)
     for loop in lowering.loops:
         for step in loop:

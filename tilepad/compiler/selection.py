@@ -7,7 +7,7 @@ import attrs
 
 from simulator import Target
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Buffer
+from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
 from tilepad.limits import MAX_OVERFLOW_ELEMENTS, MAX_SIMULATED_ELEMENTS, check_limit
 
@@ -55,7 +55,8 @@ def as_outputs(outputs: Any) -> list[Tensor]:
 
 def check_sizes(selection: Selection, target: Target) -> None:
     for buffer in selection.buffers:
-        check_size(buffer.size, buffer.label, target)
+        if buffer.kind is not Kind.HOST:
+            check_size(buffer.size, buffer.label, target)
     for tensor in (tensor for op in nodes_of(selection.program) for tensor in op.inputs):
         check_size(tensor.size, f"a view of {tensor.label}", target)
 

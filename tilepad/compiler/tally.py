@@ -1,50 +1,72 @@
-"""The loop that counts what located pieces cost their readers and their owners.
+"""The loop that counts what located pieces cost their readers and their owners."""
 
-A tally is an int64 array indexed by tile, activity and measure.
-"""
-
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from simulator import Target
+from tilepad.compiler.marks import Marks, mark
 from tilepad.jit import inline, kernel
 from tilepad.mapping.layout import FILLED, UNMAPPED
 from tilepad.ops.base import Delivery
-from tilepad.views.boxes import COUNT, HEAD, OFFSET, OWNER, PITCH, STEP, TAG, Boxes, Ints, quotient
-from tilepad.views.runs import bit_span, count_bits, distinct_count, nth_offset, source_run
+from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints, quotient
+from tilepad.views.runs import source_run
 
-SEND, RECEIVE, COPY, FILL, BUFFER = range(5)
-BYTES, PIECES, UNITS, STRIDED_UNITS = range(4)
-"""A unit is a word of the exchange, or a move on a tile."""
+SEND, RECEIVE, COPY, FILL = range(4)
+"""A tally is an int64 array indexed by tile, by one of these activities, and by a measure."""
+BYTES, PIECES = range(2)
+WORDS, COLUMNS, OFF_CHIP_BYTES, PAIRED_BYTES, BUFFER_BYTES = range(2, 7)
+"""The further measures of `SEND` and `RECEIVE`."""
+STRAIGHT, LONG, LONG_STRETCHES, SHORT, SUB_WORD = range(2, 7)
+"""Those of `COPY` and `FILL`: see `simulator.costs.Moves`."""
 
-_SENT, _RECEIVED, _RECEIVER = range(3)
+MOST_BANDS = 128
+"""Traffic between tiles is kept for at most this many bands of neighbouring tiles."""
+
+_IPU, _FIRST_OF_IPU, _FIRST_OF_PAIR, _COLUMN, _BAND = range(5)
 _OPERAND, _STAGED = int(Delivery.OPERAND), int(Delivery.STAGED)
 
-Marks = NDArray[np.uint64]
+
+class Sizes(NamedTuple):
+    itemsize: int
+    word_bytes: int
+    path_bytes: int
+    least_long_moves: int
+    columns: int
 
 
 def new_tally(num_tiles: int) -> Ints:
-    return np.zeros((num_tiles, 5, 4), np.int64)
+    return np.zeros((num_tiles, 4, 7), np.int64)
 
 
-def new_marks(size: int) -> Marks:
-    """For each 64 addresses: which have been sent, and which the latest receiver has had.
-
-    Receivers come one after another, so nothing needs clearing between them.
-    """
-    return np.zeros((size // 64 + 1, 3), np.uint64)
+@functools.lru_cache(maxsize=8)
+def sites(target: Target) -> Ints:
+    """Where each tile is, so that the loop need not divide."""
+    tiles = np.arange(target.num_tiles)
+    ipu, local = np.divmod(tiles, target.tiles_per_ipu)
+    band = tiles * min(MOST_BANDS, len(tiles)) // len(tiles)
+    columns = ipu, tiles - local, tiles - local % 2, local // target.tiles_per_column, band
+    return np.column_stack(columns)
 
 
 @kernel
 def count(
-    pieces: Boxes, marks: Marks, tally: Ints, itemsize: int, word: int, path: int, delivery: int
+    pieces: Boxes,
+    marks: Marks,
+    tally: Ints,
+    between_ipus: Ints,
+    between_bands: Ints,
+    sites: Ints,
+    given: Ints,
+    delivery: int,
 ) -> int:
-    """Add pieces to the tally. Returns a tile that reads an unmapped element, or else -1.
+    """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
-    `word` and `path` are the bytes in a word of the exchange and in a move on a tile.
+    `given` holds `Sizes`. Returns a tile that reads an unmapped element, or else -1.
     """
-    last = pieces.shape[1] - 1
+    sizes = Sizes(given[0], given[1], given[2], given[3], given[4])
+    itemsize, last = sizes.itemsize, pieces.shape[1] - 1
     for i in range(len(pieces)):
         tile, owner = pieces[i, HEAD, TAG], pieces[i, HEAD, OWNER]
         size = itemsize
@@ -52,76 +74,46 @@ def count(
             size *= pieces[i, row, COUNT]
         unbroken = pieces[i, last, STEP] == 1 and pieces[i, last, PITCH] == 1
         width = itemsize * (pieces[i, last, COUNT] if unbroken else 1)
-        left = size
+        to_copy = size
 
         if owner == UNMAPPED:
             return int(tile)
         if owner == FILLED:
-            _add_moves(tally, tile, FILL, size, _stored_width(pieces, i, itemsize), path)
+            _add_moves(tally, tile, FILL, size, _stored_width(pieces, i, itemsize), sizes)
             continue
         if owner != tile:
-            length, row = source_run(pieces, i)
-            received, sent = _mark(pieces, i, length, row, marks)
-            received, sent, length = received * itemsize, sent * itemsize, length * itemsize
-            lands = (
-                delivery != _STAGED
-                and width >= (word if width == length else path)
-                and _is_in_order(pieces, i)
+            run, row = source_run(pieces, i)
+            pair, chip = sites[tile, _FIRST_OF_PAIR], sites[tile, _FIRST_OF_IPU]
+            received, sent, paired, arrived = mark(pieces, i, run, row, marks, pair, chip)
+            received, run = received * itemsize, run * itemsize
+            least = sizes.word_bytes if width == run else sizes.path_bytes
+            lands = delivery != _STAGED and width >= least and _is_in_order(pieces, i)
+            _add_fragments(tally, owner, SEND, sent * itemsize, run, sizes.word_bytes)
+            _add_fragments(
+                tally, tile, RECEIVE, received, width if lands else run, sizes.word_bytes
             )
-            _add_fragments(tally, owner, SEND, sent, length, word)
-            _add_fragments(tally, tile, RECEIVE, received, width if lands else length, word)
+            between_bands[sites[owner, _BAND], sites[tile, _BAND]] += received
+            if sites[owner, _IPU] == sites[tile, _IPU]:
+                _add_distance(tally, owner, tile, sites, sizes.columns)
+            else:
+                between_ipus[sites[owner, _IPU], sites[tile, _IPU]] += arrived * itemsize
+                tally[owner, SEND, OFF_CHIP_BYTES] += arrived * itemsize
+                tally[tile, RECEIVE, OFF_CHIP_BYTES] += received
+            if paired:
+                tally[tile, RECEIVE, PAIRED_BYTES] += paired * itemsize
+                tally[pair, RECEIVE, PAIRED_BYTES] += paired * itemsize
             if lands:
-                left -= received
+                to_copy -= received
             if delivery == _OPERAND or not lands:
-                tally[tile, BUFFER, BYTES] += received
+                tally[tile, RECEIVE, BUFFER_BYTES] += received
         elif delivery == _STAGED:
-            _add_moves(tally, tile, COPY, size, size, path)
-            tally[tile, BUFFER, BYTES] += size
+            _add_moves(tally, tile, COPY, size, size, sizes)
+            tally[tile, RECEIVE, BUFFER_BYTES] += size
         elif delivery == _OPERAND and width == size:
-            left = 0
-        if left:
-            _add_moves(
-                tally, tile, COPY, left, _spread_width(pieces, i, width, itemsize, path), path
-            )
+            to_copy = 0
+        if to_copy:
+            _add_moves(tally, tile, COPY, to_copy, _spread_width(pieces, i, width, sizes), sizes)
     return -1
-
-
-@inline
-def _mark(pieces: Boxes, i: int, length: int, row: int, marks: Any) -> tuple[int, int]:
-    """How many of a piece's elements are new to its reader, and how many have never been sent."""
-    reader = np.uint64(pieces[i, HEAD, TAG])
-    step = pieces[i, row, STEP] if row else 0
-    runs = pieces[i, row, COUNT] if step else 1
-    received = sent = 0
-    # Runs ascend, so those in one word are gathered in a register and marked together.
-    word, gathered = pieces[i, HEAD, OFFSET] >> 6, np.uint64(0)
-    for plane in range(distinct_count(pieces, i, row - 1)):
-        start = nth_offset(pieces, i, row - 1, plane)
-        for _ in range(runs):
-            at = start
-            while at < start + length:
-                if at >> 6 != word:
-                    received, sent = _mark_word(marks, word, gathered, reader, received, sent)
-                    word, gathered = at >> 6, np.uint64(0)
-                mask, bits = bit_span(at, start + length)
-                gathered |= mask
-                at += bits
-            start += step
-    return _mark_word(marks, word, gathered, reader, received, sent)
-
-
-@inline
-def _mark_word(
-    marks: Any, word: int, mask: Any, reader: Any, received: int, sent: int
-) -> tuple[int, int]:
-    at = np.uint64(word)  # Numba checks a signed index for wrapping.
-    had = marks[at, _RECEIVED] if marks[at, _RECEIVER] == reader else np.uint64(0)
-    received += count_bits(mask & ~had)
-    sent += count_bits(mask & ~marks[at, _SENT])
-    marks[at, _SENT] |= mask
-    marks[at, _RECEIVED] = had | mask
-    marks[at, _RECEIVER] = reader
-    return received, sent
 
 
 @inline
@@ -146,30 +138,51 @@ def _stored_width(pieces: Boxes, i: int, itemsize: int) -> int:
 
 
 @inline
-def _spread_width(pieces: Boxes, i: int, width: int, itemsize: int, path: int) -> int:
+def _spread_width(pieces: Boxes, i: int, width: int, sizes: Any) -> int:
     """What fits in a register is stored beside itself over and over as fast as a fill."""
     for row in range(1, pieces.shape[1]):
-        beside = pieces[i, row, STEP] == 0 and pieces[i, row, PITCH] * itemsize == width
-        if beside and path % width == 0:
+        beside = pieces[i, row, STEP] == 0 and pieces[i, row, PITCH] * sizes.itemsize == width
+        if beside and sizes.path_bytes % width == 0:
             return int(width * pieces[i, row, COUNT])
     return width
 
 
 @inline
-def _add_fragments(tally: Ints, tile: int, activity: int, size: int, width: int, word: int) -> None:
-    whole = quotient(size, width)
-    rest = size - whole * width
-    units = whole * quotient(width + word - 1, word)
-    if rest:
-        units += quotient(rest + word - 1, word)
-    tally[tile, activity, BYTES] += size
-    tally[tile, activity, PIECES] += whole + (rest > 0)
-    tally[tile, activity, UNITS] += units
+def _add_distance(tally: Ints, sender: int, receiver: int, sites: Ints, columns: int) -> None:
+    apart = abs(sites[sender, _COLUMN] - sites[receiver, _COLUMN])
+    apart = min(apart, columns - apart)
+    tally[sender, SEND, COLUMNS] = max(tally[sender, SEND, COLUMNS], apart)
+    tally[receiver, RECEIVE, COLUMNS] = max(tally[receiver, RECEIVE, COLUMNS], apart)
 
 
 @inline
-def _add_moves(tally: Ints, tile: int, activity: int, size: int, width: int, path: int) -> None:
-    before = tally[tile, activity, UNITS]
-    _add_fragments(tally, tile, activity, size, width, path)
-    if size > width:
-        tally[tile, activity, STRIDED_UNITS] += tally[tile, activity, UNITS] - before
+def _add_fragments(tally: Ints, tile: int, activity: int, size: int, width: int, word: int) -> None:
+    stretches, words = _in_stretches(size, width, word)
+    tally[tile, activity, BYTES] += size
+    tally[tile, activity, PIECES] += stretches
+    tally[tile, activity, WORDS] += words
+
+
+@inline
+def _add_moves(tally: Ints, tile: int, activity: int, size: int, width: int, sizes: Any) -> None:
+    stretches, moves = _in_stretches(size, width, sizes.path_bytes)
+    tally[tile, activity, BYTES] += size
+    tally[tile, activity, PIECES] += stretches
+    if stretches == 1:
+        tally[tile, activity, STRAIGHT] += moves
+    elif width < sizes.word_bytes:
+        tally[tile, activity, SUB_WORD] += moves
+    elif moves < stretches * sizes.least_long_moves:
+        tally[tile, activity, SHORT] += moves
+    else:
+        tally[tile, activity, LONG] += moves
+        tally[tile, activity, LONG_STRETCHES] += stretches
+
+
+@inline
+def _in_stretches(size: int, width: int, unit: int) -> tuple[int, int]:
+    """How many stretches of `width` bytes `size` makes, and how many units they round up to."""
+    whole = quotient(size, width)
+    rest = size - whole * width
+    units = whole * quotient(width + unit - 1, unit)
+    return (whole + 1, units + quotient(rest + unit - 1, unit)) if rest else (whole, units)

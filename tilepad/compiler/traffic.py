@@ -1,24 +1,26 @@
 """The one analysis of what a stage's reads cost: exchange, rearrangement and buffers."""
 
+import functools
+
 import attrs
 import numpy as np
 
-from simulator import Port, Step, Target, costs
+from simulator import HOST, Port, Step, Target, Transfer, costs
 from tilepad.compiler import tally
+from tilepad.compiler.marks import Marks, new_marks
 from tilepad.compiler.selection import check_size
-from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND, STRIDED_UNITS, UNITS
+from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.errors import MappingError
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
 from tilepad.mapping.layout import FILLED
 from tilepad.mapping.locate import locate
-from tilepad.ops.base import Stage
+from tilepad.ops.base import Stage, Stream
 from tilepad.views import flat
-from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints
+from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints, ints
 from tilepad.views.resolve import resolve
 
 _MOST_SUBJECTS = 16
-OTHERS = "other tensors"
 
 
 @attrs.frozen(eq=False)
@@ -26,65 +28,132 @@ class Traffic:
     """What every tile does in one stage."""
 
     target: Target
-    total: Ints
-    """A tally: see `tilepad.compiler.tally`."""
     by_subject: dict[str, Ints]
-    """The part of the total that is owed to each tensor read, by its label."""
+    """A tally for each tensor read, by its label: see `tilepad.compiler.tally`."""
+    between_bands: Ints
+    transfers: list[Transfer]
     kernel_cycles: Ints
     read: tuple[Buffer, ...]
 
-    def port(self, activity: int) -> Port:
-        return Port(words=self.total[:, activity, UNITS], fragments=self.total[:, activity, PIECES])
+    @functools.cached_property
+    def total(self) -> Ints:
+        """The tallies together, by activity, measure and tile."""
+        first, *others = self.by_subject.values() or [tally.new_tally(self.target.num_tiles)]
+        total = sum(others, first)
+        for activity in (SEND, RECEIVE) if others else ():
+            columns = [each[:, activity, tally.COLUMNS] for each in (first, *others)]
+            total[:, activity, tally.COLUMNS] = np.maximum.reduce(columns)
+        return total.transpose(1, 2, 0)
 
-    def cycles(self, activity: int) -> Ints:
-        if activity in (SEND, RECEIVE):
-            return costs.port_cycles(self.target, self.port(activity))
-        strided = self.total[:, activity, STRIDED_UNITS]
-        straight = self.total[:, activity, UNITS] - strided
-        if activity == COPY:
-            return costs.copy_cycles(self.target, straight, strided)
+    @functools.cached_property
+    def cycles(self) -> dict[int, Ints]:
+        """How long each activity keeps each tile busy."""
         itemsize = min((buffer.dtype.itemsize for buffer in self.read), default=1)
-        return costs.fill_cycles(self.target, straight, strided, itemsize)
-
-    def bytes(self, activity: int) -> Ints:
-        return self.total[:, activity, BYTES]
+        return {
+            SEND: costs.port_cycles(self.target, self._port(SEND)),
+            RECEIVE: costs.port_cycles(self.target, self._port(RECEIVE)),
+            COPY: costs.copy_cycles(self.target, self._moves(COPY)),
+            FILL: costs.fill_cycles(self.target, self._moves(FILL), itemsize),
+        }
 
     def step(self) -> Step:
-        compute = self.kernel_cycles + self.cycles(COPY) + self.cycles(FILL)
-        return Step(send=self.port(SEND), receive=self.port(RECEIVE), compute_cycles=compute)
+        return Step(
+            send=self._port(SEND),
+            receive=self._port(RECEIVE),
+            compute_cycles=self.kernel_cycles + self.cycles[COPY] + self.cycles[FILL],
+            transfers=self.transfers,
+            off_chip=self.total[[SEND, RECEIVE], tally.OFF_CHIP_BYTES].sum(axis=0),
+        )
+
+    def _port(self, activity: int) -> Port:
+        counts = self.total[activity]
+        return Port(
+            words=counts[tally.WORDS].copy(),
+            fragments=counts[PIECES].copy(),
+            paired_words=counts[tally.PAIRED_BYTES] // self.target.exchange_word_bytes,
+            columns=counts[tally.COLUMNS].copy(),
+        )
+
+    def _moves(self, activity: int) -> costs.Moves:
+        counts = self.total[activity]
+        return costs.Moves(
+            straight=counts[tally.STRAIGHT],
+            long=counts[tally.LONG],
+            long_stretches=counts[tally.LONG_STRETCHES],
+            short=counts[tally.SHORT],
+            sub_word=counts[tally.SUB_WORD],
+        )
 
 
 def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
     """Count a stage exactly. `name` is the op's, for errors."""
-    target = placement.target
-    kernel_cycles = np.zeros(target.num_tiles, np.int64)
-    by_subject: dict[str, Ints] = {}
-    marks: dict[Buffer, tally.Marks] = {}
+    counter = _Counter(placement, stage, name)
+    kernel_cycles = np.zeros(placement.target.num_tiles, np.int64)
     for work in stage.work:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
         for buffer, boxes in resolve(work.reads):
-            known = buffer.label in by_subject or len(by_subject) < _MOST_SUBJECTS
-            subject = buffer.label if known else OTHERS
-            if subject not in by_subject:
-                by_subject[subject] = tally.new_tally(target.num_tiles)
-            layout = placement.layout(buffer)
-            is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
-            if buffer not in marks:
-                check_size(0 if is_filled else buffer.size, buffer.label, target)
-                marks[buffer] = tally.new_marks(0 if is_filled else buffer.size)
-            sizes = buffer.dtype.itemsize, target.exchange_word_bytes, target.datapath_bytes
-            for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
-                reader = tally.count(
-                    pieces, marks[buffer], by_subject[subject], *sizes, int(stage.delivery)
+            counter.read(buffer, boxes)
+    transfers = [
+        Transfer(source, destination, int(counter.between_ipus[source, destination]))
+        for source, destination in np.argwhere(counter.between_ipus).tolist()
+    ]
+    transfers += counter.stream(stage.stream) if stage.stream else []
+    read = (*counter.marks, *(stage.stream.read if stage.stream else ()))
+    found = counter.by_subject, counter.between_bands, transfers
+    return Traffic(placement.target, *found, kernel_cycles, read)
+
+
+class _Counter:
+    def __init__(self, placement: Placement, stage: Stage, name: str) -> None:
+        self.placement, self.target = placement, placement.target
+        self.delivery, self.name = int(stage.delivery), name
+        self.by_subject: dict[str, Ints] = {}
+        self.marks: dict[Buffer, Marks] = {}
+        self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
+        self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
+
+    def read(self, buffer: Buffer, boxes: Boxes) -> None:
+        target, layout = self.target, self.placement.layout(buffer)
+        is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
+        if buffer not in self.marks:
+            check_size(0 if is_filled else buffer.size, buffer.label, target)
+            self.marks[buffer] = new_marks(0 if is_filled else buffer.size, target.ipus)
+        sizes = tally.Sizes(
+            itemsize=buffer.dtype.itemsize,
+            word_bytes=target.exchange_word_bytes,
+            path_bytes=target.datapath_bytes,
+            least_long_moves=min(costs.least_long_moves(target), 1 << 24),
+            columns=-(-target.tiles_per_ipu // target.tiles_per_column),
+        )
+        books = self.marks[buffer], self._tally(buffer.label), self.between_ipus, self.between_bands
+        for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
+            reader = tally.count(pieces, *books, tally.sites(target), ints(sizes), self.delivery)
+            if reader >= 0:
+                raise MappingError(
+                    f"tile {reader} reads {buffer.label} in {self.name!r}, and it is unmapped "
+                    "(MappingMethod.NONE). Give the padded view a method or a mapping with "
+                    "graph.set_tile_mapping"
                 )
-                if reader >= 0:
-                    raise MappingError(
-                        f"tile {reader} reads {buffer.label} in {name!r}, and it is unmapped "
-                        "(MappingMethod.NONE). Give the padded view a method or a mapping with "
-                        "graph.set_tile_mapping"
-                    )
-    first, *others = by_subject.values() or [tally.new_tally(target.num_tiles)]
-    return Traffic(target, sum(others, first), by_subject, kernel_cycles, tuple(marks))
+
+    def stream(self, stream: Stream) -> list[Transfer]:
+        """Each tile's share passes through its port in one message."""
+        counts = self._tally(stream.label)[:, SEND if stream.to_host else RECEIVE]
+        counts[:, BYTES] = counts[:, tally.OFF_CHIP_BYTES] = stream.tile_bytes
+        counts[:, PIECES] = stream.tile_bytes > 0
+        counts[:, tally.WORDS] = costs.ceil_div(stream.tile_bytes, self.target.exchange_word_bytes)
+        by_ipu = enumerate(stream.tile_bytes.reshape(self.target.ipus, -1).sum(axis=1).tolist())
+        return [
+            Transfer(ipu, HOST, size) if stream.to_host else Transfer(HOST, ipu, size)
+            for ipu, size in by_ipu
+            if size
+        ]
+
+    def _tally(self, label: str) -> Ints:
+        if label not in self.by_subject and len(self.by_subject) >= _MOST_SUBJECTS:
+            label = "other tensors"
+        if label not in self.by_subject:
+            self.by_subject[label] = tally.new_tally(self.target.num_tiles)
+        return self.by_subject[label]
 
 
 def _as_fills(boxes: Boxes) -> Boxes:

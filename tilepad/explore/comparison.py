@@ -11,11 +11,11 @@ from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.profile import PHASES, Profile
-from tilepad.report.tables import Table, format_bytes
+from tilepad.report.tables import Table, Tabular, format_bytes
 
 
 @attrs.frozen(eq=False, repr=False)
-class Comparison(Mapping[Any, Profile]):
+class Comparison(Tabular, Mapping[Any, Profile]):
     """Profiles by label, fastest first. Those that do not fit come last."""
 
     _profiles: dict[Any, Profile]
@@ -54,7 +54,7 @@ class Comparison(Mapping[Any, Profile]):
             for label, profile in self.items()
         ]
 
-    def table(self) -> Table:
+    def tables(self) -> list[Table]:
         rows = [
             [
                 f"{record['label']}{'' if record['fits'] else ' (does not fit)'}",
@@ -67,13 +67,7 @@ class Comparison(Mapping[Any, Profile]):
             ]
             for record in self.records()
         ]
-        return Table(["", "cycles", "ratio", *PHASES, "moved", "peak tile", "balance"], rows)
-
-    def __repr__(self) -> str:
-        return self.table().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.table().to_html()
+        return [Table(["", "cycles", "ratio", *PHASES, "moved", "peak tile", "balance"], rows)]
 
 
 def compare(

@@ -18,6 +18,7 @@ Rule: TypeAlias = Layout | Like | Planned | MappingMethod
 
 class Kind(enum.Enum):
     VARIABLE = "variable"
+    HOST = "host_tensor"
     CONSTANT = "constant"
     PADDING = "padding"
     FILL = "fill value"

@@ -71,6 +71,12 @@ class Graph:
         """A tensor that `tp.run` gives values to, or that ops write. `Linear()` by default."""
         return self._declare(self.new_tensor(Kind.VARIABLE, shape, dtype, name, mapping))
 
+    def add_host_tensor(
+        self, shape: int | Iterable[int], dtype: DTypeLike = "float32", *, name: str | None = None
+    ) -> Tensor:
+        """A variable in the host's memory, for `tp.ops.stream_in` and `tp.ops.stream_out`."""
+        return self._declare(self.new_tensor(Kind.HOST, shape, dtype, name, 0))
+
     def add_constant(
         self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
     ) -> Tensor:
@@ -193,7 +199,7 @@ class Graph:
         buffer = tensor.view.source
         self._declared[tensor] = buffer
         self._named[buffer.kind.value] += 1
-        if buffer.kind is not Kind.RESULT:
+        if buffer.kind in (Kind.VARIABLE, Kind.CONSTANT):
             self._resident.add(buffer)
             self._resident_bytes += buffer.size * buffer.dtype.itemsize
             self._forget_layouts()

@@ -105,6 +105,11 @@ class Placement:
 
     def _of_assignment(self, latest: Assignment) -> _Task[Layout]:
         buffer = latest.buffer
+        if buffer.kind is Kind.HOST:
+            raise MappingError(
+                f"{buffer.label} is on the host, so it has no tiles; "
+                "only tp.ops.stream_in and tp.ops.stream_out can reach it"
+            )
         if latest.earlier is None and isinstance(latest.view, Leaf):
             return _reshaped((yield from self._of_rule(latest)), latest.view.shape, buffer.shape)
         layers = []

@@ -30,11 +30,12 @@ from tilepad.ops.matrix import matmul
 from tilepad.ops.pooling import avg_pool, max_pool
 from tilepad.ops.reductions import max, mean, min, sum
 from tilepad.ops.stencils import stencil
+from tilepad.ops.streams import stream_in, stream_out
 from tilepad.ops.vertices import Vertex, compute_set
 
 __all__ = [
     "Vertex", "abs", "add", "avg_pool", "cast", "clip", "compute_set", "conv", "copy", "copy_many",
     "divide", "elu", "exp", "fill", "gelu", "leaky_relu", "log", "matmul", "max", "max_pool",
     "maximum", "mean", "min", "minimum", "multiply", "negative", "power", "relu", "sigmoid", "silu",
-    "softplus", "sqrt", "stencil", "subtract", "sum", "tanh",
+    "softplus", "sqrt", "stencil", "stream_in", "stream_out", "subtract", "sum", "tanh",
 ]  # fmt: skip

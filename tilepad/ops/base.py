@@ -42,6 +42,16 @@ class Work:
 
 
 @attrs.frozen(eq=False)
+class Stream:
+    """Bytes that each tile gets from the host, or gives to it."""
+
+    label: str
+    tile_bytes: Ints
+    to_host: bool
+    read: Sequence[Buffer]
+
+
+@attrs.frozen(eq=False)
 class Stage:
     """One step of the machine."""
 
@@ -50,6 +60,7 @@ class Stage:
     delivery: Delivery = Delivery.OPERAND
     scratch: Sequence[Buffer] = ()
     """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
+    stream: Stream | None = None
     writes_outputs: bool = True
     plan: str = ""
     """How the work is shared, in words, if the op had a choice."""

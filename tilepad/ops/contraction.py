@@ -51,10 +51,15 @@ class Operand:
         extents = [int(np.diff(axis_cuts).max()) for axis_cuts in cuts]
         wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
         # Cutting an outer axis keeps the shares in long stretches.
-        most = min(wanted, max(extents))
-        axis = next(i for i, extent in enumerate(extents) if 4 * extent >= 3 * most)
-        shares = min(wanted, extents[axis])
-        pieces = cuts[axis][:-1, None] + np.diff(cuts[axis])[:, None] * np.arange(shares) // shares
+        order = [axis for axis in nodes.storage_order(self.view) if shape[axis] > 1] or [0]
+        grains = [_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank)]
+        room = [
+            min(wanted, -(-extent // grain)) for extent, grain in zip(extents, grains, strict=True)
+        ]
+        axis = next(axis for axis in order if 2 * room[axis] >= max(room))
+        shares, grain, lengths = room[axis], grains[axis], np.diff(cuts[axis])[:, None]
+        inside = np.minimum(-(-lengths // grain) * np.arange(shares) // shares * grain, lengths)
+        pieces = cuts[axis][:-1, None] + inside
         cuts[axis] = np.append(pieces, shape[axis])
         owners = np.moveaxis(users[..., even_cuts(users.shape[-1], shares)[:-1]], -1, axis + 1)
         return from_grid(shape, cuts, owners.ravel())

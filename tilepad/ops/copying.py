@@ -34,11 +34,7 @@ def copy(
     if dst is None:
         return Copy.record("copy", [src], src.shape, src.dtype, name, mapping)
     check_tensors(src, dst)
-    if mapping is not None:
-        raise GraphError(
-            f"mapping= is for a new result, and {dst.label} already has a place; "
-            "move it with graph.set_tile_mapping"
-        )
+    check_no_mapping(mapping, dst)
     _copy_into([(src, dst)], name, "copy")
     return dst
 
@@ -62,14 +58,27 @@ def fill(dst: Tensor, value: Any, *, name: str | None = None) -> Tensor:
     return dst
 
 
+def check_copy(src: Tensor, dst: Tensor) -> None:
+    check_tensors(src, dst)
+    if src.shape != dst.shape:
+        raise ShapeError(
+            f"cannot copy {src.label}, of shape {src.shape}, into {dst.label}, of shape "
+            f"{dst.shape}; the shapes must be equal"
+        )
+    check_same_dtype(src, dst)
+
+
+def check_no_mapping(mapping: MappingLike | None, dst: Tensor) -> None:
+    if mapping is not None:
+        raise GraphError(
+            f"mapping= is for a new result, and {dst!r} already has a place; "
+            "move it with graph.set_tile_mapping"
+        )
+
+
 def _copy_into(pairs: Sequence[tuple[Tensor, Tensor]], name: str | None, stem: str) -> None:
     for src, dst in pairs:
-        if src.shape != dst.shape:
-            raise ShapeError(
-                f"cannot copy {src.label}, of shape {src.shape}, into {dst.label}, of shape "
-                f"{dst.shape}; the shapes must be equal"
-            )
-        check_same_dtype(src, dst)
+        check_copy(src, dst)
     sources, targets = zip(*pairs, strict=True)
     check_writable(*targets)
     graph = sources[0].graph

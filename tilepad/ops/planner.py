@@ -81,7 +81,7 @@ class Problem:
 
     def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
         """Adding the bias and rounding the sums, if there is either to do."""
-        cycles = elementwise_cycles(target, self.partials, Operation.ADD, outputs)
+        cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
         return cycles * (self.has_bias or self.partial_itemsize != self.itemsize)
 
 
@@ -93,15 +93,21 @@ class Plan:
     grid: Shape
     grains: Shape
     rounds: int
+    pair_axis: int
+    """The axis along which neighbouring tiles differ."""
 
     def cuts(self, axis: int) -> Ints:
         length, grain = self.problem.shape[axis], self.grains[axis]
         return np.minimum(even_cuts(-(-length // grain), self.grid[axis]) * grain, length)
 
     def tiles(self) -> Ints:
-        """The tile of each block. Neighbouring tiles differ along the result's last axis."""
-        *outer, last, summed = self.grid
-        return np.arange(math.prod(self.grid)).reshape(*outer, summed, last).swapaxes(-1, -2)
+        """The tile of each block."""
+        order = [
+            *(axis for axis in range(len(self.grid)) if axis != self.pair_axis),
+            self.pair_axis,
+        ]
+        tiles = np.arange(math.prod(self.grid)).reshape([self.grid[axis] for axis in order])
+        return tiles.transpose(np.argsort(order))
 
     def __str__(self) -> str:
         splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]
@@ -141,7 +147,9 @@ def _search(problem: Problem, target: Target, budget: int) -> Plan:
     best = np.argmin(
         np.where(memory <= budget, cycles, np.inf) if memory.min() <= budget else memory
     )
-    return Plan(problem, tuple(grids[best].tolist()), grains, int(rounds[best]))
+    shared = _shared_by_pairs(problem, grids[best : best + 1], counts[best : best + 1])[0]
+    pair_axis = len(shared) - 1 - int(np.argmax(shared[::-1]))
+    return Plan(problem, tuple(grids[best].tolist()), grains, int(rounds[best]), pair_axis)
 
 
 def _grains(problem: Problem, target: Target) -> Shape:
@@ -164,6 +172,13 @@ def _operand_sizes(problem: Problem, counts: Ints) -> tuple[Ints, Ints]:
     return left, right * math.prod(window.kernel)
 
 
+def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
+    """For each axis, what a pair of tiles would share, and so take twice as fast, if cut along it."""
+    left, right = _operand_sizes(problem, counts)
+    shared = [{Role.POSITION: right, Role.CHANNEL: left}.get(r, 0 * left) for r in problem.roles]
+    return ints(np.column_stack(shared) * (grids % 2 == 0))
+
+
 def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
     """Cycles for each grid, if every operand has to be fetched."""
     left, right = _operand_sizes(problem, counts)
@@ -171,7 +186,8 @@ def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, round
     left_row, right_row = (last_row, right) if problem.window.rank else (counts[:, -1], last_row)
     fragments = left / left_row + right / right_row
     fixed = target.sync_cycles + target.exchange_latency_cycles
-    exchange = (left + right) * problem.itemsize / target.exchange_bytes_per_cycle
+    shared = _shared_by_pairs(problem, grids, counts).max(axis=1)
+    exchange = (left + right - shared / 2) * problem.itemsize / target.exchange_bytes_per_cycle
     exchange += fragments * (target.exchange_fragment_cycles + 0.5)  # Half a word is wasted.
 
     one_round = np.column_stack([counts[:, :-1], ceil_div(counts[:, -1], rounds)])

@@ -10,6 +10,7 @@ from tilepad.report.step import StepProfile
 from tilepad.report.tables import (
     Paragraphs,
     Table,
+    Tabular,
     format_bytes,
     format_seconds,
     format_share,
@@ -31,7 +32,7 @@ def _per_tile() -> Any:
 
 
 @attrs.frozen(kw_only=True, repr=False)
-class Profile:
+class Profile(Tabular):
     """The cycles, traffic and memory of a program: a prediction, never a hardware measurement.
 
     The arrays have one entry a tile, and cover the whole program. On every tile,
@@ -48,7 +49,13 @@ class Profile:
     sync_cycles: Ints = _per_tile()
     bytes_sent: Ints = _per_tile()
     bytes_received: Ints = _per_tile()
+    link_bytes: Ints = _per_tile()
+    """Those of `bytes_received` that came from another IPU."""
+    host_bytes: Ints = _per_tile()
+    """Those of `bytes_sent` and `bytes_received` that passed to or from the host."""
     peak_bytes: Ints = _per_tile()
+    traffic_between_tiles: Ints = _per_tile()
+    """Bytes received, by sender and then receiver. Past 128 tiles, by 128 even bands of tiles."""
 
     @property
     def seconds(self) -> float:
@@ -57,6 +64,12 @@ class Profile:
     @property
     def fits(self) -> bool:
         return bool(self.peak_bytes.max() <= self.target.bytes_per_tile)
+
+    @property
+    def traffic_bytes(self) -> dict[str, int]:
+        """Bytes delivered, by the way that they took."""
+        between, link = int(self.traffic_between_tiles.sum()), int(self.link_bytes.sum())
+        return {"on-chip": between - link, "link": link, "host": int(self.host_bytes.sum())}
 
     @property
     def busy_cycles(self) -> Ints:
@@ -81,12 +94,6 @@ class Profile:
         """The summary: the main facts, the worst steps, and their plans."""
         return [t for t in (self._facts(), self._worst_steps(), self._plans()) if t.rows]
 
-    def __repr__(self) -> str:
-        return "\n\n".join(table.to_text() for table in self.tables())
-
-    def _repr_html_(self) -> str:
-        return "".join(table.to_html() for table in self.tables())
-
     def _facts(self) -> Table:
         fullest, busiest = int(np.argmax(self.peak_bytes)), int(np.argmax(self.busy_cycles))
         peak, busy = int(self.peak_bytes[fullest]), int(self.busy_cycles[busiest])
@@ -95,11 +102,13 @@ class Profile:
             f"{phase} {cycles:,} ({format_share(cycles, self.cycles)})"
             for phase, cycles in self.phase_cycles.items()
         )
+        ways = (f"{way} {format_bytes(size)}" for way, size in self.traffic_bytes.items())
         facts = {
             "Simulated": f"{self.cycles:,} cycles, {format_seconds(self.seconds)} on {self.target}",
             "Phases": ", ".join(phases),
             "Traffic": f"{format_bytes(self.bytes_sent.sum(dtype=float))} sent, "
-            f"{format_bytes(self.bytes_received.sum(dtype=float))} received",
+            f"{format_bytes(self.bytes_received.sum(dtype=float))} received"
+            + (f"; {', '.join(ways)}" if self.link_bytes.any() or self.host_bytes.any() else ""),
             "Fullest tile": f"tile {fullest}: {format_bytes(peak)} of {format_bytes(capacity)} "
             f"({format_share(peak, capacity)}){'' if self.fits else ', DOES NOT FIT'}",
             "Busiest tile": f"tile {busiest}: busy for {busy:,} cycles; "

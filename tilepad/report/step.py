@@ -3,6 +3,7 @@
 import attrs
 
 from tilepad.compiler.bottleneck import Bottleneck
+from tilepad.compiler.lowering import StepFacts
 from tilepad.mapping import MappingMethod
 from tilepad.report.tables import format_bytes, format_share
 
@@ -12,23 +13,17 @@ _NARROW_BYTES = 16
 
 
 @attrs.frozen(kw_only=True)
-class StepProfile:
-    """A step of the machine: sync, exchange, compute. Each phase lasts as its slowest tile does."""
+class StepProfile(StepFacts):
+    """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does."""
 
-    name: str
-    plan: str
-    """How the op shares its work among the tiles, if it had a choice."""
-    runs: int
-    """How often loops run the step. The other figures are for its first run."""
     start_cycle: int
     sync_cycles: int
     exchange_cycles: int
     compute_cycles: int
-    bytes_sent: int
-    bytes_received: int
+    link_cycles: int
+    """How much of the exchange it took for transfers between chips, or with the host, to end."""
     peak_bytes: int
     """On the fullest tile."""
-    bottleneck: Bottleneck
 
     @property
     def cycles(self) -> int:
@@ -43,7 +38,7 @@ class StepProfile:
         if not self.cycles:
             return "no tile has anything to do"
         found = self.bottleneck
-        share = format_share(found.cycles, self.cycles)
+        share = format_share(min(found.cycles, self.cycles), self.cycles)
         plan = f". Plan: {self.plan}" if self.plan else ""
         return f"{_describe(found)}: {share} of this step; {_advise(found)}{plan}"
 
@@ -54,6 +49,8 @@ def _describe(found: Bottleneck) -> str:
         what += f" in {found.subject_pieces:,} pieces"
     return {
         "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
+        "link": (carries := f"{found.subject} carries {format_bytes(found.subject_bytes)}"),
+        "host": carries,
         "send": f"tile {found.tile} sends {what}",
         "receive": f"tile {found.tile} receives {what}",
         "copy": f"tile {found.tile} copies {what} within its own memory",
@@ -65,6 +62,10 @@ def _describe(found: Bottleneck) -> str:
 def _advise(found: Bottleneck) -> str:
     if found.activity == "sync":
         return "the step is too small for its mapping to matter much"
+    if found.activity == "link":
+        return "try a mapping that keeps what a tile reads on its own IPU"
+    if found.activity == "host":
+        return "try fewer, larger streams, or a narrower dtype"
     if found.padding_method is MappingMethod.ZERO:
         return "try MappingMethod.EDGE"
     if found.padding_method is MappingMethod.EDGE:

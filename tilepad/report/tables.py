@@ -1,5 +1,6 @@
 """Tables that read the same in a terminal and in a notebook. Their cells are only ever text."""
 
+import abc
 import html
 import io
 from collections.abc import Sequence
@@ -45,6 +46,21 @@ class Table:
             for side, cell in zip(sides, cells, strict=True)
         )
         return f"<tr>{''.join(parts)}</tr>"
+
+
+class Tabular(abc.ABC):
+    """Something that shows itself as tables, in a terminal and in a notebook."""
+
+    __slots__ = ()
+
+    @abc.abstractmethod
+    def tables(self) -> list[Table]: ...
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.to_text() for table in self.tables())
+
+    def _repr_html_(self) -> str:
+        return "".join(table.to_html() for table in self.tables())
 
 
 class Paragraphs(str):

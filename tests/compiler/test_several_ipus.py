@@ -1,0 +1,97 @@
+"""Traffic between chips and with the host."""
+
+import attrs
+import numpy as np
+import pytest
+
+import tilepad as tp
+from simulator import Transfer
+from tests.oracle import NOWHERE, World
+from tilepad.compiler.lowering import Lowering
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_links_pairs_and_distances_equal_a_brute_force_count(seed):
+    world = World(seed, "float32", ipus=1 + seed % 4, tiles_per_column=2)
+    src = world.chain(world.variable(), world.view)
+    mapping, readers = world.random_mapping(src.ids.shape)
+    tp.ops.copy(src.tensor, mapping=mapping)
+    target = world.graph.target
+    per_ipu, ring = target.tiles_per_ipu, -(-target.tiles_per_ipu // 2)
+
+    reads = {(t, i, world.owner(i)) for t, i in zip(readers.flat, src.ids.flat, strict=True)}
+    reads = {(t, i, owner) for t, i, owner in reads if owner not in (t, NOWHERE)}
+    link, paired, columns = np.zeros((3, world.tiles), int)
+    between, crossings = np.zeros((world.tiles,) * 2, int), {}
+    for tile, element, owner in reads:
+        between[owner, tile] += 4
+        mate = tile - tile % per_ipu + (tile % per_ipu ^ 1)
+        paired[tile] += mate // per_ipu == tile // per_ipu and (mate, element, owner) in reads
+        if owner // per_ipu == tile // per_ipu:
+            apart = abs(owner % per_ipu // 2 - tile % per_ipu // 2)
+            columns[tile] = max(columns[tile], min(apart, ring - apart))
+        else:
+            link[tile] += 4
+            crossings.setdefault((owner // per_ipu, tile // per_ipu), set()).add(element)
+
+    profile = tp.simulate(world.graph)
+    (step,) = Lowering(world.graph.placement()).steps(world.graph.program)
+    np.testing.assert_array_equal(profile.traffic_between_tiles, between)
+    np.testing.assert_array_equal(profile.link_bytes, link)
+    np.testing.assert_array_equal(
+        [step.receive.paired_words, step.receive.columns], [paired, columns]
+    )
+    assert set(step.transfers) == {Transfer(*ends, 4 * len(ids)) for ends, ids in crossings.items()}
+    assert profile.sync_cycles.min() >= 0
+
+
+@pytest.mark.parametrize("mapping", [tp.mapping.Linear(), tp.mapping.Blocks()])
+def test_stock_mappings_keep_neighbours_on_one_chip(mapping):
+    graph = tp.Graph(tp.Target.mk2(ipus=4))
+    x = graph.add_variable((2048, 2048), mapping=mapping)
+    tp.ops.stencil(tp.pad(x, 1), np.ones((3, 3)), mapping=mapping)
+    traffic = tp.simulate(graph).traffic_bytes
+    assert 0 < traffic["link"] < 0.03 * traffic["on-chip"]
+
+
+def test_work_on_separate_ipus_overlaps():
+    graph = tp.Graph(tp.Target.mk2(ipus=2, tiles_per_ipu=2))
+    results = [tp.ops.exp(graph.add_variable(5000, mapping=tile)) for tile in (0, 2)]
+    assert tp.simulate(graph).cycles == tp.simulate(graph, outputs=results[0]).cycles
+
+
+def test_streams_carry_values_and_take_no_tile_memory(graph):
+    batches = graph.add_host_tensor((3, 2, 100_000), "int8", name="batches")
+    x = tp.ops.stream_in(batches[1, :, :4000])
+    out = tp.ops.stream_out((x + 1)[::-1])
+    data = np.random.default_rng(0).integers(100, size=batches.shape)
+
+    result = tp.run(graph, {batches: data})
+
+    np.testing.assert_array_equal(result[out], data[1, ::-1, :4000] + 1)
+    profile = result.profile
+    assert profile.traffic_bytes == {"on-chip": 0, "link": 0, "host": 16_000}
+    assert (profile.bytes_received.tolist(), profile.bytes_sent.tolist()) == ([2000] * 4,) * 2
+    assert profile.peak_bytes.tolist() == [4000] * 4
+    assert profile.steps[0].exchange_cycles == pytest.approx(1.33e9 * (8.81e-6 + 8000 / 8e9), abs=2)
+    assert "the host link carries 8 KB" in profile.explain()
+
+
+def test_only_streams_reach_the_host(graph):
+    host, x = graph.add_host_tensor(4, name="h"), graph.add_variable(4, name="x")
+    for call in (
+        lambda: tp.ops.stream_in(x),
+        lambda: tp.ops.stream_out(host),
+        lambda: tp.ops.stream_out(x, x),
+    ):
+        with pytest.raises(tp.TilepadError, match="on the host"):
+            call()
+    tp.ops.copy(host)
+    with pytest.raises(tp.TilepadError, match="'h' is on the host"):
+        tp.simulate(graph)
+
+
+def test_exchange_code_takes_memory_if_the_target_says_so():
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(tiles_per_ipu=2), exchange_code_bytes=4))
+    tp.ops.copy(graph.add_variable(20, mapping=0)[::2], mapping=1)
+    assert tp.simulate(graph).peak_bytes.tolist() == [80 + 40, 40 + 40]  # 10 fragments at each end

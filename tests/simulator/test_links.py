@@ -1,0 +1,125 @@
+"""Several IPUs, worked by hand.
+
+On FOUR a cycle is a nanosecond. A sync is 10, and 5 more for each hop. A transfer starts in 100,
+takes 30 a hop, and moves 4 bytes a cycle inside a card and 2 between cards. The host link starts
+in 1000 and moves 1 byte a cycle.
+
+    0 - 2
+    |   |
+    1 - 3
+"""
+
+import itertools
+
+import attrs
+import numpy as np
+import pytest
+
+from simulator import HOST, Port, ProgramError, Repeat, Step, Transfer, links, run
+from tests.what_if import WHAT_IF
+
+FOUR = attrs.evolve(
+    WHAT_IF,
+    ipus=4,
+    tiles_per_ipu=1,
+    sync_hop_seconds=5e-9,
+    link_latency_seconds=100e-9,
+    link_hop_seconds=30e-9,
+    card_link_bytes_per_second=4e9,
+    link_bytes_per_second=2e9,
+    host_latency_seconds=1e-6,
+    host_bytes_per_second=1e9,
+)
+
+
+def sending(*pairs):
+    return Step(transfers=[Transfer(source, to, 400) for source, to in pairs])
+
+
+@pytest.mark.parametrize(
+    ("pairs", "cycles"),
+    [
+        ([(0, 1)], 245),  # 15 + 100 + 30 + 400 / 4
+        ([(0, 2)], 345),  # 15 + 100 + 30 + 400 / 2
+        ([(0, 3)], 380),  # 20 + 100 + 2 * 30 + 200: the slower link sets the pace.
+        ([(0, 2), (2, 0)], 345),  # Each direction is a link of its own.
+        ([(0, 2), (1, 3)], 345),  # Nothing is shared.
+        ([(0, 2), (0, 3)], 580),  # They share 0 -> 2, so the second waits 200.
+        ([(HOST, 0)], 1410),  # 10 + 1000 + 400
+        ([(HOST, 0), (HOST, 3)], 1810),  # They share the host link.
+        ([(HOST, 0), (3, HOST)], 1410),
+    ],
+)
+def test_transfers(pairs, cycles):
+    assert run(FOUR, [sending(*pairs)]).cycles == cycles
+
+
+def test_independent_ipus_overlap_until_data_joins_them():
+    first, second = Step(compute_cycles=[500, 0, 0, 0]), Step(compute_cycles=[0, 300, 0, 0])
+    assert run(FOUR, [first, second]).cycles == 510
+    timeline = run(FOUR, [first, second, sending((1, 0)), Step(compute_cycles=[0, 0, 600, 0])])
+    assert [span.start_cycle for span in timeline.spans] == [0, 0, 510, 0]
+    assert timeline.cycles == 755  # 510 + 245
+    assert timeline.phase_cycles == {"sync": 25, "exchange": 230, "compute": 500}
+
+
+def test_a_link_is_still_busy_with_an_earlier_step_of_other_ipus():
+    timeline = run(attrs.evolve(FOUR, ipus=8), [sending((0, 6)), sending((2, 4))])
+    assert timeline.spans[1].start_cycle == 0
+    assert timeline.spans[1].end_cycle == 580  # 2 -> 4 is held from 150 to 350; + 200 + 30
+
+
+@pytest.mark.parametrize("ipus", [2, 3, 7, 16])
+def test_routes_are_shortest_ways_along_the_ladder(ipus):
+    target = attrs.evolve(FOUR, ipus=ipus)
+    for source, to in itertools.permutations(range(ipus), 2):
+        hops = list(links.route(target, Transfer(source, to, 1)).busy_cycles)
+        assert [source, *(b for _, b in hops)] == [*(a for a, _ in hops), to]
+        assert all(b < ipus and (abs(a - b) == 2 or a // 2 == b // 2) for a, b in hops)
+        assert len(hops) == abs(source // 2 - to // 2) + (source + to) % 2
+
+
+def test_latency_grows_with_distance_and_pairs_share_words():
+    target = attrs.evolve(WHAT_IF, exchange_column_cycles=2.5)
+    port = Port(words=[10, 10, 10, 0], paired_words=[10, 4, 0, 0], columns=[0, 0, 3, 0])
+    assert run(target, [Step(receive=port)]).exchange_cycles.tolist() == [30, 36, 48, 0]
+
+
+def random_program(rng, target, depth):
+    """A program with loops, and the same unrolled."""
+    looped, unrolled = [], []
+    for _ in range(rng.integers(1, 4)):
+        if depth and rng.random() < 0.6:
+            count, (body, flat) = int(rng.integers(0, 14)), random_program(rng, target, depth - 1)
+            looped, unrolled = [*looped, Repeat(count, body)], unrolled + flat * count
+        else:
+            ends = (
+                rng.choice(range(HOST, target.ipus), 2, replace=False)
+                for _ in range(rng.integers(3))
+            )
+            busy = rng.integers(1, 900, target.ipus) * (rng.random(target.ipus) < 0.4)
+            transfers = [Transfer(*pair.tolist(), int(rng.integers(1, 900))) for pair in ends]
+            step = Step(compute_cycles=busy, transfers=transfers, off_chip=1)
+            looped, unrolled = [*looped, step], [*unrolled, step]
+    return looped, unrolled
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_loops_take_exactly_as_long_as_unrolling(seed):
+    target = attrs.evolve(FOUR, ipus=8)
+    a, b = (run(target, p) for p in random_program(np.random.default_rng(seed), target, depth=2))
+    assert (a.cycles, a.phase_cycles) == (b.cycles, b.phase_cycles)
+    np.testing.assert_array_equal(
+        [a.exchange_cycles, a.compute_cycles], [b.exchange_cycles, b.compute_cycles]
+    )
+
+
+def test_ipus_that_keep_different_paces_are_each_extrapolated():
+    timeline = run(FOUR, [Repeat(10**12, [Step(compute_cycles=[7, 90, 0, 0])])])
+    assert (timeline.cycles, timeline.compute_cycles[0]) == (100 * 10**12, 7 * 10**12)
+
+
+@pytest.mark.parametrize("pair", [(0, 0), (0, 4), (HOST, HOST), (-2, 0)])
+def test_a_transfer_needs_two_real_ends(pair):
+    with pytest.raises(ProgramError, match="does not join"):
+        run(FOUR, [sending(pair)])

@@ -1,0 +1,98 @@
+"""The published figures beside ours."""
+
+import csv
+import importlib.resources
+import statistics
+from collections.abc import Sequence
+
+import attrs
+
+from simulator import Target
+from tilepad.report.tables import Table, Tabular
+from tilepad.validation.workloads import NOT_REBUILT, predict
+
+ORIGINS = {"hardware": "Hardware", "ipumodel": "Vendor's model"}
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    id: str
+    chip: str
+    kind: str
+    value: float = attrs.field(converter=float)
+    """As published, in `unit`."""
+    unit: str
+    origin: str
+    role: str
+    """"fit" if the row helped to set a constant or a formula, and "held out" if not."""
+    caveat: str
+    workload: str
+    source: str
+    predicted: float | None = None
+
+    @property
+    def error(self) -> float | None:
+        return None if self.predicted is None else self.predicted / self.value - 1
+
+
+@attrs.frozen(repr=False)
+class Accuracy(Tabular):
+    rows: tuple[Row, ...]
+
+    def median_error(self, **where: str) -> float:
+        """The median size of the error, over rebuilt rows whose fields have the given values."""
+        return statistics.median(self._errors(where))
+
+    def tables(self) -> list[Table]:
+        by_origin = [self._rows_table(origin) for origin in ORIGINS]
+        reasons = [(row.id, NOT_REBUILT[row.id]) for row in self.rows if row.predicted is None]
+        return [*by_origin, Table(["Not rebuilt", "reason"], reasons, 2), self.medians()]
+
+    def medians(self) -> Table:
+        groups = {}
+        for origin, title in ORIGINS.items():
+            groups[title] = {"origin": origin}
+            groups[f"{title}, held out"] = {"origin": origin, "role": "held out"}
+        groups |= {kind: {"kind": kind} for kind in sorted({row.kind for row in self.rows})}
+        rows = [
+            [title, str(len(errors)), f"{statistics.median(errors):.1%}", f"{max(errors):.1%}"]
+            for title, where in groups.items()
+            if (errors := self._errors(where))
+        ]
+        return Table(["Error", "rows", "median", "worst"], rows)
+
+    def _errors(self, where: dict[str, str]) -> list[float]:
+        rows = (r for r in self.rows if all(getattr(r, k) == v for k, v in where.items()))
+        return [abs(row.error) for row in rows if row.error is not None]
+
+    def _rows_table(self, origin: str) -> Table:
+        rows: list[Sequence[str]] = [
+            [
+                r.id,
+                r.role,
+                r.caveat,
+                r.unit,
+                _figure(r.value),
+                _figure(r.predicted),
+                f"{r.error:+.1%}",
+            ]
+            for r in self.rows
+            if r.origin == origin and r.predicted is not None
+        ]
+        headers = [ORIGINS[origin], "role", "caveat", "unit", "published", "simulated", "error"]
+        return Table(headers, rows, text_columns=4)
+
+
+def validate() -> Accuracy:
+    """Rebuild every published measurement that ships with the package."""
+    text = importlib.resources.files(__package__).joinpath("measurements.csv").read_text("utf-8")
+    rows = (Row(**fields) for fields in csv.DictReader(text.splitlines()))  # type: ignore[arg-type]
+    return Accuracy(tuple(row if row.id in NOT_REBUILT else _with_ours(row) for row in rows))
+
+
+def _with_ours(row: Row) -> Row:
+    return attrs.evolve(row, predicted=float(predict(row.id, Target.from_name(row.chip))))
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

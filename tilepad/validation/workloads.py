@@ -1,0 +1,218 @@
+"""Each published workload as a graph. A function gives our figure, in the row's own unit."""
+
+import functools
+import re
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+import numpy as np
+
+from simulator import Target
+from tilepad import ops
+from tilepad.api.padding import pad, pad_to_multiple
+from tilepad.api.simulation import simulate
+from tilepad.graph import Graph
+from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned
+from tilepad.report.profile import Profile
+
+NOT_REBUILT = {"timer": "the model has no cycle counter to read"}
+
+_TIMER_CYCLES = 45  # Two rows include the row "timer".
+_LARGE = 25_000  # Words in a message that is to show bandwidth.
+_MK1_TILES, _MK1_COLUMN = Target.mk1().tiles_per_ipu, Target.mk1().tiles_per_column
+
+
+def predict(row_id: str, target: Target) -> float:
+    if match := re.fullmatch(r"mk\d_gemm_(\d+)x(\d+)x(\d+)", row_id):
+        return _gemm(target, *map(int, match.groups()))
+    if match := re.fullmatch(r"amp_(\d+)", row_id):
+        return _matmul_on_a_tile(target, int(match[1]))
+    if match := re.fullmatch(r"add_(\d+)", row_id):
+        return _add_on_a_tile(target, int(match[1])) + _TIMER_CYCLES
+    return _OTHERS[row_id](target)
+
+
+def _messages(target: Target, words: int, senders: list[int], receivers: list[int]) -> Profile:
+    """Each receiver gets a message from its sender; or from the one sender, by multicast."""
+    graph = Graph(attrs.evolve(target, ipus=1 + max(senders + receivers) // target.tiles_per_ipu))
+    x = graph.add_variable((len(senders), words), mapping=np.outer(senders, np.ones(words, int)))
+    ops.copy(
+        x.broadcast_to(len(receivers), words), mapping=np.outer(receivers, np.ones(words, int))
+    )
+    return simulate(graph)
+
+
+def _ns(target: Target, receivers: list[int]) -> float:
+    return 1e9 * _messages(target, 1, [0], receivers).seconds
+
+
+def _wire_cycles(target: Target, sender: int, receiver: int) -> int:
+    return _messages(target, 1, [sender], [receiver]).phase_cycles["exchange"]
+
+
+def _bytes_per_second(profile: Profile) -> float:
+    return int(profile.bytes_received.sum()) / profile.seconds
+
+
+def _pair_rate(target: Target, receiver: int) -> float:
+    return _bytes_per_second(_messages(target, _LARGE, [0], [receiver]))
+
+
+def _shuffle(target: Target, words: int) -> Profile:
+    order = np.random.default_rng(0).permutation(target.tiles_per_ipu).tolist()
+    return _messages(target, words, order, order[1:] + order[:1])
+
+
+def _chip_rate(target: Target, ipu: int, *, both_ways: bool) -> float:
+    here, there = (list(range(i * _MK1_TILES, (i + 1) * _MK1_TILES)) for i in (0, ipu))
+    ends = (here + there, there + here) if both_ways else (here, there)
+    return _bytes_per_second(_messages(target, 1000, *ends))
+
+
+def _from_host(target: Target, words: int) -> Profile:
+    graph = Graph(target)
+    ops.stream_in(graph.add_host_tensor(words))
+    return simulate(graph)
+
+
+def _partial_halos(target: Target) -> float:
+    graph = Graph(target)
+    grid = (608, 2, 1, 1)
+    x = graph.add_variable((608, 2, 100, 100), mapping=Blocks(grid))
+    halo = graph.add_variable((608, 2, 1, 201), mapping=Blocks(grid))[:, :, 0]
+    beside = x.flip(1)
+    with graph.repeat(20):
+        ops.copy_many(
+            [
+                (x[:-1, :, -1, :99], halo[1:, :, :99]),
+                (x[1:, :, 0, 0], halo[:-1, :, 99]),
+                (beside[:, :, :99, 0], halo[:, :, 100:199]),
+                (beside[:-1, :, -1, 0], halo[1:, :, 199]),
+                (beside[1:, :, 0, 0], halo[:-1, :, 200]),
+            ]
+        )
+    return float(simulate(graph).exchange_cycles.mean())
+
+
+@functools.cache
+def _blur(target: Target, dtype: str, ipus: int = 1) -> Profile:
+    graph = Graph(attrs.evolve(target, ipus=ipus))
+    x = graph.add_variable((2200, 1122, 4), dtype, mapping=Blocks())
+    padded = pad(x, [(1, 1), (1, 1), (0, 0)], mapping_method=MappingMethod.LOCAL)
+    ops.stencil(padded, np.ones((3, 3, 1)), mapping=Like(x))
+    return simulate(graph)
+
+
+def _on_chip_exchange(profile: Profile) -> float:
+    """The longest exchange of a tile that is not held up by a link."""
+    cycles = profile.exchange_cycles
+    return int(cycles[cycles < profile.steps[0].link_cycles // 2].max())
+
+
+def _convolutions(target: Target, height: int, width: int, dtype: str) -> float:
+    graph = Graph(target)
+    x = graph.add_variable((1, 4, height, width), dtype, mapping=Planned())
+    w = graph.add_variable((4, 4, 3, 3), dtype, mapping=Planned())
+    with graph.repeat(200):
+        y = ops.conv(x, w, padding=1, partials=dtype)
+        ops.copy(y, x)
+    return simulate(graph).seconds
+
+
+def _matmul_on_a_tile(target: Target, rows: int) -> float:
+    graph = Graph(target)
+    a, b = (graph.add_variable((n, 16), "float16", mapping=0) for n in (rows, 16))
+    ops.matmul(a, b, partials="float16", mapping=0)
+    return simulate(graph).phase_cycles["compute"]
+
+
+def _add_on_a_tile(target: Target, count: int) -> float:
+    graph = Graph(target)
+    ops.add(*(graph.add_variable(count, mapping=0) for _ in "ab"))
+    return simulate(graph).phase_cycles["compute"]
+
+
+def _copy_call(target: Target) -> float:
+    graph = Graph(target)
+    ops.copy(graph.add_variable(2, mapping=0), mapping=0)
+    return simulate(graph).phase_cycles["compute"]
+
+
+def _fill(target: Target) -> float:
+    graph = Graph(target)
+    ops.fill(graph.add_variable(38 * 1024 // 2, "float16", mapping=0), 0)
+    return simulate(graph).phase_cycles["compute"]
+
+
+def _attention_scores(target: Target) -> float:
+    graph = Graph(target)
+    q, k = (graph.add_variable((16, 729, 72), "float16", mapping=Planned()) for _ in "qk")
+    ops.matmul(q, k.transpose(0, 2, 1), partials="float16")
+    return simulate(graph).steps[0].kernel_cycles
+
+
+@functools.cache
+def _relayout(target: Target) -> Profile:
+    """From the blocks that the row sdk_qk_f16 infers, to 8 padded rows a tile."""
+    graph = Graph(target)
+    x = graph.add_variable((16, 729, 729), "float16", mapping=Blocks((16, 2, 46)))
+    padded = pad_to_multiple(x, (1, 1, 16), mapping_method=MappingMethod.LOCAL)
+    ops.copy(padded, mapping=Linear(grain=8 * 736))
+    return simulate(graph)
+
+
+def _gemm(target: Target, rows: int, summed: int, columns: int) -> float:
+    graph = Graph(target)
+    a = graph.add_variable((rows, summed), "float16", mapping=Planned())
+    b = graph.add_variable((summed, columns), "float16", mapping=Planned())
+    product = ops.matmul(a, b)
+    ops.add(product, graph.add_variable(product.shape, "float16", mapping=Like(product)))
+    return simulate(graph, allow_overflow=True).cycles
+
+
+def _sum(target: Target, shape: tuple[int, ...], axes: tuple[int, ...], tiles: int) -> float:
+    graph = Graph(attrs.evolve(target, tiles_per_ipu=tiles))
+    ops.sum(graph.add_variable(shape, "float16"), axes)
+    return simulate(graph).cycles
+
+
+_OTHERS: dict[str, Callable[[Target], float]] = {
+    "jia_p2p_idle": lambda t: _ns(t, [4 * _MK1_COLUMN]),  # The mean distance.
+    "jia_p2p_loaded": lambda t: 1e9 * _shuffle(t, 1).seconds,
+    "jia_wire_min": lambda t: _wire_cycles(t, 0, 2),
+    "jia_wire_max": lambda t: 1e9 * _wire_cycles(t, 8 * _MK1_COLUMN, 0) / t.clock_hz,
+    "jia_p2p_bw": lambda t: _pair_rate(t, 4 * _MK1_COLUMN) / 1e9,
+    "jia_agg_bw": lambda t: _bytes_per_second(_shuffle(t, _LARGE // 4)) / 1e12,
+    "jia_bcast_16": lambda t: _ns(t, [*range(1, 17)]),
+    "jia_bcast_1216": lambda t: _ns(t, [*range(1, _MK1_TILES)]),
+    "jia_link_board": lambda t: _ns(t, [_MK1_TILES]),
+    "jia_link_direct": lambda t: _ns(t, [2 * _MK1_TILES]),
+    "jia_link_indirect": lambda t: _ns(t, [3 * _MK1_TILES]),
+    "jia_link_hop": lambda t: (_ns(t, [15 * _MK1_TILES]) - _ns(t, [2 * _MK1_TILES])) / 7,
+    "jia_link_pair_bw": lambda t: _pair_rate(t, _MK1_TILES) / 1e9,
+    "jia_link_bw": lambda t: _chip_rate(t, 1, both_ways=True) / 1e9,
+    "jia_link_off_bw": lambda t: _chip_rate(t, 2, both_ways=False) / 1e9,
+    "jia_host_lat": lambda t: 1e9 * _from_host(t, 1).seconds,
+    "jia_host_bw": lambda t: _bytes_per_second(_from_host(t, _LARGE * _MK1_TILES)) / 1e9,
+    "halo_impl_exch": _partial_halos,
+    "blur_f32_sync": lambda t: _blur(t, "float32").steps[0].sync_cycles,
+    "blur_f32_exch": lambda t: _blur(t, "float32").steps[0].exchange_cycles,
+    "blur_f32_pre": lambda t: _blur(t, "float32").steps[0].copy_cycles,
+    "blur_f16_sync": lambda t: _blur(t, "float16").steps[0].sync_cycles,
+    "blur_f16_exch": lambda t: _blur(t, "float16").steps[0].exchange_cycles,
+    "blur_f16_pre": lambda t: _blur(t, "float16").steps[0].copy_cycles,
+    "blur_16ipu_sync": lambda t: _blur(t, "float32", 16).steps[0].sync_cycles,
+    "blur_16ipu_exch": lambda t: _on_chip_exchange(_blur(t, "float32", 16)),
+    "blur_16ipu_global": lambda t: _blur(t, "float32", 16).steps[0].link_cycles,
+    "conv_pad1_s_f16": partial(_convolutions, height=302, width=499, dtype="float16"),
+    "conv_pad1_m_f32": partial(_convolutions, height=1024, width=768, dtype="float32"),
+    "c600_copy_call": _copy_call,
+    "c600_fill_38k": _fill,
+    "sdk_qk_f16": _attention_scores,
+    "sdk_relayout_exch": lambda t: _relayout(t).steps[0].exchange_cycles,
+    "sdk_relayout_copy": lambda t: _relayout(t).steps[0].copy_cycles,
+    "mk2_sum_16x4x16x32x8": partial(_sum, shape=(16, 4, 16, 32, 8), axes=(1, 3), tiles=1024),
+    "mk2_sum_128x16x8x16": partial(_sum, shape=(128, 16, 8, 16), axes=(0, 2), tiles=1472),
+    "mk2_sum_4x12544x8": partial(_sum, shape=(4, 12544, 8), axes=(1,), tiles=1472),
+}
