@@ -44,14 +44,14 @@ def _scheduled(target: Target, program: Iterable[Step | Repeat]) -> Iterator[_It
             yield _Loop(item.count, list(_scheduled(target, item.body)))
 
 
-def _take(machine: Machine, item: _Item) -> list[Span]:
+def _take(machine: Machine, item: _Item) -> list[tuple[Span, ...]]:
     """Run an item, and return the spans of its steps' first runs."""
     if isinstance(item, Schedule):
         return [machine.take(item)]
     # Brent's search for a cycle: the state is compared with that at the last power of two.
     parts = partition(_touched(item))
     marked, marked_at, done = machine.copy(), 0, 0
-    first: list[Span] = []
+    first: list[tuple[Span, ...]] = []
     while done < item.count:
         spans = [span for inner in item.body for span in _take(machine, inner)]
         first, done = first or spans, done + 1

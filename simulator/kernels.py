@@ -148,7 +148,8 @@ def _matrix_cycles(target: Target, unit: MatrixUnit, work: Products, taps: int) 
         height = max(work.kernel)
         options = [ceil_div(work.summed, unit.inputs // n) * -(-height // n) for n in (1, 2, 4)]
         start, passes = 109, np.minimum.reduce(options) * (taps // height)
-        loop = 17 + 25 * ceil_div(work.rows, target.workers) + stream
+        row_setup = 24 if unit.inputs == 8 else 25  # For float32, and for narrower floats.
+        loop = 17 + row_setup * ceil_div(work.rows, target.workers) + stream
     passes = passes * work.groups * ceil_div(work.channels, unit.outputs)
     cycles: Ints = passes * (57 + weights + target.workers * np.maximum(loop, stream))
     return cycles + start - 57

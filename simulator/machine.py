@@ -53,13 +53,13 @@ class Machine:
     def now(self) -> int:
         return max(self.free_at.values(), default=0)
 
-    def take(self, step: Schedule) -> Span:
+    def take(self, step: Schedule) -> tuple[Span, ...]:
         """Run one step. Each IPU joins it when it is free, so independent IPUs overlap."""
         if not step.groups:
-            return Span(self.now, 0, 0, 0)
+            return (Span(self.now, 0, 0, 0),)
         run = _StepRun(self, step)
         run.env.run()
-        return max(run.spans, key=lambda span: span.end_cycle)
+        return tuple(sorted(run.spans, key=lambda span: span.ipu))
 
 
 class _StepRun:
@@ -102,7 +102,9 @@ class _StepRun:
             [env.process(_tile(env, c)) for c in set(step.compute_cycles[ipu].tolist())]
         )
 
-        span = Span(start, synced - start, exchanged - synced, self.now - exchanged, link_cycles)
+        span = Span(
+            start, synced - start, exchanged - synced, self.now - exchanged, link_cycles, ipu
+        )
         self.spans.append(span)
         machine.free_at[ipu] = self.now
         machine.ipu_cycles[:, ipu] += span.exchange_cycles, span.compute_cycles

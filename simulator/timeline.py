@@ -7,7 +7,7 @@ from simulator.steps import Ints
 
 @attrs.frozen
 class Span:
-    """When a step first began, and how long each phase then lasted on the IPU that ended last."""
+    """When an IPU first began a step, and how long each phase then lasted."""
 
     start_cycle: int
     sync_cycles: int
@@ -15,6 +15,7 @@ class Span:
     compute_cycles: int
     link_cycles: int = 0
     """How much of the exchange it took for transfers between chips, or with the host, to end."""
+    ipu: int = 0
 
     @property
     def end_cycle(self) -> int:
@@ -23,14 +24,20 @@ class Span:
 
 @attrs.frozen(eq=False)
 class Timeline:
-    """The clock at the end, a span for each step, and how the time was spent."""
+    """The clock at the end, when each step ran, and how the time was spent."""
 
     cycles: int
-    spans: tuple[Span, ...]
+    ipu_spans: tuple[tuple[Span, ...], ...]
+    """For each step, a span for each IPU that took part; or one empty span, if none did."""
     phase_cycles: dict[str, int]
     """`cycles`, split by the phase that the IPU which ended last was in. Waiting counts as sync."""
     exchange_cycles: Ints
     compute_cycles: Ints
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        """For each step, the span that ended last."""
+        return tuple(max(spans, key=lambda span: span.end_cycle) for spans in self.ipu_spans)
 
     @property
     def sync_cycles(self) -> Ints:

@@ -7,6 +7,9 @@ from tilepad.api.padding import pad, pad_backward, pad_to_multiple
 from tilepad.api.simulation import simulate
 from tilepad.errors import TileMemoryError, TilepadError
 from tilepad.explore.comparison import Comparison, compare
+from tilepad.explore.saved import load_mappings, save_mappings
+from tilepad.explore.search import Optimized, optimize
+from tilepad.explore.sweeps import Sweep, sweep
 from tilepad.graph import Graph, Tensor, concat
 from tilepad.host.moves import set_num_threads
 from tilepad.host.operator import PadOperator
@@ -26,11 +29,13 @@ __all__ = [
     "EdgePadder",
     "Graph",
     "MappingMethod",
+    "Optimized",
     "PadOperator",
     "Padder",
     "Profile",
     "ReflectPadder",
     "Result",
+    "Sweep",
     "SymmetricPadder",
     "Target",
     "Tensor",
@@ -42,12 +47,16 @@ __all__ = [
     "compare",
     "concat",
     "errors",
+    "load_mappings",
     "mapping",
     "ops",
+    "optimize",
     "pad",
     "pad_backward",
     "pad_to_multiple",
     "run",
+    "save_mappings",
     "set_num_threads",
     "simulate",
+    "sweep",
 ]

@@ -6,7 +6,9 @@ __all__ = [
     "ArgumentTypeError",
     "AxisError",
     "DTypeError",
+    "FileError",
     "FillValueError",
+    "FormatError",
     "GraphError",
     "IndexingError",
     "InputError",
@@ -76,6 +78,14 @@ class OutputError(TilepadError, ValueError):
 
 class ResultTooLargeError(TilepadError, MemoryError):
     """The host has too little memory for a result."""
+
+
+class FileError(TilepadError, OSError):
+    """A file cannot be read or written."""
+
+
+class FormatError(TilepadError, ValueError):
+    """A file is damaged, of another kind, or from a newer release."""
 
 
 class LabelError(TilepadError, KeyError):

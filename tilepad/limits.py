@@ -35,6 +35,11 @@ MAX_VERTEX_CYCLES = 10**12
 MAX_RUN_OPS = 10**8
 """Ops that `run` evaluates, counting every round of a loop."""
 
+MAX_SWEEP_POINTS = 100_000
+
+MAX_FILE_BYTES = 1 << 30
+"""A saved profile, or saved mappings."""
+
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for."""
 

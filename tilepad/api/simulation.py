@@ -6,7 +6,7 @@ import attrs
 
 import simulator
 from tilepad.compiler.lowering import Lowering
-from tilepad.compiler.memory import analyse_memory
+from tilepad.compiler.memory import CATEGORIES, analyse_memory
 from tilepad.compiler.selection import check_sizes, select
 from tilepad.errors import ArgumentTypeError, LimitError
 from tilepad.graph import Graph, Tensor
@@ -28,8 +28,7 @@ def simulate(
     program that does not fit raises `TileMemoryError`, or with `allow_overflow` gets a profile
     whose `fits` is False.
     """
-    if not isinstance(graph, Graph):
-        raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
+    check_graph(graph)
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
     lowering = Lowering(placement)
     try:
@@ -45,11 +44,9 @@ def simulate(
         memory.check_fits()
 
     steps = (
-        StepProfile(
-            **attrs.asdict(record.facts, recurse=False), **attrs.asdict(span), peak_bytes=peak
-        )
-        for record, span, peak in zip(
-            lowering.records, timeline.spans, memory.step_peak_bytes, strict=False
+        StepProfile(**attrs.asdict(record.facts, recurse=False), spans=spans, memory_bytes=held)
+        for record, spans, held in zip(
+            lowering.records, timeline.ipu_spans, memory.step_bytes, strict=False
         )
     )
     return Profile(
@@ -65,5 +62,10 @@ def simulate(
         link_bytes=lowering.link_bytes,
         host_bytes=lowering.host_bytes,
         traffic_between_tiles=lowering.between_bands,
-        peak_bytes=memory.peak_bytes,
+        memory_bytes=dict(zip(CATEGORIES, memory.by_category, strict=True)),
     )
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise ArgumentTypeError(f"expected a Graph, not {graph!r}")

@@ -7,9 +7,11 @@ import click
 
 from tilepad import ops
 from tilepad.api.padding import pad as pad_tensor
+from tilepad.cli.options import shared_options, write_reports
 from tilepad.cli.parsing import parse_shape, parse_target, parse_widths
 from tilepad.errors import PaddingError
-from tilepad.explore.comparison import compare
+from tilepad.explore import search
+from tilepad.explore.comparison import Comparison, compare
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod
 from tilepad.mapping.forms import MappingLike
@@ -25,11 +27,18 @@ from tilepad.report.tables import printable
 )
 @click.option("--mode", default="constant", show_default=True, help=", ".join(VIEW_MODES) + ".")
 @click.option("--dtype", default="float16", show_default=True)
-@click.option("--target", default="mk2", show_default=True, help="mk1, mk2, bow, c600 or FILE.toml")
-@click.option("--ipus", type=int, help="How many IPUs, in place of the target's own number.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+@shared_options
 def pad(
-    shape: str, widths: str, mode: str, dtype: str, target: str, ipus: int | None, as_json: bool
+    shape: str,
+    widths: str,
+    mode: str,
+    dtype: str,
+    target: str,
+    ipus: int | None,
+    optimize: bool,
+    as_json: bool,
+    html: str | None,
+    trace: str | None,
 ) -> None:
     """Cost a padded copy of a tensor under the stock mappings, best first."""
     graph, mode, pairs = Graph(parse_target(target, ipus)), as_view_mode(mode), parse_widths(widths)
@@ -42,6 +51,9 @@ def pad(
     padded = pad_tensor(x, pairs, mode)
     y = ops.copy(padded, name="y")
     comparison = compare(graph, _candidates(x, padded, y, places_padding=mode == "constant"))
+    if optimize:
+        comparison = Comparison.ranked({"optimized": search.optimize(graph).profile, **comparison})
+    write_reports(next(iter(comparison.values())), comparison.tables(), html, trace)
 
     if as_json:
         job = {"shape": x.shape, "pad": pairs, "mode": mode, "dtype": str(x.dtype)}

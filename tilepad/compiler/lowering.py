@@ -69,14 +69,17 @@ class Lowering:
     def steps(self, program: Sequence[Node | Loop], runs: int = 1) -> Iterator[Step | Repeat]:
         for item in program:
             if isinstance(item, Op):
-                for stage in item.stages(self.placement):
-                    traffic = analyse(stage, self.placement, item.name)
-                    self._book(item, stage, traffic, runs)
-                    yield traffic.step()
+                yield from self.op_steps(item, runs)
             elif isinstance(item, Loop) and item.count:
                 first = len(self.records)
                 yield Repeat(item.count, list(self.steps(item.body, runs * item.count)))
                 self.loops.append(range(first, len(self.records)))
+
+    def op_steps(self, op: Op, runs: int) -> Iterator[Step]:
+        for stage in op.stages(self.placement):
+            traffic = analyse(stage, self.placement, op.name)
+            self._book(op, stage, traffic, runs)
+            yield traffic.step()
 
     def _book(self, op: Op, stage: Stage, traffic: Traffic, runs: int) -> None:
         sent, received = traffic.total[SEND], traffic.total[RECEIVE]

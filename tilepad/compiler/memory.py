@@ -8,11 +8,21 @@ import numpy as np
 
 from tilepad.compiler.lowering import Lowering, StepRecord
 from tilepad.compiler.selection import Selection
-from tilepad.errors import TileMemoryError
+from tilepad.errors import GraphError, TileMemoryError
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
-from tilepad.views.boxes import Ints
+from tilepad.views.boxes import Ints, ints
 
+CATEGORIES = ("variables", "constants", "padding", "results", "buffers", "exchange code")
+"""Buffers are those for received data and for partial sums."""
+_BUFFERS, _CODE = CATEGORIES.index("buffers"), CATEGORIES.index("exchange code")
+_CATEGORY_OF = {
+    Kind.VARIABLE: 0,
+    Kind.CONSTANT: 1,
+    Kind.PADDING: 2,
+    Kind.RESULT: 3,
+    Kind.SCRATCH: 4,
+}
 _RESIDENT = (Kind.VARIABLE, Kind.CONSTANT)
 
 
@@ -22,12 +32,16 @@ class Memory:
     records: Sequence[StepRecord]
     lives: dict[Buffer, range]
     """The steps during which each buffer is in memory."""
-    peak_bytes: Ints
-    """For each tile."""
+    by_category: Ints
+    """For each of `CATEGORIES`, the bytes on each tile when that is fullest."""
     peak_steps: Ints
     """For each tile, the first step in which it is that full."""
-    step_peak_bytes: list[int]
-    """For each step, on its fullest tile."""
+    step_bytes: list[dict[str, int]]
+    """For each step, the bytes on its fullest tile, by category."""
+
+    @property
+    def peak_bytes(self) -> Ints:
+        return ints(self.by_category.sum(axis=0))
 
     def check_fits(self) -> None:
         capacity = self.placement.target.bytes_per_tile
@@ -74,17 +88,24 @@ def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
         changes[life.start].append((buffer, 1))
         changes[life.stop].append((buffer, -1))
 
-    live, peak_bytes, peak_steps = np.zeros((3, placement.target.num_tiles), np.int64)
-    live += lowering.fragments * placement.target.exchange_code_bytes
-    step_peak_bytes = []
+    live, by_category = np.zeros((2, len(CATEGORIES), placement.target.num_tiles), np.int64)
+    peak_bytes, peak_steps = np.zeros((2, placement.target.num_tiles), np.int64)
+    live[_CODE] = lowering.fragments * placement.target.exchange_code_bytes
+    step_bytes = []
     for step in range(max(1, len(records))):
         for buffer, sign in changes[step]:
-            live += sign * _bytes_per_tile(buffer, placement)
-        used = live + records[step].buffer_bytes.astype(np.int64) if records else live
-        peak_steps[used > peak_bytes] = step
-        np.maximum(peak_bytes, used, out=peak_bytes)
-        step_peak_bytes.append(int(used.max()))
-    return Memory(placement, records, lives, peak_bytes, peak_steps, step_peak_bytes)
+            live[_CATEGORY_OF[buffer.kind]] += sign * _bytes_per_tile(buffer, placement)
+        held = live.copy()
+        held[_BUFFERS] += records[step].buffer_bytes.astype(np.int64) if records else 0
+        used = held.sum(axis=0)
+        fuller = np.flatnonzero(used > peak_bytes)
+        peak_bytes[fuller], peak_steps[fuller], by_category[:, fuller] = (
+            used[fuller],
+            step,
+            held[:, fuller],
+        )
+        step_bytes.append(dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True)))
+    return Memory(placement, records, lives, by_category, peak_steps, step_bytes)
 
 
 def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
@@ -97,11 +118,16 @@ def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
             loops_round[step].append(loop)
     for step, record in enumerate(lowering.records):
         for buffer in record.read:
+            if buffer.kind is Kind.RESULT and buffer not in lives:
+                raise GraphError(
+                    f"{record.facts.name!r} reads {buffer.label}, which is never computed: its op "
+                    "is in a loop of no rounds, or in a block that raised"
+                )
             if buffer.kind is Kind.PADDING:
                 lives[buffer] = always
             elif buffer.kind in (Kind.RESULT, Kind.SCRATCH) and buffer not in selection.outputs:
                 # A loop that a result was made before will read it again.
-                born = lives.get(buffer, always).start
+                born = lives[buffer].start
                 again = [loop.stop for loop in loops_round[step] if born < loop.start]
                 lives[buffer] = range(born, max(again, default=step + 1))
         for buffer in record.written:

@@ -1,7 +1,7 @@
 """One graph under several mappings, side by side."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -10,8 +10,13 @@ from tilepad.compiler.selection import as_outputs
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
-from tilepad.report.profile import PHASES, Profile
-from tilepad.report.tables import Table, Tabular, format_bytes
+from tilepad.report.profile import Profile
+from tilepad.report.step import PHASES
+from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -19,6 +24,11 @@ class Comparison(Tabular, Mapping[Any, Profile]):
     """Profiles by label, fastest first. Those that do not fit come last."""
 
     _profiles: dict[Any, Profile]
+
+    @classmethod
+    def ranked(cls, profiles: Mapping[Any, Profile]) -> "Comparison":
+        """From any profiles, even of different graphs or targets."""
+        return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].cycles))))
 
     def __getitem__(self, label: Hashable) -> Profile:
         if label not in self._profiles:
@@ -40,19 +50,18 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         """The table as plain numbers."""
         best = next(iter(self.values())).cycles
         return [
-            {
-                "label": label,
-                "cycles": profile.cycles,
-                "ratio": profile.cycles / best if best else 1.0,
-                **{f"{phase}_cycles": cycles for phase, cycles in profile.phase_cycles.items()},
-                "bytes_received": sum(profile.bytes_received.tolist()),
-                "peak_bytes": int(profile.peak_bytes.max()),
-                "balance": profile.balance,
-                "seconds": profile.seconds,
-                "fits": profile.fits,
-            }
+            {"label": label, "ratio": profile.cycles / best if best else 1.0, **profile.record()}
             for label, profile in self.items()
         ]
+
+    def to_pandas(self) -> "DataFrame":
+        return to_frame(self.records()).set_index("label")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A bar for each candidate, split by phase."""
+        from tilepad.report.plots.comparisons import plot_ranking
+
+        return plot_ranking(self, ax)
 
     def tables(self) -> list[Table]:
         rows = [
@@ -84,5 +93,4 @@ def compare(
         label: simulate(graph, mappings, outputs=outputs, allow_overflow=True)
         for label, mappings in candidates.items()
     }
-    ranked = sorted(profiles.items(), key=lambda pair: (not pair[1].fits, pair[1].cycles))
-    return Comparison(dict(ranked))
+    return Comparison.ranked(profiles)

@@ -68,8 +68,8 @@ class Assignments:
     """The latest assignment of each buffer. One with a `base` is a draft on top of that."""
 
     def __init__(self, base: "Assignments | None" = None) -> None:
-        self._base = base
-        self._latest: dict[Buffer, Assignment] = {}
+        self._base: Assignments | None = base and (base._base or base)
+        self._latest: dict[Buffer, Assignment] = {**base._latest} if base and base._base else {}
 
     def __getitem__(self, buffer: Buffer) -> Assignment:
         if buffer not in self._latest:

@@ -60,6 +60,11 @@ class Graph:
         tensors, ops = len(self._declared), self._ops
         return f"<Graph of {tensors} tensors and {ops} ops on {self.target}>"
 
+    def _repr_html_(self) -> str:
+        from tilepad.report.display import graph_html
+
+        return graph_html(self)
+
     def add_variable(
         self,
         shape: int | Iterable[int],
@@ -126,8 +131,7 @@ class Graph:
     def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
         """Where the elements of any tensor or view are now."""
         self.check_owns(tensor)
-        layout = self.placement().layout_of_view(tensor.view)
-        return TileMapping(tensor.shape, self.target.num_tiles, layout)
+        return self._placement.snapshot(tensor.view, settled=False)
 
     def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
         """Where everything would be if `mappings` were set, in order. The graph is unchanged."""
@@ -136,13 +140,7 @@ class Graph:
         if not isinstance(mappings, Mapping):
             raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
         self.check_owns(*mappings)
-        draft = Assignments(self._assignments)
-        added = [new for tensor in mappings for new in draft.assign(tensor, mappings[tensor])]
-        draft.check_no_circle([assignment.buffer for assignment in added if assignment.follows])
-        placement = self._new_placement(draft)
-        for assignment in added:
-            placement.check(assignment)
-        return placement
+        return self._placement.changed(mappings)
 
     def check_owns(self, *tensors: Tensor) -> None:
         for tensor in tensors:
@@ -207,10 +205,7 @@ class Graph:
 
     @functools.cached_property
     def _placement(self) -> Placement:
-        return self._new_placement(self._assignments)
-
-    def _new_placement(self, assignments: Assignments) -> Placement:
-        return Placement(self.target, assignments, self._bodies[0], self._resident_bytes)
+        return Placement(self.target, self._assignments, self._bodies[0], self._resident_bytes)
 
     def _forget_layouts(self) -> None:
         vars(self).pop("_placement", None)

@@ -1,7 +1,8 @@
 """Working out where everything is, once the mappings have stopped changing."""
 
+import copy
 import functools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,8 +12,10 @@ from tilepad.errors import MappingError
 from tilepad.graph.assignments import Assignment, Assignments, circle_error
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
+from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_PIECES, check_limit
-from tilepad.mapping import Like, Linear, MappingMethod, Planned, assemble
+from tilepad.mapping import Like, Linear, MappingMethod, Planned, TileMapping, assemble
+from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.locate import places_by_tile
 from tilepad.views import flat
@@ -45,6 +48,34 @@ class Placement:
         """What a tile has left beside its share of the variables and constants."""
         self._program = program
         self._known: dict[_Need, Layout] = {}
+        self._followers: dict[Buffer, set[Buffer]] = {}
+        """For each buffer, at least those whose known layouts were worked out from its own."""
+
+    def changed(self, mappings: Mapping[Tensor, MappingLike]) -> "Placement":
+        """A placement with `mappings` set, in order. It keeps the layouts that they do not touch."""
+        draft = Assignments(self.assignments)
+        added = [new for tensor in mappings for new in draft.assign(tensor, mappings[tensor])]
+        draft.check_no_circle([assignment.buffer for assignment in added if assignment.follows])
+        changed = copy.copy(self)
+        changed.assignments, changed._known, changed._followers = (
+            draft,
+            {**self._known},
+            {**self._followers},
+        )
+        stale = [assignment.buffer for assignment in added]
+        while stale:
+            buffer = stale.pop()
+            changed._known.pop((buffer, False), None)
+            changed._known.pop((buffer, True), None)
+            stale += changed._followers.pop(buffer, ())
+        for assignment in added:
+            changed.check(assignment)
+        return changed
+
+    def snapshot(self, view: View, *, settled: bool = True) -> TileMapping:
+        """Where a view's elements are. If `settled`, unstored padding counts as at its source."""
+        layout = self._finish(self._of_view(view, settled=settled))
+        return TileMapping(view.shape, self.target.num_tiles, layout, view)
 
     def layout(self, buffer: Buffer) -> Layout:
         if buffer.kind is Kind.SCRATCH:
@@ -97,6 +128,8 @@ class Placement:
                 continue
             if need in waiting:
                 raise circle_error([buffer for buffer, _ in [*waiting][[*waiting].index(need) :]])
+            if waiting:
+                self._followers.setdefault(need[0], set()).add(next(reversed(waiting))[0])
             answer = self._known.get(need)
             if answer is None:
                 buffer, settled = need

@@ -1,6 +1,6 @@
 """Tensors, which are views of a graph's buffers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -11,6 +11,8 @@ from tilepad.views import nodes, spelling
 from tilepad.views.nodes import Shape, View
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from tilepad.graph.graph import Graph
 
 
@@ -60,6 +62,15 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<Tensor {self.label} {self.shape} {self.dtype}>"
+
+    def _repr_html_(self) -> str:
+        from tilepad.report.display import tensor_html
+
+        return tensor_html(self)
+
+    def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
+        """Draw the tensor coloured by tile, with its padding marked: see `TileMapping.plot`."""
+        return self.graph.get_tile_mapping(self).plot(ax, axes)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -12,6 +12,7 @@ the same however it was spelled. Lining the tiles' memories up end to end gives 
 """
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Iterator
 
@@ -62,6 +63,18 @@ class Layout:
     @functools.cached_property
     def _by_tile(self) -> Ints:
         return np.argsort(self.tiles, kind="stable")
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Equal for equal layouts."""
+        parts = (array.tobytes() for array in (ints(self.shape), *self.cuts, self.tiles))
+        return hashlib.blake2b(b"".join(parts)).digest()
+
+    def tiles_at(self, indices: Ints) -> Ints:
+        """The tiles of the elements with these row-major indices."""
+        places = zip(self.cuts, np.unravel_index(indices, self.shape), strict=True)
+        cell = tuple(np.searchsorted(cuts, at, side="right") - 1 for cuts, at in places)
+        return ints(self.tiles.reshape([len(cuts) - 1 for cuts in self.cuts])[cell])
 
     def elements_per_tile(self, num_tiles: int) -> Ints:
         counts = np.zeros(num_tiles - UNMAPPED, np.int64)

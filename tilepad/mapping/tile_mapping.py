@@ -1,6 +1,7 @@
 """A finished mapping, for users to look at."""
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -12,14 +13,14 @@ from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit
 from tilepad.mapping.assemble import all_runs
 from tilepad.mapping.layout import FILLED, Layout
 from tilepad.views.boxes import Ints
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad.views.spelling import as_int
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(repr=False)
 class TileMapping:
     """The tile of every element of a tensor, as `Graph.get_tile_mapping` found it.
 
@@ -28,7 +29,9 @@ class TileMapping:
 
     shape: Shape
     num_tiles: int
-    layout: Layout
+    layout: Layout = attrs.field(eq=lambda layout: layout.digest)
+    view: View | None = attrs.field(default=None, eq=False)
+    """What it was taken from, so that a picture can mark the padding."""
 
     def to_array(self) -> NDArray[np.int32]:
         """The tile of each element, or -1 where none stores it."""
@@ -59,26 +62,23 @@ class TileMapping:
         counts = self.elements_per_tile
         return float(counts.max() / counts.mean()) if counts.any() else 1.0
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the tensor's last two axes, coloured by tile."""
-        from tilepad.report.plots import plot_mapping
+    def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
+        """Draw the middle plane of two `axes`, by default the longest, coloured by tile."""
+        from tilepad.report.plots.tensors import plot_mapping
 
-        return plot_mapping(self, ax)
+        return plot_mapping(self, ax, axes)
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, TileMapping):
-            return NotImplemented
-        mine, theirs = self.layout, other.layout
-        return (self.shape, mine.shape) == (other.shape, theirs.shape) and all(
-            map(np.array_equal, (mine.tiles, *mine.cuts), (theirs.tiles, *theirs.cuts))
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.shape, len(self.layout.tiles)))
-
-    def __repr__(self) -> str:
+    def describe(self) -> str:
         counts = self.elements_per_tile
         return (
-            f"<TileMapping of {self.shape} on {np.count_nonzero(counts):,} of {self.num_tiles:,} "
-            f"tiles, at most {counts.max():,} elements each, imbalance {self.imbalance:.2f}>"
+            f"on {np.count_nonzero(counts):,} of {self.num_tiles:,} tiles, "
+            f"at most {counts.max():,} elements each, imbalance {self.imbalance:.2f}"
         )
+
+    def __repr__(self) -> str:
+        return f"<TileMapping of {self.shape} {self.describe()}>"
+
+    def _repr_html_(self) -> str:
+        from tilepad.report.display import mapping_html
+
+        return mapping_html(self)

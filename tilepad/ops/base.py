@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from simulator import Target
 from tilepad.dtypes import Array, DType
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer, Kind
@@ -75,6 +76,17 @@ class Op(Node, abc.ABC):
     @abc.abstractmethod
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         """The values of the outputs. Must leave `inputs` as they are."""
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        """What the op's steps take at least, syncs aside, however `tiles` tiles share its work.
+
+        With `tiles` = 1, this also bounds the sum of all tiles' busy cycles.
+        """
+        return 0
+
+    def largest_share(self, tiles: int) -> Ints:
+        """The outputs that some one of `tiles` tiles must have."""
+        return ints(-(-sum(output.size for output in self.outputs) // tiles))
 
     @classmethod
     def record(

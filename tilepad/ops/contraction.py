@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from simulator import Target
-from simulator.kernels import reduce_cycles
+from simulator.kernels import macs_per_cycle, reduce_cycles
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
 from tilepad.mapping.assemble import from_grid
@@ -90,6 +90,11 @@ class Contraction(Op, abc.ABC):
                 target = self.outputs[0].graph.target
                 return view, operand.layout(plan(self.problem, target, spare_bytes))
         return None
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        problem = self.problem
+        macs = math.prod(problem.shape) * math.prod(problem.window.kernel)
+        return macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         target, result = placement.target, self._result.view

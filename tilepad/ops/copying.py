@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from simulator import Target
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor
@@ -105,6 +106,13 @@ class Copy(Op):
         )
         work = (Work([read]) for read in reads) if len(self.inputs) == 1 else [Work(list(reads))]
         return [Stage(work, Delivery.STAGED if self.overlaps else Delivery.RESULT)]
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        # Every byte is received, at best by a pair of tiles, or else moved on its tile.
+        size_bytes = sum(output.size * output.dtype.itemsize for output in self.outputs)
+        return int(
+            size_bytes / tiles / max(target.datapath_bytes, 2 * target.exchange_bytes_per_cycle)
+        )
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         return inputs

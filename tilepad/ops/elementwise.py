@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
+from simulator import Target
 from simulator.kernels import Number, Operation, elementwise_cycles
 from tilepad.dtypes import Array, as_dtype, as_scalar, as_values, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError, ShapeError
@@ -37,6 +38,10 @@ class Elementwise(Op):
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         return [Stage(self._work(placement))]
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        share = self.largest_share(tiles)
+        return int(share and elementwise_cycles(target, self.number, self.operation, share))
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         result = self.outputs[0]

@@ -9,6 +9,7 @@ import attrs
 import ml_dtypes
 import numpy as np
 
+from simulator import Target
 from simulator.kernels import Number, pool_cycles
 from tilepad.dtypes import Array, DType
 from tilepad.errors import ShapeError
@@ -87,6 +88,17 @@ class Pool(Op):
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         return [Stage(self._work(placement))]
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        share, taps, is_max = (
+            self.largest_share(tiles),
+            math.prod(self.window.kernel),
+            not self.counted,
+        )
+        return int(
+            share
+            and pool_cycles(target, self.number, share, np.ones_like(share), taps, is_max=is_max)
+        )
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         # One axis at a time, which takes the sum of the kernel's lengths and not their product.

@@ -15,7 +15,7 @@ import numpy as np
 
 from simulator import Target
 from simulator.costs import ceil_div
-from simulator.kernels import Number, reduce_cycles
+from simulator.kernels import Number, lanes, reduce_cycles
 from tilepad.dtypes import Array
 from tilepad.errors import DTypeError, ShapeError
 from tilepad.graph import Tensor
@@ -111,6 +111,9 @@ class Reduction(Op):
     kept: Shape
     number: Number
 
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        return self.inputs[0].size // tiles // lanes(target, self.number)
+
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         x = widened(inputs[0])
         axes = tuple(axis for axis in range(x.ndim) if axis not in self.kept)
@@ -138,13 +141,18 @@ class Reduction(Op):
         first = _by_tile(held, sizes(regions))
         fan_in = int(first.blocks.sizes.sum()) / self._result.size
 
+        ends = (held.starts, held.starts + held.counts - 1)
+        strides = ints(nodes.row_major_strides(self._result.shape))
+        is_home = np.all([layout.tiles_at(end @ strides) == held.tiles for end in ends], axis=0)
+        away = 1 - int(sizes(regions)[is_home].sum()) / x.size
+
         choices: list[list[_Level]] = [[]]
         for middles in range(_MOST_MIDDLE_STAGES + 1):
             choices.append([first])
             for _ in range(middles):
                 group = math.ceil(fan_in ** (1 / (middles + 1)))
                 choices[-1].append(_by_neighbours(choices[-1][-1].blocks, group))
-        levels = builtins.min(choices, key=lambda levels: self._estimate(target, levels, owned))
+        levels = builtins.min(choices, key=lambda levels: self._estimate(target, levels, owned, away))
         if not levels:
             return [Stage(self._by_owners(placement), plan="one stage")]
         regions[:, 1 : 1 + x.ndim, PITCH] = operand_pitches(
@@ -209,30 +217,26 @@ class Reduction(Op):
         work = Work([read], tiles, reduce_cycles(target, self._partials, outputs, terms))
         yield Stage([work], plan=f"stage {len(levels) + 1} of {len(levels) + 1}")
 
-    def _estimate(self, target: Target, levels: Sequence[_Level], owned: int) -> float:
-        def stage(outputs: int, terms: float, itemsize: int) -> float:
-            number = self._partials if itemsize == self._partial_itemsize else self.number
-            compute = int(reduce_cycles(target, number, ints(outputs), ints(terms)))
-            words = ceil_div(ints(outputs * itemsize), target.exchange_word_bytes)
-            each = int(words) * target.exchange_word_bytes / target.exchange_bytes_per_cycle
-            exchange = terms / outputs * (each + target.exchange_fragment_cycles)
-            return (
-                target.sync_cycles
-                + compute
-                + bool(itemsize) * (exchange + target.exchange_latency_cycles)
-            )
+    def _estimate(self, target: Target, levels: Sequence[_Level], owned: int, away: float) -> float:
+        """`owned` outputs are on the fullest tile, and a share `away` of the terms not with theirs."""
+
+        def stage(number: Number, outputs: int, terms: float, fetched: float) -> float:
+            itemsize = number.value or self.inputs[0].dtype.itemsize
+            words = -(-outputs * itemsize // target.exchange_word_bytes)
+            each = words * target.exchange_word_bytes / target.exchange_bytes_per_cycle
+            exchange = fetched * terms / outputs * (each + target.exchange_fragment_cycles)
+            fixed = target.sync_cycles + target.exchange_latency_cycles * bool(fetched)
+            return fixed + exchange + int(reduce_cycles(target, number, ints(outputs), ints(terms)))
 
         if not levels:
-            return stage(owned, owned * self._terms, self.inputs[0].dtype.itemsize)
-        loads = (
-            totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels
-        )
+            return stage(self.number, owned, owned * self._terms, away)
+        loads = (totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels)
         cycles = [
-            stage(int(outputs.max()), int(terms.max()), self._partial_itemsize * bool(i))
+            stage(self._partials if i else self.number, int(outputs.max()), int(terms.max()), i > 0)
             for i, (outputs, terms) in enumerate(loads)
         ]
         left = owned * int(levels[-1].blocks.sizes.sum()) / self._result.size
-        return builtins.sum(cycles) + stage(owned, left, self._partial_itemsize)
+        return builtins.sum(cycles) + stage(self._partials, owned, left, away)
 
 
 def _by_tile(held: WorkBlocks, terms: Ints) -> _Level:

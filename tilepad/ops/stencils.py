@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simulator import Target
 from simulator.kernels import Number, stencil_cycles
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ShapeError
@@ -35,8 +36,8 @@ def stencil(
             f"weights of shape {weights.shape} do not suit {x.label}, of shape {x.shape}: "
             "they need at least one element, and no more axes"
         )
+    shape = Window.of(weights.ndim, weights.shape).output_shape(x)
     weights = weights.reshape((1,) * (x.ndim - weights.ndim) + weights.shape)
-    shape = Window.of(x.ndim, weights.shape).output_shape(x) if x.ndim else ()
     return Stencil.record(
         "stencil", [x], shape, x.dtype, name, mapping, weights=weights, number=number
     )
@@ -49,6 +50,10 @@ class Stencil(Op):
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         return [Stage(self._work(placement))]
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        share, taps = self.largest_share(tiles), ints(np.count_nonzero(self.weights))
+        return int(share and stencil_cycles(target, self.number, share, ints(1), taps))
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         x, result = widened(inputs[0]), self.outputs[0]

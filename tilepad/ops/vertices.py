@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from simulator import Target
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError, ShapeError
 from tilepad.graph import Tensor
@@ -93,6 +94,9 @@ class ComputeSet(Op):
         yield Stage([Work(reads, tiles, cycles)], scratch=scratch)
         if homeward:
             yield Stage([Work(homeward)], Delivery.RESULT, plan="sending outputs home")
+
+    def least_cycles(self, target: Target, tiles: int) -> int:
+        return sum(vertex.cycles for vertex in self.vertices) // tiles
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         arrays, results = iter(inputs), []

@@ -6,6 +6,7 @@ import numpy as np
 
 from tilepad.errors import FillValueError, MappingError, PaddingError
 from tilepad.graph import Tensor
+from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import MappingMethod
 from tilepad.views.nodes import replaced
 from tilepad.views.spelling import as_ints, check_size
@@ -43,6 +44,7 @@ def check_padding(padder: object, padding: object, t: Tensor, dim: int, size: in
             f"{type(padder).__name__}.get_padding_tensor must give a {t.dtype} Tensor of shape "
             f"{shape} for axis {dim} of {t.label}, and gave {padding!r}"
         )
+    check_tensors(t, padding)
 
 
 def check_value(value: Any, method: MappingMethod | None) -> None:

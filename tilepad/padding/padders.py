@@ -23,7 +23,7 @@ from tilepad.mapping import MappingMethod
 from tilepad.padding import checks
 from tilepad.padding.modes import as_view_mode
 from tilepad.padding.values import full_of
-from tilepad.views.nodes import replaced
+from tilepad.views import nodes
 from tilepad.views.spelling import as_axis, as_int
 
 
@@ -63,9 +63,9 @@ class Padder(abc.ABC):
         return _PADDERS[as_view_mode(name)]
 
     def _extend(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
-        low = [self._side(t, dim, lower, is_low=True)] if lower > 0 else []
-        high = [self._side(t, dim, upper, is_low=False)] if upper > 0 else []
-        return t.with_view(concat([*low, t, *high], dim).view)
+        low = [self._side(t, dim, lower, is_low=True).view] if lower > 0 else []
+        high = [self._side(t, dim, upper, is_low=False).view] if upper > 0 else []
+        return t.with_view(nodes.padded(low, t.view, high, dim))
 
     def _side(self, t: Tensor, dim: int, size: int, *, is_low: bool) -> Tensor:
         padding = self.get_padding_tensor(t, dim, size, is_low)
@@ -92,7 +92,7 @@ class ValuePadder(Padder):
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         nearest = EdgePadder().get_padding_tensor(t, dim, size, is_low) if t.shape[dim] else None
         method = self.mapping_method or MappingMethod.EDGE
-        return full_of(self.value, t, replaced(t.shape, dim, size), method, nearest)
+        return full_of(self.value, t, nodes.replaced(t.shape, dim, size), method, nearest)
 
 
 @attrs.frozen

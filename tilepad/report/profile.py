@@ -1,12 +1,22 @@
 """What a simulation found."""
 
-from typing import Any
+import functools
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simulator import Target
-from tilepad.report.step import StepProfile
+from simulator.names import suggest
+from tilepad.compiler.memory import CATEGORIES
+from tilepad.compiler.tally import MOST_BANDS
+from tilepad.errors import LabelError, ShapeError
+from tilepad.report.files import PathLike, reading_json, write_json, write_text
+from tilepad.report.page import page
+from tilepad.report.step import PHASES, StepProfile
 from tilepad.report.tables import (
     Paragraphs,
     Table,
@@ -14,11 +24,21 @@ from tilepad.report.tables import (
     format_bytes,
     format_seconds,
     format_share,
+    to_frame,
 )
+from tilepad.report.trace import trace
 from tilepad.views.boxes import Ints
 
-PHASES = ("sync", "exchange", "compute")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+FORMAT_VERSION = 1
 _WORST_STEPS = 5
+_BY_TILE = (
+    *(f"{kind}_cycles" for kind in (*PHASES, "busy")),
+    *("bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes"),
+)
 
 
 def _frozen_ints(values: Any) -> Ints:
@@ -27,8 +47,26 @@ def _frozen_ints(values: Any) -> Ints:
     return array
 
 
+def _same_arrays(a: dict[str, Ints], b: dict[str, Ints]) -> bool:
+    return a.keys() == b.keys() and all(np.array_equal(a[key], b[key]) for key in a)
+
+
 def _per_tile() -> Any:
     return attrs.field(converter=_frozen_ints, eq=attrs.cmp_using(np.array_equal), hash=False)
+
+
+def _plots() -> Any:
+    from tilepad.report.plots import profiles  # Only now, since it loads matplotlib.
+
+    return profiles
+
+
+def _picture(name: str, summary: str) -> Callable[..., "Axes"]:
+    def plot(self: "Profile", ax: "Axes | None" = None) -> Any:
+        return getattr(_plots(), name)(self, ax)
+
+    plot.__name__, plot.__doc__ = name, summary
+    return plot
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -53,9 +91,27 @@ class Profile(Tabular):
     """Those of `bytes_received` that came from another IPU."""
     host_bytes: Ints = _per_tile()
     """Those of `bytes_sent` and `bytes_received` that passed to or from the host."""
-    peak_bytes: Ints = _per_tile()
+    memory_bytes: dict[str, Ints] = attrs.field(eq=attrs.cmp_using(_same_arrays), hash=False)
+    """`peak_bytes`, by category."""
     traffic_between_tiles: Ints = _per_tile()
     """Bytes received, by sender and then receiver. Past 128 tiles, by 128 even bands of tiles."""
+
+    def __attrs_post_init__(self) -> None:
+        tiles, phases = self.target.num_tiles, [getattr(self, f"{p}_cycles") for p in PHASES]
+        arrays = [*phases, self.bytes_sent, self.bytes_received, self.link_bytes, self.host_bytes]
+        keys = [tuple(self.memory_bytes), *(tuple(step.memory_bytes) for step in self.steps)]
+        if (
+            any(array.shape != (tiles,) for array in [*arrays, *self.memory_bytes.values()])
+            or self.traffic_between_tiles.shape != (min(tiles, MOST_BANDS),) * 2
+            or set(keys) != {CATEGORIES}
+            or [*self.phase_cycles.items()] != [(p, self.phase_cycles.get(p)) for p in PHASES]
+            or (np.sum(phases, axis=0) != self.cycles).any()
+        ):
+            raise ShapeError(f"the figures are no profile of {self.cycles} cycles on {tiles} tiles")
+
+    @functools.cached_property
+    def peak_bytes(self) -> Ints:
+        return _frozen_ints(sum(self.memory_bytes.values()))
 
     @property
     def seconds(self) -> float:
@@ -89,6 +145,64 @@ class Profile(Tabular):
             for i, step in enumerate(self.steps)
         ]
         return Paragraphs("\n".join(lines) or "the program has no steps")
+
+    def record(self) -> dict[str, Any]:
+        """The whole program as one row of plain values."""
+        return {
+            "cycles": self.cycles,
+            **{f"{phase}_cycles": cycles for phase, cycles in self.phase_cycles.items()},
+            "bytes_received": int(self.bytes_received.sum()),
+            "peak_bytes": int(self.peak_bytes.max()),
+            "balance": self.balance,
+            "seconds": self.seconds,
+            "fits": self.fits,
+        }
+
+    def to_pandas(self, by: str = "tile") -> "DataFrame":
+        """A row for each "tile", or for each "step"."""
+        if by not in ("tile", "step"):
+            raise LabelError(f"a profile has rows by 'tile' or by 'step', not by {by!r}")
+        rows = {name: getattr(self, name) for name in _BY_TILE} if by == "tile" else None
+        return to_frame(rows or [step.record() for step in self.steps]).rename_axis(by)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON, which `Profile.load` reads back equal."""
+        from tilepad.report import serial
+
+        write_json(path, "profile", FORMAT_VERSION, serial.to_data(self))
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Profile":
+        from tilepad.report import serial
+
+        with reading_json(path, "profile", FORMAT_VERSION) as data:
+            return serial.from_data(data, cls)
+
+    def save_html(self, path: PathLike) -> None:
+        """Write a report as one file that needs nothing else."""
+        write_text(path, page(self))
+
+    def save_trace(self, path: PathLike) -> None:
+        """Write Chrome trace JSON, which Perfetto opens."""
+        write_text(path, json.dumps(trace(self)))
+
+    def plot_chip(
+        self, figure: str | ArrayLike = "busy_cycles", ax: "Axes | None" = None
+    ) -> "Axes":
+        """The chip as a heat map of a figure for each tile: one of ours by name, or any array."""
+        if not isinstance(figure, str):
+            return _plots().plot_chip(self, np.asarray(figure), "value", ax)  # type: ignore[no-any-return]
+        if figure not in _BY_TILE:
+            raise LabelError(f"no figure is called {figure!r}. {suggest(figure, _BY_TILE)}")
+        return _plots().plot_chip(self, getattr(self, figure), figure.replace("_", " "), ax)  # type: ignore[no-any-return]
+
+    plot_timeline = _picture(
+        "plot_timeline", "The sync, exchange and compute of each IPU over time."
+    )
+    plot_phases = _picture("plot_phases", "How each tile spent its cycles.")
+    plot_traffic = _picture("plot_traffic", "The bytes that passed from each tile to each other.")
+    plot_memory = _picture("plot_memory", "Each tile's memory by category, against its capacity.")
+    plot_memory_over_steps = _picture("plot_memory_over_steps", "The fullest tile in each step.")
 
     def tables(self) -> list[Table]:
         """The summary: the main facts, the worst steps, and their plans."""

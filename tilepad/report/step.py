@@ -1,11 +1,17 @@
 """One step of a profile."""
 
+import functools
+from typing import Any
+
 import attrs
 
+from simulator import Span
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.lowering import StepFacts
 from tilepad.mapping import MappingMethod
 from tilepad.report.tables import format_bytes, format_share
+
+PHASES = ("sync", "exchange", "compute")
 
 _UNEVEN = 2
 """A tile that takes this many times the mean is worth spreading out."""
@@ -16,14 +22,38 @@ _NARROW_BYTES = 16
 class StepProfile(StepFacts):
     """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does."""
 
-    start_cycle: int
-    sync_cycles: int
-    exchange_cycles: int
-    compute_cycles: int
-    link_cycles: int
-    """How much of the exchange it took for transfers between chips, or with the host, to end."""
-    peak_bytes: int
-    """On the fullest tile."""
+    spans: tuple[Span, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    """One for each IPU that takes part. The properties below are of the one that ends last."""
+    memory_bytes: dict[str, int] = attrs.field(hash=False)
+    """On the fullest tile, by category."""
+
+    @functools.cached_property
+    def _last(self) -> Span:
+        return max(self.spans, key=lambda span: span.end_cycle)
+
+    @property
+    def start_cycle(self) -> int:
+        return self._last.start_cycle
+
+    @property
+    def sync_cycles(self) -> int:
+        return self._last.sync_cycles
+
+    @property
+    def exchange_cycles(self) -> int:
+        return self._last.exchange_cycles
+
+    @property
+    def compute_cycles(self) -> int:
+        return self._last.compute_cycles
+
+    @property
+    def link_cycles(self) -> int:
+        return self._last.link_cycles
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self.memory_bytes.values())
 
     @property
     def cycles(self) -> int:
@@ -32,6 +62,13 @@ class StepProfile(StepFacts):
     @property
     def total_cycles(self) -> int:
         return self.runs * self.cycles
+
+    def record(self) -> dict[str, Any]:
+        """The step as one row of plain values."""
+        cycles = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
+        names = ["name", "runs", "start_cycle", *(f"{kind}cycles" for kind in cycles)]
+        names += ["bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes", "plan"]
+        return {name: getattr(self, name) for name in names}
 
     def explain(self) -> str:
         """What bounds this step, and what might help."""

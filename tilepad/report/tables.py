@@ -4,13 +4,18 @@ import abc
 import html
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
+
+from tilepad.extras import needs_extra
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @attrs.frozen
@@ -68,6 +73,12 @@ class Paragraphs(str):
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+
+def to_frame(rows_or_columns: list[dict[str, Any]] | dict[str, Any]) -> "DataFrame":
+    with needs_extra("notebook"):
+        import pandas
+    return pandas.DataFrame(rows_or_columns)
 
 
 def printable(text: str) -> str:

@@ -65,6 +65,8 @@ class Concat(View):
     parts: tuple[View, ...]
     axis: int
     bounds: Shape
+    source_part: int | None = None
+    """If this is a pad, the one part that is not padding."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -152,6 +154,14 @@ def concat(views: Sequence[View], axis: int) -> View:
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
     shape = replaced(parts[0].shape, axis, bounds[-1])
     return Concat(shape, max(part.depth for part in parts) + 1, True, tuple(parts), axis, bounds)
+
+
+def padded(low: Sequence[View], source: View, high: Sequence[View], axis: int) -> View:
+    """As `concat`, but remembering which part is the source."""
+    joined = concat([*low, source, *high], axis)
+    if isinstance(joined, Concat) and joined.parts == (*low, source, *high):
+        return Concat(joined.shape, joined.depth, True, joined.parts, axis, joined.bounds, len(low))
+    return joined
 
 
 def _rejoined(a: View, b: View, axis: int) -> View | None:

@@ -1,0 +1,78 @@
+"""Mappings worth trying for one tensor."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilepad.graph import Tensor
+from tilepad.mapping import Blocks, Like, Linear, Strategy
+from tilepad.mapping.grids import all_grids
+from tilepad.padding import EdgePadder
+from tilepad.views.nodes import Shape
+
+_MOST_GRIDS = 20_000
+_ALL_GRIDS = 40  # No more than this, and all are tried.
+_BALANCE = 1.12
+
+
+def strategies(x: Tensor, rng: np.random.Generator, draws: int) -> list[Strategy]:
+    """Grids, grains, offsets and fewer tiles: the plain ones, and then some drawn at random."""
+    tiles = x.graph.target.num_tiles
+    found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(x.shape, tiles, rng, draws))]
+    found += [Linear(grain=math.prod(x.shape[axis:])) for axis in range(1, x.ndim)][::-1]
+    found += [Linear(grain=1, min_elements=1), Blocks((1,) * x.ndim)]
+    fewer = max(1, int(tiles / 2 ** rng.uniform(0.5, 6)))
+    found += map(Blocks, _grids(x.shape, fewer, rng, 1)[-1:])
+    found += [Linear(min_elements=-(-x.size // fewer)), Linear(offset=int(rng.integers(tiles)))]
+    return list(dict.fromkeys(found))
+
+
+def neighbours(x: Tensor, now: object) -> Iterator[Strategy]:
+    """Grids a little taller or wider than the one that `x` has."""
+    if not isinstance(now, Blocks) or now.grid is None:
+        return
+    tiles, axes = x.graph.target.num_tiles, [a for a, n in enumerate(x.shape) if n > 1]
+    for more, fewer in ((a, b) for a in axes for b in axes if a != b and now.grid[b] > 1):
+        for factor in (1.5, 1.1):
+            grid = list(now.grid)
+            grid[fewer] = _even(x.shape[fewer], min(grid[fewer] - 1, round(grid[fewer] / factor)))
+            grid[more] = _even(x.shape[more], tiles // (math.prod(grid) // grid[more]))
+            yield Blocks(tuple(grid))
+
+
+def aligned(x: Tensor, other: Tensor) -> Like | None:
+    """Lay `x` over `other`, which is about its shape: cropped, padded or thinned to suit."""
+    if x.ndim != other.ndim or not other.size:
+        return Like(other.reshape(x.shape)) if x.size == other.size else None
+    for axis, (want, have) in enumerate(zip(x.shape, other.shape, strict=True)):
+        if 2 * want > 3 * have:
+            times = round(want / have)
+            lifted = other[(slice(None),) * (axis + 1) + (None,)]
+            shape = (*other.shape[: axis + 1], times, *other.shape[axis + 1 :])
+            other = lifted.broadcast_to(shape).reshape(*shape[:axis], -1, *shape[axis + 2 :])
+        else:
+            other = other.slice(axis, 0, None, max(1, round(have / want)))
+        spare = want - other.shape[axis]
+        other = EdgePadder().get_part_padded_tensor(other, axis, spare // 2, spare - spare // 2)
+    return Like(other)
+
+
+def _grids(shape: Shape, tiles: int, rng: np.random.Generator, draws: int) -> list[Shape]:
+    """Each draw prices a cut across each axis at random, and takes the cheapest balanced grid."""
+    grids = all_grids(shape, tiles, _MOST_GRIDS)
+    if len(grids) > _ALL_GRIDS or draws == 1:
+        largest = (-(-np.array(shape, np.int64) // grids)).prod(axis=1)
+        balanced = largest <= _BALANCE * largest.min()
+        grids, waste = grids[balanced], largest[balanced] / largest.min()
+        # Cutting the last axis shortens the rows, which costs more than the halo does.
+        bias = np.append(np.zeros(len(shape) - 1), 1.5) if shape else np.zeros(0)
+        prices = np.exp(rng.normal(bias, 1.8, (draws, len(shape))))
+        areas = ((grids - 1) / np.array(shape)) @ prices.T
+        grids = grids[np.argmin((areas + 1e-9) * waste[:, None] ** 8, axis=0)]
+    return [tuple(grid) for grid in grids.tolist()]
+
+
+def _even(length: int, parts: int) -> int:
+    """The fewest parts whose longest is as short as that of `parts`."""
+    return -(-length // -(-length // max(1, min(parts, length))))

@@ -1,0 +1,176 @@
+"""`sweep`: one simulation for each combination of a function's arguments."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from typing import TYPE_CHECKING, Any, overload
+
+import attrs
+
+from tilepad.api.simulation import simulate
+from tilepad.errors import ArgumentTypeError, LabelError
+from tilepad.limits import MAX_SWEEP_POINTS, check_limit
+from tilepad.report.profile import Profile
+from tilepad.report.progress import progress_bar
+from tilepad.report.step import PHASES
+from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+_MOST_ROWS = 60
+
+
+@attrs.frozen(eq=False)
+class Point:
+    """One combination, with its profile or else with what went wrong."""
+
+    arguments: dict[str, Any]
+    profile: Profile | None = None
+    error: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        return {
+            **(self.profile.record() if self.profile else {}),
+            "error": self.error,
+            **self.arguments,
+        }
+
+
+@attrs.frozen(eq=False, repr=False)
+class Sweep(Tabular, Sequence[Point]):
+    """The points, in the order of the grid: its last argument varies fastest."""
+
+    points: tuple[Point, ...]
+
+    @overload
+    def __getitem__(self, index: int) -> Point: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Point]: ...
+    def __getitem__(self, index: int | slice) -> Point | Sequence[Point]:
+        return self.points[index]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def to_pandas(self) -> "DataFrame":
+        frame = to_frame([point.record() for point in self])
+        first = list(self[0].arguments)
+        return frame[first + [column for column in frame if column not in first]]
+
+    def plot(self, x: str | None = None, y: str = "cycles", ax: "Axes | None" = None) -> "Axes":
+        """A column of `to_pandas` against an argument, by default the first; a line for the others."""
+        from tilepad.report.plots.comparisons import plot_lines
+
+        names = list(self[0].arguments)
+        x, lines = x or names[0], {}  # type: ignore[var-annotated]
+        for point in (point for point in self if point.profile):
+            record = point.record()
+            if x not in names or y not in record:
+                raise LabelError(
+                    f"x must be one of {names} and y of {list(record)}, not {x!r} and {y!r}"
+                )
+            label = ", ".join(str(record[name]) for name in names if name != x)
+            lines.setdefault(label, []).append((record[x], record[y]))
+        return plot_lines(lines, x, f"simulated {y.replace('_', ' ')}", ax)
+
+    def tables(self) -> list[Table]:
+        names = list(self[0].arguments)
+        rows = [
+            [*map(str, point.arguments.values()), *_cells(point)] for point in self[:_MOST_ROWS]
+        ]
+        table = Table([*names, "", "cycles", *PHASES, "peak tile"], rows, len(names) + 1)
+        more = [[f"and {len(self) - len(rows):,} more: see to_pandas()"]]
+        return [table] if len(self) == len(rows) else [table, Table([], more)]
+
+
+def sweep(
+    build: Callable[..., Any],
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Call `build` with each combination of `{argument: values}`, and simulate what it returns.
+
+    `build` returns a Graph, a (Graph, mappings) pair, or a Profile. A point that raises is kept with
+    its error, and one that does not fit with `fits == False`. For an `executor` of other processes,
+    `build` and the values must be picklable.
+    """
+    if not callable(build) or not isinstance(grid, Mapping):
+        raise ArgumentTypeError(
+            f"give a function and {{argument: values}}, not {build!r} and {grid!r}"
+        )
+    axes = {name: _values(name, values) for name, values in grid.items()}
+    check_limit(math.prod(map(len, axes.values())), MAX_SWEEP_POINTS, "points in one sweep")
+    todo = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    points = {}
+    with progress_bar("Sweeping", show=progress) as report:
+        for i, outcome in _outcomes(build, todo, executor):
+            points[i] = (
+                Point(todo[i], outcome)
+                if isinstance(outcome, Profile)
+                else Point(todo[i], None, outcome)
+            )
+            report(len(points) / len(todo), f"{len(points):,} of {len(todo):,}")
+    return Sweep(tuple(points[i] for i in range(len(todo))))
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    found = list(itertools.islice(values, MAX_SWEEP_POINTS + 1)) if is_many else []
+    if not found:
+        raise ArgumentTypeError(f"{name!r} needs a list of at least one value, not {values!r}")
+    return found
+
+
+def _outcomes(
+    build: Callable[..., Any], todo: list[dict[str, Any]], executor: Executor | None
+) -> Iterator[tuple[int, Profile | str]]:
+    if executor is None:
+        yield from enumerate(_attempt(build, arguments) for arguments in todo)
+        return
+    futures: dict[Future[Profile | str], int] = {}
+    try:
+        for i, arguments in enumerate(todo):
+            try:
+                futures[executor.submit(_attempt, build, arguments)] = i
+            except Exception as error:  # Such as a pool that a crashed worker has broken.
+                yield i, _described(error)
+        for future in as_completed(futures):
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = _described(error)
+            yield futures[future], outcome
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _attempt(build: Callable[..., Any], arguments: dict[str, Any]) -> Profile | str:
+    try:
+        built = build(**arguments)
+        if isinstance(built, Profile):
+            return built
+        return simulate(*(built if isinstance(built, tuple) else [built]), allow_overflow=True)
+    except Exception as error:
+        return _described(error)
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _cells(point: Point) -> list[str]:
+    if point.profile is None:
+        return [point.error or "", *[""] * (2 + len(PHASES))]
+    profile = point.profile
+    numbers = (f"{cycles:,}" for cycles in (profile.cycles, *profile.phase_cycles.values()))
+    return [
+        "" if profile.fits else "does not fit",
+        *numbers,
+        format_bytes(profile.peak_bytes.max()),
+    ]

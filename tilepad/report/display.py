@@ -1,0 +1,56 @@
+"""What a graph, a tensor and a mapping show as the last line of a notebook's cell."""
+
+import collections
+import itertools
+
+from tilepad.errors import TilepadError
+from tilepad.graph import Graph, Tensor
+from tilepad.graph.program import nodes_of
+from tilepad.mapping import TileMapping
+from tilepad.report.tables import Table, format_bytes
+
+_MOST_ROWS = 30
+
+
+def graph_html(graph: Graph) -> str:
+    kinds = collections.Counter(buffer.kind.value for buffer in graph.declared.values())
+    counts = {f"{kind.replace('_', ' ')}s": n for kind, n in kinds.items()}
+    counts["ops"] = sum(1 for _ in nodes_of(graph.program))
+    holds = ", ".join(f"{what}: {count:,}" for what, count in counts.items())
+    makers = {t: op for op in nodes_of(graph.program) for t in op.outputs}
+    rows = [
+        [
+            t.name,
+            f"from {', '.join(x.name for x in makers[t].inputs[:4])}"
+            if t in makers
+            else buffer.kind.value,
+            str(t.shape),
+            str(t.dtype),
+            format_bytes(t.size * t.dtype.itemsize),
+        ]
+        for t, buffer in itertools.islice(graph.declared.items(), _MOST_ROWS)
+    ]
+    rows += [[f"and {len(graph.declared) - len(rows):,} more", *[""] * 4]] * (
+        len(graph.declared) > len(rows)
+    )
+    facts = Table([], [["Graph on", str(graph.target)], ["Holds", holds]], 2)
+    return facts.to_html() + Table(["Tensor", "", "shape", "dtype", "size"], rows, 4).to_html()
+
+
+def tensor_html(tensor: Tensor) -> str:
+    size = format_bytes(tensor.size * tensor.dtype.itemsize)
+    facts = [["Tensor", f"{tensor.name}: {tensor.shape} {tensor.dtype}, {size}"]]
+    try:
+        return mapping_html(tensor.graph.get_tile_mapping(tensor), *facts)
+    except TilepadError as error:
+        return Table([], [*facts, ["Mapping", str(error)]], 2).to_html()
+
+
+def mapping_html(mapping: TileMapping, *facts: list[str]) -> str:
+    table = Table([], [*facts, ["Mapping", mapping.describe()]], 2).to_html()
+    try:
+        from tilepad.report.plots.style import as_html
+
+        return table + as_html(mapping.plot, "The tensor, coloured by tile", (5, 3.6))
+    except TilepadError:  # No matplotlib, or nothing to draw.
+        return table

@@ -1,0 +1,55 @@
+"""Pictures of several profiles."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from tilepad.report.plots import style
+from tilepad.report.plots.style import (
+    PHASE_COLOURS,
+    as_label,
+    axes_or_new,
+    legend_beside,
+    short_numbers,
+)
+
+if TYPE_CHECKING:
+    from tilepad.report.profile import Profile
+
+_LINES = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, "black")
+
+
+def plot_ranking(profiles: Mapping[Any, "Profile"], ax: Axes | None) -> Axes:
+    ax, rows = axes_or_new(ax, height=1.2 + 0.3 * len(profiles)), range(len(profiles))
+    left = np.zeros(len(profiles))
+    for phase, colour in PHASE_COLOURS.items():
+        cycles = [profile.phase_cycles[phase] for profile in profiles.values()]
+        bars = ax.barh(rows, cycles, left=left, color=colour, label=phase)
+        left += cycles
+    notes = [f"{p.cycles:,}{'' if p.fits else ', does not fit'}" for p in profiles.values()]
+    ax.bar_label(bars, notes, padding=3, fontsize="small")
+    ax.set_yticks(rows, [as_label(label) for label in profiles])
+    room = 1 + max(map(len, notes)) / 30
+    ax.set(
+        xlabel="simulated cycles", xlim=(0, room * max(1, left.max())), ylim=(len(rows) - 0.5, -0.5)
+    )
+    short_numbers(ax.xaxis)
+    legend_beside(ax)
+    return ax
+
+
+def plot_lines(
+    lines: Mapping[str, Sequence[tuple[Any, float]]], xlabel: str, ylabel: str, ax: Axes | None
+) -> Axes:
+    ax = axes_or_new(ax)
+    for i, (label, points) in enumerate(lines.items()):
+        x = [x if isinstance(x, int | float | np.number) else as_label(x) for x, _ in points]
+        look = {"color": _LINES[i % len(_LINES)], "marker": "os^Dv"[i % 5]}
+        ax.plot(x, [y for _, y in points], label=f" {as_label(label)}", **look)  # type: ignore[arg-type]
+    ax.set(xlabel=as_label(xlabel), ylabel=ylabel, ylim=(0, None))
+    short_numbers(ax.yaxis)
+    if len(lines) > 1:
+        legend_beside(ax)
+    return ax
