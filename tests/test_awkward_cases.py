@@ -119,3 +119,36 @@ class Evasive(tp.mapping.Strategy):
 def test_the_wrong_kind_of_argument_is_our_error(graph, call):
     with pytest.raises(tp.TilepadError):
         call(graph, graph.add_variable(3))
+
+
+def test_a_broadcast_does_not_lend_its_mapping_to_a_result(graph):
+    row = graph.add_variable(256, mapping=0).broadcast_to(256, 256)
+    for result in (tp.ops.relu(row), row + graph.add_variable((256, 256))):
+        assert graph.get_tile_mapping(result).imbalance == 1
+
+
+def test_a_plan_leaves_room_for_live_results():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
+    a = graph.add_variable((448, 448), "float16")
+    kept = [a + i for i in range(18)]
+    product = a @ a
+    for result in kept:
+        product += result
+    assert tp.simulate(graph).fits
+
+
+def test_a_grouped_conv_can_take_its_sum_in_parts():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    x, w = (
+        graph.add_variable((1, 4096, 12, 12), "float16"),
+        graph.add_variable((16, 2048, 3, 3), "float16"),
+    )
+    tp.ops.conv(x, w, groups=2, padding=1)
+    assert "inputs / 2" in tp.simulate(graph).steps[0].plan
+
+
+def test_zeros_are_zeros_even_in_a_max_pool(graph):
+    y = tp.ops.max_pool(
+        graph.add_constant(np.float32([-1, -2])), 2, padding=1, padding_mode="zeros"
+    )
+    assert tp.run(graph)[y].tolist() == [0, 0]

@@ -12,11 +12,13 @@ from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, DTypeError, PaddingError, TorchPadError
 from tilepad.extras import needs_extra
 from tilepad.graph import Tensor
+from tilepad.host.arrays import pad_tangent
 from tilepad.padding import Padder
 from tilepad.padding.modes import as_view_mode
 
 with needs_extra("torch"):
     import torch
+    from torch.autograd.forward_ad import unpack_dual
 
 __all__ = ["pad"]
 
@@ -73,15 +75,20 @@ def _keywords(mode: Any, value: Any) -> dict[str, Any]:
     value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
     if _view_mode(mode) == "constant":
         return {"constant_values": value}
-    if value != 0:
+    if not (np.isscalar(value) and value == 0):
         raise PaddingError(f"value is for mode 'constant', not for {mode!r}")
     return {}
 
 
 def _linear(x: Any, move: Callable[..., Array], widths: Pairs, mode: Any, keywords: Any) -> Any:
     """`move` is `pad` or `pad_backward`. Each is the other's gradient."""
-    if x.requires_grad and torch.is_grad_enabled():
+    is_watched = unpack_dual(x).tangent is not None or torch.jit.is_tracing()
+    if is_watched or (x.requires_grad and torch.is_grad_enabled()):
         return _Linear.apply(x, move, widths, mode, keywords)
+    return _moved(x, move, widths, mode, keywords)
+
+
+def _moved(x: Any, move: Callable[..., Array], widths: Pairs, mode: Any, keywords: Any) -> Any:
     array = _to_numpy(x)
     if array.flags.c_contiguous:
         return _from_numpy(move(array, widths, mode, **keywords), x)
@@ -99,22 +106,18 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, x: Any, move: Any, widths: Pairs, mode: Any, keywords: Any) -> Any:
         ctx.job = move, widths, mode
-        return _linear(x.detach(), move, widths, mode, keywords)
+        return _moved(x.detach(), move, widths, mode, keywords)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Any, *_: Any) -> Any:
+        move, widths, mode = ctx.job
+        return _linear(tangent, pad_tangent if move is padding.pad else move, widths, mode, {})
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
         move, widths, mode = ctx.job
-        opposite = _pad_without_constants if move is padding.pad_backward else padding.pad_backward
+        opposite = pad_tangent if move is padding.pad_backward else padding.pad_backward
         return _linear(grad, opposite, widths, mode, {}), None, None, None, None
-
-
-def _pad_without_constants(x: Array, widths: Pairs, mode: Any) -> Array:
-    """The gradient of the backward pass, in which the constants of a user's Padder have no part."""
-    padded = padding.pad(x, widths, mode)
-    if isinstance(mode, Padder):
-        ones, zeros = (padding.pad(np.full_like(x, value), widths, mode) for value in (1, 0))
-        padded[(ones != 1) | (zeros != 0)] = 0
-    return padded
 
 
 def _to_numpy(x: Any) -> Array:

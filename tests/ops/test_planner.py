@@ -91,10 +91,6 @@ def test_planned_is_linear_unless_the_first_reader_is_a_product_of_it_all(graph,
     assert graph.get_tile_mapping(a) == graph.get_tile_mapping(linear)
 
 
-def test_a_grouped_conv_never_splits_its_sum():
-    assert len(plans(product(WHAT_IF, (1, 1000, 3), (2, 500, 3), groups=2)[0])) == 1
-
-
 def test_the_profile_shows_the_plan():
     graph, _, _, y = product(WHAT_IF, (2, 2048), (2048, 3))
     profile = tp.simulate(graph)
@@ -123,7 +119,7 @@ def test_channels_are_rounded_up_to_the_matrix_unit(inputs, outputs, partials, p
     shapes = (1, inputs, 6000), (outputs, inputs, 1)
     target = attrs.evolve(tp.Target.mk2(tiles_per_ipu=1), bytes_per_tile=10**7)
     graph = product(target, *shapes, dtype="float16", partials=partials)[0]
-    rounding = 3 / 2 * outputs * (partials == "float32")
+    rounding = 3 / 4 * outputs * (partials == "float32")
     cycles = tp.simulate(graph).compute_cycles[0]
     assert cycles == pytest.approx(6000 * (4 * passes + rounding), rel=0.03)
 

@@ -37,10 +37,12 @@ def test_pooling_a_row_of_40_on_each_worker(number, vectors, is_max, per_vector)
 
 @pytest.mark.parametrize(
     ("number", "outputs", "partials", "wc"),
-    [(F32, 240, 5, 18 * 10), (F32, 241, 5, 18 * 11), (F16, 240, 5, 18 * 5), (F32, 1, 2400, 208)],
+    [(F32, 240, 5, 18 * 10), (F32, 241, 5, 18 * 11), (F16, 240, 5, 18 * 5), (F32, 1, 2400, 228)],
 )
 def test_reduction(number, outputs, partials, wc):
-    assert kernels.reduce_cycles(MK2, number, outputs, outputs * partials) == 33 + 6 * (20 + wc)
+    assert kernels.reduce_cycles(MK2, number, outputs, outputs * partials) == 82 + 33 + 6 * (
+        20 + wc
+    )
 
 
 @pytest.mark.parametrize(("number", "wc"), [(F32, 20 * 7), (F16, 10 * 7), (INT, 40 * (5 * 7 + 2))])

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -46,10 +48,14 @@ class Wall(tp.Padder):
 
 
 @pytest.mark.parametrize("mode", [*MODES, "symmetric", Wall()])
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # From PyTorch's own forward mode.
 def test_gradcheck_and_gradgradcheck(mode):
     x = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
     value = 2.0 if mode == "constant" else None
-    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+    for check in (
+        partial(torch.autograd.gradcheck, check_forward_ad=True),
+        torch.autograd.gradgradcheck,
+    ):
         assert check(lambda x: pad(x, [-1, 4, 2, 1], mode, value) ** 2, x)
 
 

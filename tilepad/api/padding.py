@@ -49,10 +49,11 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     Floats narrower than float32 are summed in float32 and rounded once. For a Tensor this is an op,
     and takes `name=` and `mapping=`.
     """
-    if isinstance(grad, Tensor):
+    is_tensor = isinstance(grad, Tensor)
+    for option in options.keys() - ({"name", "mapping"} if is_tensor else set()):
+        raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {option}=")
+    if is_tensor:
         return pad_tensor_backward(grad, pad_width, mode, **options)
-    if options:
-        raise PaddingError(f"the gradient of an array takes no {', '.join(options)}")
     return pad_array_backward(grad, pad_width, mode)
 
 

@@ -1,14 +1,12 @@
 """What no mapping can beat. docs/exploring.md has the derivation."""
 
-import collections
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tilepad.graph import Graph
 from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import Loop, Node, buffers_of
+from tilepad.graph.program import Loop, Node, live_result_bytes
 from tilepad.ops.base import Op
 
 
@@ -34,16 +32,8 @@ def least_peak_bytes(graph: Graph, fixed: set[Buffer]) -> int:
     for buffer in fixed.intersection(resident):
         pinned += graph.placement().layout(buffer).elements_per_tile(tiles) * buffer.dtype.itemsize
 
-    # Between two ops, every result that is still to be read, or that nothing reads, is live.
-    ops = [op for op, _ in _with_runs(graph.program)]
-    last_read = {buffer: i for i, op in enumerate(ops) for buffer in buffers_of(*op.inputs)}
-    made = {b: i for i, op in reversed(list(enumerate(ops))) for b in buffers_of(*op.outputs)}
-    changes: collections.Counter[int] = collections.Counter()
-    for buffer in (buffer for buffer in made if buffer.kind is Kind.RESULT):
-        changes[made[buffer]] += buffer.size * buffer.dtype.itemsize
-        changes[last_read.get(buffer, len(ops))] -= buffer.size * buffer.dtype.itemsize
-    live = max(itertools.accumulate(changes[i] for i in range(len(ops) + 1)))
-    total = live + sum(buffer.size * buffer.dtype.itemsize for buffer in resident)
+    live = live_result_bytes([op for op, _ in _with_runs(graph.program)])
+    total = max(live, default=0) + sum(buffer.size_bytes for buffer in resident)
     return max(-(-total // tiles), int(pinned.max()))
 
 

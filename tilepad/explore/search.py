@@ -91,7 +91,9 @@ def optimize(
             f"{capacity:,}. Use more IPUs, a narrower dtype, smaller tensors or fewer fixed ones"
         )
     baseline = simulate(graph, allow_overflow=True)
-    budget = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(max(1, len(moves.ops) / 2))
+    budget = (
+        effort * _EFFORT_FOR_TWO_OPS * math.sqrt(max(1, len(moves.ops) / 2) * graph.target.ipus)
+    )
     with progress_bar("Optimizing", show=progress) as report:
         search = _Search(Scorer(graph), moves, budget, report)
         stopped = search.run()

@@ -45,6 +45,10 @@ class Buffer:
         return math.prod(self.shape)
 
     @property
+    def size_bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def label(self) -> str:
         is_own = self.kind not in (Kind.PADDING, Kind.FILL, Kind.SCRATCH)
         return repr(self.name) if is_own else f"{self.kind.value} for {self.name!r}"

@@ -199,7 +199,7 @@ class Graph:
         self._named[buffer.kind.value] += 1
         if buffer.kind in (Kind.VARIABLE, Kind.CONSTANT):
             self._resident.add(buffer)
-            self._resident_bytes += buffer.size * buffer.dtype.itemsize
+            self._resident_bytes += buffer.size_bytes
             self._forget_layouts()
         return tensor
 

@@ -11,7 +11,7 @@ from simulator import Target
 from tilepad.errors import MappingError
 from tilepad.graph.assignments import Assignment, Assignments, circle_error
 from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
+from tilepad.graph.program import Loop, Node, buffers_of, live_result_bytes, nodes_of
 from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import Like, Linear, MappingMethod, Planned, TileMapping, assemble
@@ -44,8 +44,7 @@ class Placement:
     ) -> None:
         self.target = target
         self.assignments = assignments
-        self.spare_bytes = target.bytes_per_tile - resident_bytes // target.num_tiles
-        """What a tile has left beside its share of the variables and constants."""
+        self._resident_bytes = resident_bytes
         self._program = program
         self._known: dict[_Need, Layout] = {}
         self._followers: dict[Buffer, set[Buffer]] = {}
@@ -85,6 +84,16 @@ class Placement:
 
     def layout_of_view(self, view: View) -> Layout:
         return self._finish(self._of_view(view, settled=False))
+
+    def spare_bytes(self, op: Node) -> int:
+        """What a tile has left, before `op`, beside its share of the variables and live results."""
+        held = self._resident_bytes + self._live_before[op]
+        return self.target.bytes_per_tile - held // self.target.num_tiles
+
+    @functools.cached_property
+    def _live_before(self) -> dict[Node, int]:
+        ops = list(nodes_of(self._program))
+        return dict(zip(ops, [0, *live_result_bytes(ops)], strict=False))
 
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments[buffer].rule, Planned)
@@ -182,7 +191,7 @@ class Placement:
 
     def _planned(self, buffer: Buffer) -> Assignment:
         op = self._first_users.get(buffer)
-        wish = op.lay_out(buffer, self.spare_bytes) if op and buffer.size else None
+        wish = op.lay_out(buffer, self.spare_bytes(op)) if op and buffer.size else None
         linear = Linear().place(buffer.shape, buffer.dtype, self.target)
         return Assignment(buffer, *(wish or (buffer.view, linear)))
 

@@ -1,5 +1,6 @@
 """The recorded program: what each op reads and writes. `tilepad.ops` says what ops do."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
@@ -23,7 +24,7 @@ class Node:
     def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
         """Where this op would have a `Planned` buffer: a view of it all, and that view's layout.
 
-        `spare_bytes` is what a tile has left beside its share of the graph's variables.
+        `spare_bytes` is what a tile has left beside its share of what is live before the op.
         """
         return None
 
@@ -68,3 +69,14 @@ def check_writable(*tensors: Tensor) -> None:
                 f"cannot write to {labels} through aliases: the {size:,} places written stand for "
                 f"only {distinct:,} elements, and an element may be written once in a step"
             )
+
+
+def live_result_bytes(ops: Sequence[Node]) -> list[int]:
+    """After each op, the bytes of the results that are still to be read, or that nothing reads."""
+    last_read = {buffer: i for i, op in enumerate(ops) for buffer in buffers_of(*op.inputs)}
+    made = {b: i for i, op in reversed(list(enumerate(ops))) for b in buffers_of(*op.outputs)}
+    changes = [0] * (len(ops) + 1)
+    for buffer in (buffer for buffer in made if buffer.kind is Kind.RESULT):
+        changes[made[buffer]] += buffer.size_bytes
+        changes[last_read.get(buffer, len(ops))] -= buffer.size_bytes
+    return list(itertools.accumulate(changes[:-1]))

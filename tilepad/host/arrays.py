@@ -38,6 +38,15 @@ def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: 
     return plan.run(x, out)
 
 
+def pad_tangent(x: Array, pad_width: Any, mode: Any) -> Array:
+    """The linear part of a pad, in which the constants of a Padder count as 0."""
+    padded = pad_array(x, pad_width, mode, {}, None)
+    if isinstance(mode, Padder):  # Only an element of the input can be both 1 and 0.
+        ones, zeros = (pad_array(np.full_like(x, n), pad_width, mode, {}, None) for n in (1, 0))
+        padded[(ones != 1) | (zeros != 0)] = 0
+    return padded
+
+
 def _without_kernels(
     x: Array,
     widths: Widths,

@@ -1,8 +1,8 @@
 """`PadOperator`."""
 
 import copy
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -20,6 +20,16 @@ from tilepad.views.spelling import as_shape
 
 _UNSET = 0
 _ARRAY = np.ndarray
+
+
+class _Shortcut(NamedTuple):
+    """For small arrays like the last ones, whose checks take Python longer than their pad does."""
+
+    run_if_alike: Callable[[int, int, int, int], bool]
+    table_id: int
+    forms_id: int
+    keep_alive: object
+    """Everything that the ids, and the ids in the forms, refer to."""
 
 
 class PadOperator:
@@ -42,9 +52,7 @@ class PadOperator:
         elif not (np.isscalar(constant_values) and constant_values == _UNSET):
             raise PaddingError(f"constant_values is for mode 'constant', not for {mode!r}")
         self._plans = PlanCache()
-        self._last: tuple[Any, ...] | None = None
-        """For small arrays like the last ones: a kernel that makes its own checks, which take
-        Python longer than the pad does; its first arguments; and what must outlive them."""
+        self._last: _Shortcut | None = None
 
     def reshape(self, shape: int | Iterable[int], dtype: DTypeLike) -> Shape:
         """Plan for C-contiguous inputs of this shape and type, and return the result's shape."""
@@ -58,14 +66,18 @@ class PadOperator:
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
         """Pad `x`, into `out` if it is given. A new shape, type or layout is planned for."""
         last = self._last
-        if last and type(x) is type(out) is _ARRAY and last[0](last[1], last[2], id(x), id(out)):
-            return out
+        if last and type(x) is type(out) is _ARRAY:
+            run_if_alike, table_id, forms_id, _ = last
+            if run_if_alike(table_id, forms_id, id(x), id(out)):
+                return out
         x = np.asarray(x)
         key = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
         plan: forward.PadPlan = self._plans.get(key) or self._plan(*key)
         if out is not None and plan.first is None and (run := moves.pool().guarded(out.nbytes)):
             forms = ints([*_describe(x), *_describe(out)])
-            self._last = run, id(plan.moves.table), id(forms), (plan, forms, x.dtype, out.dtype)
+            self._last = _Shortcut(
+                run, id(plan.moves.table), id(forms), (plan, forms, x.dtype, out.dtype)
+            )
         return plan.run(x, out)
 
     def __repr__(self) -> str:

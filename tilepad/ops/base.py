@@ -19,6 +19,9 @@ from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad.views.resolve import Query
 
+OWNERS_COMPUTE = "the owners compute"
+"""The plan of an op that could have chosen one, and was given a mapping."""
+
 
 class Delivery(enum.IntEnum):
     """Where the elements that a tile reads have to end up."""

@@ -15,7 +15,7 @@ from tilepad.graph.placement import Placement
 from tilepad.mapping.assemble import from_grid
 from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout
-from tilepad.ops.base import Op, Stage, Work
+from tilepad.ops.base import OWNERS_COMPUTE, Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, owned_blocks, totals
 from tilepad.ops.planner import Plan, Problem, plan
 from tilepad.views import nodes
@@ -50,7 +50,7 @@ class Operand:
             return from_grid(shape, cuts, users[:1])
         extents = [int(np.diff(axis_cuts).max()) for axis_cuts in cuts]
         wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
-        # Cutting an outer axis keeps the shares in long stretches.
+        # An outer axis keeps the shares in long stretches, so take one that gives half as many.
         order = [axis for axis in nodes.storage_order(self.view) if shape[axis] > 1] or [0]
         grains = [_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank)]
         room = [
@@ -100,7 +100,7 @@ class Contraction(Op, abc.ABC):
         target, result = placement.target, self._result.view
         if 0 in self.problem.shape or not placement.is_planned(*sources(result)):
             return [self._by_owners(placement)]
-        return self._by_plan(plan(self.problem, target, placement.spare_bytes), placement)
+        return self._by_plan(plan(self.problem, target, placement.spare_bytes(self)), placement)
 
     @property
     def _result(self) -> Operand:
@@ -118,7 +118,7 @@ class Contraction(Op, abc.ABC):
         partials = (
             [self._partials(result.shape, placement.layout(*sources(result.view)))] if wide else []
         )
-        return Stage(work, scratch=partials, plan="the owners compute")
+        return Stage(work, scratch=partials, plan=OWNERS_COMPUTE)
 
     def _by_plan(self, plan: Plan, placement: Placement) -> Iterator[Stage]:
         problem, target, parts = self.problem, placement.target, plan.grid[-1]

@@ -20,6 +20,7 @@ from tilepad.ops.contraction import Contraction, Operand
 from tilepad.ops.elementwise import as_tensor
 from tilepad.ops.planner import Problem, Role
 from tilepad.ops.windows import Window
+from tilepad.views.nodes import storage_order
 from tilepad.views.resolve import Query
 from tilepad.views.spelling import as_int
 
@@ -71,7 +72,7 @@ def conv(
         partials=as_partials(partials, number),
         itemsize=x.dtype.itemsize,
         has_bias=bias is not None,
-        can_split_sum=groups == 1,
+        is_channels_last=storage_order(x.view)[-1] == 1,
     )
     sum_axis = _SPACE + len(space)
     centres = [span // 2 - low for span, (low, _) in zip(window.spans, widths, strict=True)]

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from simulator import Target
 from simulator.kernels import Number, Operation, elementwise_cycles
 from tilepad.dtypes import Array, as_dtype, as_scalar, as_values, is_float, is_integer
-from tilepad.errors import ArgumentTypeError, DTypeError, ShapeError
+from tilepad.errors import ArgumentTypeError, DTypeError, InputError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Kind
 from tilepad.graph.placement import Placement
@@ -26,6 +26,7 @@ from tilepad.ops.arithmetic import FLOAT32, number_of, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, totals
 from tilepad.views.boxes import HEAD, TAG, Boxes, sizes
+from tilepad.views.nodes import is_broadcast
 from tilepad.views.resolve import Query
 
 
@@ -45,7 +46,11 @@ class Elementwise(Op):
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         result = self.outputs[0]
-        return rounded(np.broadcast_to(self.function(*inputs), result.shape), result.dtype)
+        try:
+            values = self.function(*inputs)
+        except ValueError as error:  # Such as an integer to a negative power.
+            raise InputError(f"{self.name!r} cannot be computed: {error}") from error
+        return rounded(np.broadcast_to(values, result.shape), result.dtype)
 
     def _work(self, placement: Placement) -> Iterator[Work]:
         for regions in placement.regions(self.outputs[0].view):
@@ -88,9 +93,13 @@ def apply(
         with np.errstate(all="ignore"):
             of_inputs(*(np.ones(1, x.dtype) for x in inputs))
     except (TypeError, ValueError) as error:
-        raise DTypeError(f"cannot take {stem} of {tensors[0]!r}: {error}") from error
+        raise DTypeError(
+            f"{stem} has no meaning for these operands of {tensors[0].dtype}; convert "
+            f"{tensors[0].label} first, with tp.ops.cast(..., 'float32')"
+        ) from error
     if mapping is None:
-        mapping = next((Like(x) for x in tensors if x.shape == shape), None)
+        full_size = (x for x in tensors if x.shape == shape and not is_broadcast(x.view))
+        mapping = next(map(Like, full_size), None)
     fields = {"function": of_inputs, "number": number, "operation": operation}
     return Elementwise.record(stem, inputs, shape, tensors[0].dtype, name, mapping, **fields)
 
@@ -109,7 +118,13 @@ def _as_operand(x: Any, like: Tensor) -> Tensor | Array:
         return as_tensor(x, like)
     if is_float(like.dtype):
         return as_scalar(x, FLOAT32)
-    return as_values(x, like.dtype, f"a scalar beside {like.label}")
+    try:
+        return as_values(x, like.dtype, like.label)
+    except InputError as error:
+        raise DTypeError(
+            f"{like.label} is {like.dtype}, which cannot hold {x!r}; "
+            "convert it first, with tp.ops.cast(..., 'float32')"
+        ) from error
 
 
 def broadcast_shape(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
@@ -234,5 +249,5 @@ def cast(
     widest = max(x.dtype.itemsize, dtype.itemsize)
     number = Number(widest) if widest <= 4 else Number.INTEGER
     fields = {"function": np.asarray, "number": number, "operation": Operation.ADD}
-    mapping = Like(x) if mapping is None else mapping
+    mapping = Like(x) if mapping is None and not is_broadcast(x.view) else mapping
     return Elementwise.record("cast", [x], x.shape, dtype, name, mapping, **fields)

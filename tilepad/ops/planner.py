@@ -26,6 +26,8 @@ from tilepad.views.nodes import Shape
 
 MEMORY_SHARE = 0.6
 """The most of a tile's memory that a plan's buffers may take: PopLibs' default."""
+_UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
+_BUDGET_STEP = 0.025  # Budgets are rounded down to this share, so that like layers share a plan.
 _MOST_GRIDS = 60_000
 _MOST_ROUNDS = 256
 
@@ -52,7 +54,8 @@ class Problem:
     partials: Number
     itemsize: int
     has_bias: bool = False
-    can_split_sum: bool = True
+    is_channels_last: bool = False
+    """Whether a sliding left operand is stored with the summed axis innermost."""
 
     @property
     def partial_itemsize(self) -> int:
@@ -118,10 +121,9 @@ class Plan:
 def plan(problem: Problem, target: Target, spare_bytes: int) -> Plan:
     """The plan of least estimated cycles that fits, or else the one that needs least memory."""
     result_bytes = math.prod(problem.shape[:-1]) * problem.itemsize // target.num_tiles
-    left_bytes = int(_operand_sizes(problem, ints([problem.shape]))[0][0]) * problem.itemsize
-    # Shares are uneven, and the left operand is often a result, which `spare_bytes` leaves out.
-    free = 0.9 * spare_bytes - 1.25 * (result_bytes + left_bytes // target.num_tiles)
-    step = target.bytes_per_tile / 40  # In steps, so that like layers share a plan.
+    held = target.bytes_per_tile - spare_bytes + result_bytes
+    free = target.bytes_per_tile - _UNEVENNESS * held
+    step = target.bytes_per_tile * _BUDGET_STEP
     budget = min(MEMORY_SHARE * target.bytes_per_tile, max(1, free // step) * step)
     return _search(problem, target, int(budget))
 
@@ -130,16 +132,19 @@ def plan(problem: Problem, target: Target, spare_bytes: int) -> Plan:
 def _search(problem: Problem, target: Target, budget: int) -> Plan:
     grains = _grains(problem, target)
     units = ceil_div(ints(problem.shape), ints(grains))
-    splittable = (*units[:-1].tolist(), int(units[-1]) if problem.can_split_sum else 1)
-    grids = all_grids(splittable, target.num_tiles, _MOST_GRIDS)
+    grids = all_grids(tuple(units.tolist()), target.num_tiles, _MOST_GRIDS)
     counts = np.minimum(ceil_div(units, grids) * grains, problem.shape)
+    # Part of a conv's sum is a run of input channels only within one group.
+    can_split = (problem.extent(counts, Role.GROUP) == 1) | (not problem.window.rank)
+    allowed = can_split | (grids[:, -1] == 1)
+    grids, counts, can_split = grids[allowed], counts[allowed], can_split[allowed]
 
     outputs = counts[:, :-1].prod(axis=1)
     held = outputs * problem.partial_itemsize
     received = sum(_operand_sizes(problem, counts)) * problem.itemsize
     most_rounds = np.minimum(ceil_div(counts[:, -1], grains[-1]), _MOST_ROUNDS)
     rounds = ceil_div(received, np.maximum(budget - held, 1))
-    rounds = np.clip(rounds, 1, most_rounds if problem.can_split_sum else 1)
+    rounds = np.clip(rounds, 1, np.where(can_split, most_rounds, 1))
     share = ceil_div(ceil_div(counts[:, -1], grains[-1]), rounds) * grains[-1] / counts[:, -1]
     memory = held + np.maximum(received * np.minimum(share, 1), held * (grids[:, -1] > 1))
 
@@ -182,13 +187,17 @@ def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
 def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
     """Cycles for each grid, if every operand has to be fetched."""
     left, right = _operand_sizes(problem, counts)
-    last_row = counts[:, -2] + (problem.window.spans[-1] - 1 if problem.window.rank else 0)
-    left_row, right_row = (last_row, right) if problem.window.rank else (counts[:, -1], last_row)
-    fragments = left / left_row + right / right_row
+    window, left_row, right_row = problem.window, counts[:, -1], counts[:, -2]
+    skips = window.rank and not problem.is_channels_last and window.stride[-1] > window.kernel[-1]
+    if window.rank and not problem.is_channels_last:
+        left_row = np.ones_like(left) if skips else counts[:, -2] + window.spans[-1] - 1
+    fragments = left / left_row + (1 if window.rank else right / right_row)
     fixed = target.sync_cycles + target.exchange_latency_cycles
     shared = _shared_by_pairs(problem, grids, counts).max(axis=1)
     exchange = (left + right - shared / 2) * problem.itemsize / target.exchange_bytes_per_cycle
     exchange += fragments * (target.exchange_fragment_cycles + 0.5)  # Half a word is wasted.
+    if skips and problem.itemsize < target.exchange_word_bytes:
+        exchange += left * target.sub_word_move_cycles
 
     one_round = np.column_stack([counts[:, :-1], ceil_div(counts[:, -1], rounds)])
     compute = rounds * (fixed + problem.product_cycles(target, one_round))

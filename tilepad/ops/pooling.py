@@ -12,7 +12,7 @@ import numpy as np
 from simulator import Target
 from simulator.kernels import Number, pool_cycles
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ShapeError
+from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.placement import Placement
 from tilepad.mapping.forms import MappingLike
@@ -20,6 +20,8 @@ from tilepad.ops.arithmetic import number_of, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import owned_blocks
 from tilepad.ops.windows import Pairs, Window
+from tilepad.padding import Padder, ValuePadder
+from tilepad.padding.modes import as_view_mode
 
 
 def max_pool(
@@ -62,13 +64,18 @@ def avg_pool(
     """The mean of each window, as in PyTorch. The arguments are otherwise those of `max_pool`."""
     number, window = number_of(x, floats_only="avg_pool"), _window(x, kernel, stride, dilation)
     widths = window.widths(padding, x)
-    padded = _padded(
-        x, window, widths, padding_mode if count_include_pad else "constant", 0, ceil_mode
+    is_zeros = (
+        type(padding_mode) is ValuePadder
+        and np.isscalar(padding_mode.value)
+        and not padding_mode.value
+        if isinstance(padding_mode, Padder)
+        else as_view_mode(padding_mode) == "constant"
     )
-    if not count_include_pad and padding_mode not in ("constant", "zeros"):
-        raise ShapeError(
+    if not (count_include_pad or is_zeros):
+        raise PaddingError(
             f"count_include_pad=False leaves padding out, so it cannot be {padding_mode!r}"
         )
+    padded = _padded(x, window, widths, padding_mode, 0, ceil_mode)
     counted = [
         (0, length + low + high) if count_include_pad else (low, length + min(high, 0) + low)
         for length, (low, high) in zip(window.lengths(x), widths, strict=True)
@@ -102,23 +109,21 @@ class Pool(Op):
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         # One axis at a time, which takes the sum of the kernel's lengths and not their product.
-        values, window = widened(inputs[0]), self.window
+        values, window, result = widened(inputs[0]), self.window, self.outputs[0]
         combine = np.maximum if self.counted is None else np.add
-        for i in range(window.rank):
-            axis = values.ndim - window.rank + i
-            taps = self._taps(i)[:, 0], len(self._taps(i)[0]) * window.stride[i]
-            rows = np.moveaxis(values, axis, 0)
-            parts = (rows[tap : tap + taps[1] : window.stride[i]] for tap in taps[0])
-            values = np.moveaxis(functools.reduce(combine, parts), 0, axis)
-        for i, (start, stop) in enumerate(self.counted or []):
-            counts = ((self._taps(i) >= start) & (self._taps(i) < stop)).sum(axis=0, dtype="f4")
-            values = values / counts.reshape(-1, *[1] * (window.rank - 1 - i))
-        return rounded(values, self.outputs[0].dtype)
-
-    def _taps(self, i: int) -> Array:
-        """The index that each tap reads for each output, along sliding axis i."""
-        outputs = np.arange(self.window.lengths(self.outputs[0])[i]) * self.window.stride[i]
-        return np.add.outer(np.arange(self.window.kernel[i]) * self.window.dilation[i], outputs)
+        axes = zip(
+            window.kernel, window.stride, window.dilation, window.lengths(result), strict=True
+        )
+        for i, (kernel, stride, dilation, length) in enumerate(axes):
+            rows = np.moveaxis(values, i - window.rank, 0)
+            taps = range(0, kernel * dilation, dilation)
+            rows = functools.reduce(combine, (rows[t : t + length * stride : stride] for t in taps))
+            if self.counted:  # The taps before each end of the stretch that counts.
+                ends = np.subtract.outer(self.counted[i], np.arange(length) * stride)
+                before_start, before_stop = np.clip(-(-ends // dilation), 0, kernel).astype("f4")
+                rows = rows / (before_stop - before_start).reshape(-1, *[1] * (rows.ndim - 1))
+            values = np.moveaxis(rows, 0, i - window.rank)
+        return rounded(values, result.dtype)
 
     def _work(self, placement: Placement) -> Iterator[Work]:
         taps, is_max = math.prod(self.window.kernel), self.counted is None

@@ -14,7 +14,6 @@ import attrs
 import numpy as np
 
 from simulator import Target
-from simulator.costs import ceil_div
 from simulator.kernels import Number, lanes, reduce_cycles
 from tilepad.dtypes import Array
 from tilepad.errors import DTypeError, ShapeError
@@ -26,7 +25,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout, from_intervals
 from tilepad.mapping.locate import places_by_tile
 from tilepad.ops.arithmetic import number_of, rounded, widened
-from tilepad.ops.base import Op, Stage, Work
+from tilepad.ops.base import OWNERS_COMPUTE, Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, operand_pitches, owned_blocks, totals
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import (
@@ -133,7 +132,7 @@ class Reduction(Op):
     def stages(self, placement: Placement) -> Iterable[Stage]:
         x, target = self.inputs[0], placement.target
         if not (x.size and placement.is_planned(*sources(self._result))):
-            return [Stage(self._by_owners(placement), plan="the owners compute")]
+            return [Stage(self._by_owners(placement), plan=OWNERS_COMPUTE)]
         layout = placement.layout_of_view(self._result)
         owned = int(layout.elements_per_tile(target.num_tiles).max())
         regions = join(list(placement.regions(x.view)))
@@ -152,7 +151,9 @@ class Reduction(Op):
             for _ in range(middles):
                 group = math.ceil(fan_in ** (1 / (middles + 1)))
                 choices[-1].append(_by_neighbours(choices[-1][-1].blocks, group))
-        levels = builtins.min(choices, key=lambda levels: self._estimate(target, levels, owned, away))
+        levels = builtins.min(
+            choices, key=lambda levels: self._estimate(target, levels, owned, away)
+        )
         if not levels:
             return [Stage(self._by_owners(placement), plan="one stage")]
         regions[:, 1 : 1 + x.ndim, PITCH] = operand_pitches(
@@ -230,7 +231,9 @@ class Reduction(Op):
 
         if not levels:
             return stage(self.number, owned, owned * self._terms, away)
-        loads = (totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels)
+        loads = (
+            totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels
+        )
         cycles = [
             stage(self._partials if i else self.number, int(outputs.max()), int(terms.max()), i > 0)
             for i, (outputs, terms) in enumerate(loads)

@@ -76,6 +76,7 @@ class Window:
     def pad(self, x: Tensor, widths: Pairs, mode: Any, fill: Any) -> Tensor:
         """`x` as the window sees it. In constant mode, each tile fills in its own padding."""
         if not isinstance(mode, Padder):
+            fill = 0 if str(mode).strip().lower().startswith("zero") else fill
             is_constant = as_view_mode(mode) == "constant"
             mode = ValuePadder(fill, MappingMethod.LOCAL) if is_constant else Padder.for_mode(mode)
         pairs = [(0, 0)] * (x.ndim - self.rank) + widths

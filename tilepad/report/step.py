@@ -9,6 +9,7 @@ from simulator import Span
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.lowering import StepFacts
 from tilepad.mapping import MappingMethod
+from tilepad.ops.base import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
 
 PHASES = ("sync", "exchange", "compute")
@@ -76,8 +77,9 @@ class StepProfile(StepFacts):
             return "no tile has anything to do"
         found = self.bottleneck
         share = format_share(min(found.cycles, self.cycles), self.cycles)
+        is_planned = self.plan not in ("", OWNERS_COMPUTE)
         plan = f". Plan: {self.plan}" if self.plan else ""
-        return f"{_describe(found)}: {share} of this step; {_advise(found)}{plan}"
+        return f"{_describe(found)}: {share} of this step; {_advise(found, is_planned)}{plan}"
 
 
 def _describe(found: Bottleneck) -> str:
@@ -96,7 +98,7 @@ def _describe(found: Bottleneck) -> str:
     }[found.activity]
 
 
-def _advise(found: Bottleneck) -> str:
+def _advise(found: Bottleneck, is_planned: bool) -> str:
     if found.activity == "sync":
         return "the step is too small for its mapping to matter much"
     if found.activity == "link":
@@ -113,6 +115,8 @@ def _advise(found: Bottleneck) -> str:
     if _is_narrow(found):
         return "narrow pieces waste most of each move, so try a layout with longer rows"
     if found.activity in ("send", "receive"):
+        if is_planned:
+            return "the plan spends this to spread the arithmetic"
         return "try mapping the result Like what it reads, or both in Blocks"
     return "the tiles share this work evenly"
 

@@ -187,6 +187,11 @@ def row_major_strides(shape: Sequence[int]) -> Shape:
     return tuple(strides)
 
 
+def is_broadcast(view: View) -> bool:
+    lengths = zip(view.axes, view.shape, strict=True) if isinstance(view, Strided) else ()
+    return any(axis == NEW and length > 1 for axis, length in lengths)
+
+
 def storage_order(view: View) -> Shape:
     """The view's axes, in the order in which most of its elements lie in their source."""
     axes = list(range(len(view.shape)))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
 _MEMORY_COLOURS = (style.BLUE, style.SKY, style.ORANGE, style.GREEN, style.PINK, style.YELLOW)
-_MOST_BARS = 1500
+_MOST_BARS = 200  # So that one tall bar is still a pixel wide.
 
 
 def plot_chip(profile: "Profile", values: Array, label: str, ax: Axes | None) -> Axes:
@@ -76,6 +76,11 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
     for (ipu, phase), stretches in bars.items():
         ax.broken_barh(stretches, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0)
     total = max(1, reach - skipped)
+    if len(profile.steps) <= _MOST_BARS:
+        lanes = np.array([ipu for _, ipu, _, _ in names])
+        ax.vlines(
+            [start for _, _, start, _ in names], lanes - 0.3, lanes + 0.3, "white", linewidth=0.8
+        )
     for name, ipu, start, cycles in names if profile.target.ipus <= 2 else ():
         if cycles / total > (len(style.as_label(name)) + 1) / 55:
             ax.text(start + cycles / 2, ipu - 0.33, style.as_label(name), ha="center", va="bottom")
@@ -144,9 +149,7 @@ def _memory(profile: "Profile", layers: dict[str, Array], xlabel: str, ax: Axes 
 def _stack(ax: Axes, layers: dict[str, Array], colours: dict[str, Any], worst: Array) -> None:
     """Stacked bars. Where there are too many, each stands for the worst of its neighbours."""
     edges = np.linspace(0, len(worst), min(len(worst), _MOST_BARS) + 1).astype(int)
-    picks = [
-        start + np.argmax(worst[start:stop]) for start, stop in itertools.pairwise(edges)
-    ]
+    picks = [start + np.argmax(worst[start:stop]) for start, stop in itertools.pairwise(edges)]
     base = np.zeros(len(picks))
     for name, layer in layers.items():
         top = base + layer[picks]
@@ -154,8 +157,6 @@ def _stack(ax: Axes, layers: dict[str, Array], colours: dict[str, Any], worst: A
             top, edges - 0.5, baseline=base, fill=True, color=colours[name], label=name, linewidth=0
         )
         base = top
-    # An outline, so that one tall bar among a thousand still shows.
-    ax.stairs(base, edges - 0.5, baseline=None, color="black", linewidth=0.4)
     ax.set_ylim(bottom=0)
     whole_ticks(ax.xaxis)
     legend_beside(ax, reverse=True)

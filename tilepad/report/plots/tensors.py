@@ -95,7 +95,9 @@ def _outline(ax: Axes, values: Array, steps: tuple[int, int], colour: str, width
     )
     if values.size > 2000 and len(rows[0]) + len(columns[0]) > values.size / 4:
         return
-    starts = np.column_stack([np.append(rows[1], columns[1] + 1), np.append(rows[0] + 1, columns[0])])
+    starts = np.column_stack(
+        [np.append(rows[1], columns[1] + 1), np.append(rows[0] + 1, columns[0])]
+    )
     ends = starts + np.repeat([(1, 0), (0, 1)], [len(rows[0]), len(columns[0])], axis=0)
     lines = np.stack([starts, ends], axis=1) * steps - 0.5
     ax.add_collection(LineCollection(list(lines), colors=colour, linewidths=width), autolim=False)
