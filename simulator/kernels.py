@@ -29,6 +29,7 @@ class Operation(enum.Enum):
 
     ADD = (3, 3, 7)
     MAX = (3, 4, 7)
+    MULTIPLY_ADD = (4, 4, 9)  # Assumed.
     DIVIDE = (8, 14, 12)  # Assumed.
     TRANSCENDENTAL = (10, 8, 12)  # Assumed.
 

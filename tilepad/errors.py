@@ -16,6 +16,7 @@ __all__ = [
     "LimitError",
     "MappingError",
     "MissingExtraError",
+    "ModelError",
     "OutputError",
     "PaddingError",
     "ProgramError",
@@ -86,6 +87,10 @@ class FileError(TilepadError, OSError):
 
 class FormatError(TilepadError, ValueError):
     """A file is damaged, of another kind, or from a newer release."""
+
+
+class ModelError(TilepadError, ValueError):
+    """An ONNX model cannot be imported."""
 
 
 class LabelError(TilepadError, KeyError):

@@ -40,6 +40,12 @@ MAX_SWEEP_POINTS = 100_000
 MAX_FILE_BYTES = 1 << 30
 """A saved profile, or saved mappings."""
 
+MAX_MODEL_BYTES = 1 << 31
+"""An ONNX file, external data aside: protobuf's own limit."""
+
+MAX_RESIZED_LENGTH = 1 << 20
+"""An axis that an ONNX Resize gives."""
+
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for."""
 

@@ -1,17 +1,18 @@
 """`simulate`: from a graph to a profile."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import attrs
 
 import simulator
 from tilepad.compiler.lowering import Lowering
 from tilepad.compiler.memory import CATEGORIES, analyse_memory
-from tilepad.compiler.selection import check_sizes, select
+from tilepad.compiler.selection import Selection, check_sizes, select
 from tilepad.errors import ArgumentTypeError, LimitError
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.profile import Profile
+from tilepad.report.progress import progress_bar
 from tilepad.report.step import StepProfile
 
 
@@ -21,12 +22,13 @@ def simulate(
     *,
     outputs: Iterable[Tensor] | Tensor | None = None,
     allow_overflow: bool = False,
+    progress: bool = False,
 ) -> Profile:
     """Predict the cycles, traffic and memory of a graph. Touches no data.
 
     `mappings` hold for this call only. `outputs` keeps only what those tensors depend on. A
     program that does not fit raises `TileMemoryError`, or with `allow_overflow` gets a profile
-    whose `fits` is False.
+    whose `fits` is False. `progress` shows a bar in a terminal or a notebook.
     """
     check_graph(graph)
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
@@ -38,7 +40,8 @@ def simulate(
             analyse_memory(selection, lowering).check_fits()
         raise
 
-    timeline = simulator.run(target, lowering.steps(selection.program))
+    with progress_bar("Simulating", show=progress) as report:
+        timeline = simulator.run(target, _reported(lowering, selection, report))
     memory = analyse_memory(selection, lowering)
     if not allow_overflow:
         memory.check_fits()
@@ -64,6 +67,14 @@ def simulate(
         traffic_between_tiles=lowering.between_bands,
         memory_bytes=dict(zip(CATEGORIES, memory.by_category, strict=True)),
     )
+
+
+def _reported(
+    lowering: Lowering, selection: Selection, report: Callable[[float, str], None]
+) -> Iterator[simulator.Step | simulator.Repeat]:
+    for done, item in enumerate(selection.program, 1):
+        yield from lowering.steps([item])
+        report(done / len(selection.program), "")
 
 
 def check_graph(graph: object) -> None:

@@ -36,7 +36,7 @@ class Buffer:
     rule: Rule
     """Where it is until something re-maps it."""
     data: Array | None = None
-    """A constant's values, or the one value of all of a strip of padding."""
+    """A constant's values; as a 0-d array if they are all one, as in padding."""
     nearest: View | None = None
     """For padding, each element's nearest source element, unless the source is empty."""
 

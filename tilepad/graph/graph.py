@@ -39,6 +39,7 @@ class Graph:
         self._bodies: list[list[Node | Loop]] = [[]]
         """The program, and then the body of each loop that is still open."""
         self._resident: set[Buffer] = set()
+        self._layer: str | None = None
         self._ops = self._resident_bytes = 0
         self._assignments = Assignments()
         self._named: collections.Counter[str] = collections.Counter()
@@ -87,11 +88,13 @@ class Graph:
     ) -> Tensor:
         """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
         try:
-            data = np.array(array, order="C")
+            given = np.asarray(array)
         except ValueError as error:
             raise ShapeError(f"a constant needs a regular array: {error}") from error
+        is_one_value = given.size > 1 and not any(given.strides)  # As from numpy.broadcast_to.
+        data = np.array(given[(0,) * given.ndim + (...,)] if is_one_value else given, order="C")
         data.flags.writeable = False
-        tensor = self.new_tensor(Kind.CONSTANT, data.shape, data.dtype, name, mapping, data)
+        tensor = self.new_tensor(Kind.CONSTANT, given.shape, data.dtype, name, mapping, data)
         return self._declare(tensor)
 
     @contextlib.contextmanager
@@ -118,6 +121,15 @@ class Graph:
             raise
         finally:
             self._bodies.pop()
+
+    @contextlib.contextmanager
+    def naming(self, name: str) -> Iterator[None]:
+        """Whatever is added in this block with no name of its own gets `name`."""
+        outer, self._layer = self._layer, self.name_for(name, "")
+        try:
+            yield
+        finally:
+            self._layer = outer
 
     def set_tile_mapping(self, tensor: Tensor, mapping: MappingLike) -> None:
         """Map the elements beneath `tensor`, and leave the rest where they are.
@@ -154,7 +166,7 @@ class Graph:
     def name_for(self, name: str | None, stem: str) -> str:
         """`name`, or else the one that the next unnamed `stem` will have."""
         if name is None:
-            return f"{stem}_{self._named[stem]}"
+            return self._layer or f"{stem}_{self._named[stem]}"
         if not isinstance(name, str):
             raise ArgumentTypeError(f"a name must be a string, not {name!r}")
         return name

@@ -62,6 +62,9 @@ class Placement:
             {**self._followers},
         )
         stale = [assignment.buffer for assignment in added]
+        for buffer in [b for b in stale if self.is_planned(b) != changed.is_planned(b)]:
+            op = self._first_users.get(buffer)  # Its plan changes, and all that it lays out.
+            stale += buffers_of(*op.inputs, *op.outputs) if op else []
         while stale:
             buffer = stale.pop()
             changed._known.pop((buffer, False), None)
@@ -87,13 +90,18 @@ class Placement:
 
     def spare_bytes(self, op: Node) -> int:
         """What a tile has left, before `op`, beside its share of the variables and live results."""
-        held = self._resident_bytes + self._live_before[op]
+        held = self._resident_bytes + self._live_before[op.outputs]
         return self.target.bytes_per_tile - held // self.target.num_tiles
 
     @functools.cached_property
-    def _live_before(self) -> dict[Node, int]:
+    def _live_before(self) -> dict[tuple[Tensor, ...], int]:
         ops = list(nodes_of(self._program))
-        return dict(zip(ops, [0, *live_result_bytes(ops)], strict=False))
+        return dict(zip([op.outputs for op in ops], [0, *live_result_bytes(ops)], strict=False))
+
+    def lays_out(self, op: Node, buffer: Buffer) -> bool:
+        """Whether the buffer is `Planned`, and left to `op`."""
+        first = self._first_users.get(buffer) if self.is_planned(buffer) else None
+        return first is not None and first.outputs == op.outputs
 
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments[buffer].rule, Planned)
@@ -191,7 +199,7 @@ class Placement:
 
     def _planned(self, buffer: Buffer) -> Assignment:
         op = self._first_users.get(buffer)
-        wish = op.lay_out(buffer, self.spare_bytes(op)) if op and buffer.size else None
+        wish = op.lay_out(buffer, self) if op and buffer.size else None
         linear = Linear().place(buffer.shape, buffer.dtype, self.target)
         return Assignment(buffer, *(wish or (buffer.view, linear)))
 

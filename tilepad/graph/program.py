@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 import attrs
 
@@ -21,12 +22,17 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
-    def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
-        """Where this op would have a `Planned` buffer: a view of it all, and that view's layout.
-
-        `spare_bytes` is what a tile has left beside its share of what is live before the op.
-        """
+    def lay_out(self, buffer: Buffer, setting: "Setting") -> tuple[View, Layout] | None:
+        """Where this op would have a `Planned` buffer: a view of it all, and that view's layout."""
         return None
+
+
+class Setting(Protocol):
+    """What an op's plan may depend on. It is answered by a `Placement`."""
+
+    def spare_bytes(self, op: Node) -> int: ...
+
+    def lays_out(self, op: Node, buffer: Buffer) -> bool: ...
 
 
 @attrs.frozen(eq=False, repr=False)

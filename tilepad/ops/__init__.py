@@ -9,6 +9,7 @@ from tilepad.ops.elementwise import (
     clip,
     divide,
     elu,
+    erf,
     exp,
     gelu,
     leaky_relu,
@@ -16,6 +17,7 @@ from tilepad.ops.elementwise import (
     maximum,
     minimum,
     multiply,
+    multiply_add,
     negative,
     power,
     relu,
@@ -35,7 +37,8 @@ from tilepad.ops.vertices import Vertex, compute_set
 
 __all__ = [
     "Vertex", "abs", "add", "avg_pool", "cast", "clip", "compute_set", "conv", "copy", "copy_many",
-    "divide", "elu", "exp", "fill", "gelu", "leaky_relu", "log", "matmul", "max", "max_pool",
-    "maximum", "mean", "min", "minimum", "multiply", "negative", "power", "relu", "sigmoid", "silu",
+    "divide", "elu", "erf", "exp", "fill", "gelu", "leaky_relu", "log", "matmul", "max", "max_pool",
+    "maximum", "mean", "min", "minimum", "multiply",
+    "multiply_add", "negative", "power", "relu", "sigmoid", "silu",
     "softplus", "sqrt", "stencil", "stream_in", "stream_out", "subtract", "sum", "tanh",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 import abc
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -86,6 +86,10 @@ class Op(Node, abc.ABC):
         With `tiles` = 1, this also bounds the sum of all tiles' busy cycles.
         """
         return 0
+
+    def without_halos(self) -> Self:
+        """The same op, as if no window reached past its own stride. Only for costing."""
+        return self
 
     def largest_share(self, tiles: int) -> Ints:
         """The outputs that some one of `tiles` tiles must have."""

@@ -1,6 +1,7 @@
 """What conv and matmul share: following a plan, or else letting the owners compute."""
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from simulator import Target
 from simulator.kernels import macs_per_cycle, reduce_cycles
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
+from tilepad.graph.program import Setting
 from tilepad.mapping.assemble import from_grid
 from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout
@@ -35,6 +37,12 @@ class Operand:
     strides: Sequence[int] | None = None
     offsets: Sequence[int] | None = None
     """Index j of the box is at about `j * stride + offset` of the view."""
+
+    @functools.cached_property
+    def whole_buffer(self) -> Buffer | None:
+        """The buffer whose elements these are, each once, if there is one."""
+        found: list[Buffer] = [] if self.view.may_alias else sources(self.view)
+        return found[0] if found and found[0].size == self.view.size else None
 
     def read(self, blocks: WorkBlocks) -> Query:
         return blocks.along(self.axes, self.view.shape).read(self.view)
@@ -82,14 +90,21 @@ class Contraction(Op, abc.ABC):
     def read_left(self, blocks: WorkBlocks) -> list[Query]:
         return [self.left.read(blocks)]
 
-    def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
+    def lay_out(self, buffer: Buffer, setting: Setting) -> tuple[View, Layout] | None:
         for operand in filter(None, (self._result, self.left, self.right, self.bias)):
-            view = operand.view
-            is_all = not view.may_alias and view.size == buffer.size and sources(view) == [buffer]
-            if is_all and 0 not in self.problem.shape:
-                target = self.outputs[0].graph.target
-                return view, operand.layout(plan(self.problem, target, spare_bytes))
+            if operand.whole_buffer is buffer and 0 not in self.problem.shape:
+                return operand.view, operand.layout(self._plan(setting))
         return None
+
+    def _plan(self, setting: Setting) -> Plan:
+        weights = self.right.whole_buffer
+        is_own = (
+            weights is not None
+            and weights is not self.left.whole_buffer
+            and setting.lays_out(self, weights)
+        )
+        problem = attrs.evolve(self.problem, lays_out_right=is_own)
+        return plan(problem, self.outputs[0].graph.target, setting.spare_bytes(self))
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         problem = self.problem
@@ -97,10 +112,10 @@ class Contraction(Op, abc.ABC):
         return macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
-        target, result = placement.target, self._result.view
+        result = self._result.view
         if 0 in self.problem.shape or not placement.is_planned(*sources(result)):
             return [self._by_owners(placement)]
-        return self._by_plan(plan(self.problem, target, placement.spare_bytes(self)), placement)
+        return self._by_plan(self._plan(placement), placement)
 
     @property
     def _result(self) -> Operand:

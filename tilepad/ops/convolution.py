@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -118,6 +118,11 @@ def _check_shapes(x: Tensor, w: Tensor, biases: Sequence[Tensor], groups: int) -
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Convolution(Contraction):
+    has_halos: bool = True
+
+    def without_halos(self) -> Self:
+        return attrs.evolve(self, has_halos=False) if self.problem.window.overlaps else self
+
     def read_left(self, blocks: WorkBlocks) -> list[Query]:
         padded, summed = self.inputs[0], self.problem.shape[-1]
         axes = [_BATCH, _GROUP, *range(_SPACE, _SPACE + self.problem.window.rank)]
@@ -125,7 +130,8 @@ class Convolution(Contraction):
         # A block has one group or all of the sum, so its input channels are consecutive.
         outputs.starts[:, 1] = blocks.starts[:, _GROUP] * summed + blocks.starts[:, -1]
         outputs.counts[:, 1] = blocks.counts[:, _GROUP] * blocks.counts[:, -1]
-        return self.problem.window.reads(outputs, padded.view)
+        window = self.problem.window
+        return (window.reads if self.has_halos else window.core_reads)(outputs, padded.view)
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         """Unfold the input's windows into columns, a slab at a time, and hand them to BLAS."""

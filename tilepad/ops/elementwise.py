@@ -176,6 +176,11 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+def _multiply_add(a: Array, b: Array, c: Array) -> Any:
+    product = np.multiply(a, b, out=np.empty(np.broadcast(a, b, c).shape, np.result_type(a, b)))
+    return np.add(product, c, out=product)
+
+
 def _gelu(x: Array) -> Any:
     return x / 2 * np.vectorize(math.erfc, [float])(-x / math.sqrt(2))
 
@@ -199,6 +204,14 @@ sigmoid = _unary("sigmoid", _sigmoid, Operation.TRANSCENDENTAL)
 silu = _unary("silu", lambda x: x * _sigmoid(x), Operation.TRANSCENDENTAL)
 gelu = _unary("gelu", _gelu, Operation.TRANSCENDENTAL)
 softplus = _unary("softplus", lambda x: np.logaddexp(0, x), Operation.TRANSCENDENTAL)
+erf = _unary("erf", np.vectorize(math.erf, [float]), Operation.TRANSCENDENTAL)
+
+
+def multiply_add(
+    a: Any, b: Any, c: Any, *, name: str | None = None, mapping: MappingLike | None = None
+) -> Tensor:
+    """`a * b + c`, in one step."""
+    return apply("multiply_add", _multiply_add, Operation.MULTIPLY_ADD, [a, b, c], name, mapping)
 
 
 def leaky_relu(

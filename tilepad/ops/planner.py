@@ -54,6 +54,8 @@ class Problem:
     partials: Number
     itemsize: int
     has_bias: bool = False
+    lays_out_right: bool = False
+    """Whether the right operand goes where the plan puts it, so that a block of one tile's is there."""
     is_channels_last: bool = False
     """Whether a sliding left operand is stored with the summed axis innermost."""
 
@@ -141,7 +143,7 @@ def _search(problem: Problem, target: Target, budget: int) -> Plan:
 
     outputs = counts[:, :-1].prod(axis=1)
     held = outputs * problem.partial_itemsize
-    received = sum(_operand_sizes(problem, counts)) * problem.itemsize
+    received = sum(_fetched_sizes(problem, grids, counts)) * problem.itemsize
     most_rounds = np.minimum(ceil_div(counts[:, -1], grains[-1]), _MOST_ROUNDS)
     rounds = ceil_div(received, np.maximum(budget - held, 1))
     rounds = np.clip(rounds, 1, np.where(can_split, most_rounds, 1))
@@ -177,16 +179,21 @@ def _operand_sizes(problem: Problem, counts: Ints) -> tuple[Ints, Ints]:
     return left, right * math.prod(window.kernel)
 
 
+def _fetched_sizes(problem: Problem, grids: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    left, right = _operand_sizes(problem, counts)
+    return left, right * ((problem.extent(grids, Role.POSITION) > 1) | (not problem.lays_out_right))
+
+
 def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
     """For each axis, what a pair of tiles would share, and so take twice as fast, if cut along it."""
-    left, right = _operand_sizes(problem, counts)
+    left, right = _fetched_sizes(problem, grids, counts)
     shared = [{Role.POSITION: right, Role.CHANNEL: left}.get(r, 0 * left) for r in problem.roles]
     return ints(np.column_stack(shared) * (grids % 2 == 0))
 
 
 def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
-    """Cycles for each grid, if every operand has to be fetched."""
-    left, right = _operand_sizes(problem, counts)
+    """Cycles for each grid, if the operands are anywhere that the plan has no say in."""
+    left, right = _fetched_sizes(problem, grids, counts)
     window, left_row, right_row = problem.window, counts[:, -1], counts[:, -2]
     skips = window.rank and not problem.is_channels_last and window.stride[-1] > window.kernel[-1]
     if window.rank and not problem.is_channels_last:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import ml_dtypes
@@ -92,6 +92,10 @@ class Pool(Op):
     number: Number
     counted: Pairs | None = None
     """For an average, the stretch of each sliding axis that counts towards it. None for a max."""
+    has_halos: bool = True
+
+    def without_halos(self) -> Self:
+        return attrs.evolve(self, has_halos=False) if self.window.overlaps else self
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         return [Stage(self._work(placement))]
@@ -131,7 +135,8 @@ class Pool(Op):
             cycles = pool_cycles(
                 placement.target, self.number, blocks.sizes, blocks.rows, taps, is_max=is_max
             )
-            yield Work(self.window.reads(blocks, self.inputs[0].view), blocks.tiles, cycles)
+            read = self.window.reads if self.has_halos else self.window.core_reads
+            yield Work(read(blocks, self.inputs[0].view), blocks.tiles, cycles)
 
 
 def _window(x: Tensor, kernel: Any, stride: Any, dilation: Any) -> Window:

@@ -20,6 +20,7 @@ from tilepad.errors import DTypeError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
+from tilepad.graph.program import Setting
 from tilepad.mapping import Linear, Planned
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout, from_intervals
@@ -123,7 +124,7 @@ class Reduction(Op):
             values = values / np.float64(self._terms) if self.function == "mean" else values
         return rounded(np.reshape(values, self.outputs[0].shape), self.outputs[0].dtype)
 
-    def lay_out(self, buffer: Buffer, spare_bytes: int) -> tuple[View, Layout] | None:
+    def lay_out(self, buffer: Buffer, setting: Setting) -> tuple[View, Layout] | None:
         if sources(self.outputs[0].view) != [buffer]:
             return None
         thinly = Linear(min_elements=1)  # Each output has many terms, so every tile should help.

@@ -18,7 +18,7 @@ from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.modes import as_view_mode
 from tilepad.padding.spelling import as_widths
 from tilepad.views.boxes import Ints
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Shape, View, take
 from tilepad.views.resolve import Query
 from tilepad.views.spelling import as_ints
 
@@ -105,6 +105,19 @@ class Window:
                 steps.append(step)
             queries.append(WorkBlocks(outputs.tiles, starts, counts).read(view, steps))
         return queries
+
+    @property
+    def overlaps(self) -> bool:
+        return any(span > stride for span, stride in zip(self.spans, self.stride, strict=True))
+
+    def core_reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
+        """As `reads`, but of only the middle of each window, one stride wide."""
+        kernel = tuple(map(min, self.kernel, self.stride))
+        for axis, (span, core) in enumerate(
+            zip(self.spans, kernel, strict=True), len(view.shape) - self.rank
+        ):
+            view = take(view, axis, range((span - core) // 2, view.shape[axis]))
+        return Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view)
 
     def slide(self, values: Array) -> Array:
         """A view with an axis more for each sliding one: the outputs' axes, then the kernel's."""

@@ -3,7 +3,9 @@
 import attrs
 
 from tilepad.views import nodes
+from tilepad.views.boxes import sizes
 from tilepad.views.nodes import Concat, Reshaped, Strided, View
+from tilepad.views.resolve import resolve_whole
 
 
 @attrs.frozen(eq=False)
@@ -48,3 +50,8 @@ def _children(view: View) -> tuple[View, ...]:
 
 def _all(flag: _Flag, like: View) -> View:
     return nodes.broadcast(nodes.leaf(flag, ()), like.shape)
+
+
+def count_padding(view: View) -> int:
+    found = resolve_whole(padding_mask(view)) if view.may_alias else ()
+    return sum(int(sizes(boxes).sum()) for flag, boxes in found if flag is IS_PADDING)

@@ -1,0 +1,52 @@
+"""ONNX's own node tests, from the installed package, for every op that we support."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx.backend.test
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+from tilepad import TilepadError
+from tilepad.onnx import Backend, supported
+
+with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    CASES = [
+        case
+        for case in load_model_tests(kind="node")
+        if {node.op_type for node in case.model.graph.node} - {"Constant"} <= set(supported())
+        and "_expanded" not in case.name
+    ]
+
+# The limits that docs/onnx.md states. Each must be refused, and not answered wrongly.
+LIMITS = re.compile(
+    r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*(linear|cubic|crop)|float64|e8m0_FLOAT(16)?_to"
+    r"|div_u?int|identity_(opt|sequence)|reduce_m(ax|in)_empty_set"
+)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_node(case):
+    prepared = Backend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        inputs, expected = (
+            [
+                onnx.numpy_helper.to_array(a) if isinstance(a, onnx.TensorProto) else a
+                for a in arrays
+            ]
+            for arrays in (inputs, expected)
+        )
+        try:
+            outputs = prepared.run(inputs)
+        except TilepadError:
+            assert LIMITS.search(case.name)
+            continue
+        onnx.backend.test.BackendTest.assert_similar_outputs(
+            expected, outputs, case.rtol, case.atol
+        )
+
+
+def test_the_suite_covers_the_windowed_ops():
+    found = [case.model.graph.node[0].op_type for case in CASES if not LIMITS.search(case.name)]
+    assert min(map(found.count, ["Pad", "Conv", "MaxPool", "AveragePool"])) >= 6

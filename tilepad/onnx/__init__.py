@@ -1,0 +1,14 @@
+"""ONNX models as tilepad graphs."""
+
+from tilepad.extras import needs_extra
+
+with needs_extra("onnx"):
+    import onnx  # noqa: F401
+
+from tilepad.onnx import operators  # noqa: F401 - fills the registry
+from tilepad.onnx.backend import Backend
+from tilepad.onnx.importer import Model, load
+from tilepad.onnx.node import Node
+from tilepad.onnx.registry import register, supported
+
+__all__ = ["Backend", "Model", "Node", "load", "register", "supported"]

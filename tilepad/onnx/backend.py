@@ -1,0 +1,116 @@
+"""ONNX's interface for running models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from simulator import Target
+from tilepad.api.execution import run
+from tilepad.dtypes import Array
+from tilepad.errors import InputError, ModelError
+from tilepad.onnx import folding
+from tilepad.onnx.importer import Model, build
+from tilepad.onnx.inputs import real_inputs
+from tilepad.onnx.node import NotConstantError
+from tilepad.onnx.reading import Source
+from tilepad.report.profile import Profile
+
+
+class Prepared(base.BackendRep):
+    """Builds the graph when it sees the inputs, and again if their shapes or widths change."""
+
+    def __init__(self, source: Source, target: Target | None) -> None:
+        self._source, self._target = source, target
+        self._names = [given.name for given in real_inputs(source.model)]
+        self._shaping: set[str] = set()
+        """The inputs whose values shape the graph, such as a Pad's widths."""
+        self._built: tuple[object, Model] | None = None
+        self.profile: Profile | None = None
+        """Of the last run."""
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        arrays = self._by_name(inputs)
+        model = self._model_for(arrays)
+        result = run(model.graph, {tensor: arrays[name] for name, tensor in model.inputs.items()})
+        self.profile = result.profile
+        outputs: Any = base.namedtupledict("Outputs", list(model.outputs))
+        return outputs(*(result[tensor] for tensor in model.outputs.values()))  # type: ignore[no-any-return]
+
+    def _by_name(self, inputs: Any) -> dict[str, Array]:
+        inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+        given = list(inputs) if isinstance(inputs, Mapping) else self._names
+        if len(inputs) != len(self._names) or set(given) != set(self._names):
+            raise InputError(
+                f"the model's inputs are {self._names}, and {len(inputs)} unlike them were given"
+            )
+        values = inputs.values() if isinstance(inputs, Mapping) else inputs
+        return {name: np.asarray(value) for name, value in zip(given, values, strict=True)}
+
+    def _model_for(self, arrays: Mapping[str, Array]) -> Model:
+        while True:
+            known = {name: arrays[name].copy() for name in self._shaping}
+            key = {
+                name: (a.shape, a.tobytes() if name in known else None)
+                for name, a in arrays.items()
+            }
+            if self._built and self._built[0] == key:
+                return self._built[1]
+            shapes = {name: array.shape for name, array in arrays.items() if name not in known}
+            try:
+                self._built = key, build(self._source, self._target, shapes, None, known)
+            except NotConstantError as error:
+                more = self._inputs_behind(error.input_name) - self._shaping
+                if not more:
+                    raise
+                self._shaping |= more
+
+    def _inputs_behind(self, name: str) -> set[str]:
+        needed = {name}
+        for node in reversed(self._source.model.graph.node):
+            if needed.intersection(node.output) and node.op_type not in folding.OF_SHAPE:
+                needed.update(node.input)
+        return needed.intersection(self._names)
+
+
+class Backend(base.Backend):
+    """Runs models on the simulated IPU. `prepare` also takes `target=`."""
+
+    @classmethod
+    def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> Prepared:
+        if not cls.supports_device(device):
+            raise ModelError(f"values are computed on the CPU, not on {device!r}")
+        return Prepared(Source.open(model), kwargs.get("target"))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        names = [name for name in node.input if name]
+        arrays = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
+        given = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.asarray(a).dtype), None
+            )
+            for name, a in arrays.items()
+        ]
+        wanted = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid(
+            node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        )
+        model = helper.make_model(
+            helper.make_graph([node], "node", given, wanted), opset_imports=[opset]
+        )
+        return cls.prepare(model, device, **kwargs).run(arrays)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.split(":")[0] == "CPU"
