@@ -77,9 +77,9 @@ def stock(graph):
     for strategy, method in itertools.product(
         (LINEAR, tp.mapping.Blocks()), ("EDGE", "LOCAL", "ZERO")
     ):
-        placed = {x: tp.MappingMethod[method] for x in padded if x not in graph.declared}
+        placed = {x: tp.MappingMethod[method] for x in padded if x not in graph.tensors}
         yield tp.simulate(
-            graph, dict.fromkeys(graph.declared, strategy) | placed, allow_overflow=True
+            graph, dict.fromkeys(graph.tensors, strategy) | placed, allow_overflow=True
         )
 
 

@@ -84,3 +84,34 @@ def test_a_chain_of_thousands_of_likes(graph):
     assert tiles(last) == [3, 2, 1, 0]
     with pytest.raises(tp.TilepadError, match="circle"):
         graph.set_tile_mapping(first, Like(last))
+
+
+def grown(seed, looks):
+    """A graph built by random calls, which `looks` at every mapping after each of them."""
+    rng, graph = np.random.default_rng(seed), tp.Graph(tp.Target.mk2(tiles_per_ipu=6))
+    refused = []
+    for _ in range(3):
+        graph.add_variable((48, 48), mapping=tp.mapping.Planned())
+    for call in range(14):
+        a, b = (graph.tensors[i] for i in rng.integers(len(graph.tensors), size=2))
+        mapping = [Like(b), Like(b.T), Blocks(), tp.mapping.Planned(), 3][rng.integers(5)]
+        try:
+            match rng.integers(5):
+                case 0:
+                    a @ b
+                case 1:
+                    tp.pad(a, (1, -1)) + b
+                case 2:
+                    graph.add_variable((48, 48), mapping=mapping)
+                case _:
+                    graph.set_tile_mapping(a, mapping)
+        except tp.errors.MappingError:
+            refused.append(call)
+        if looks:
+            list(map(graph.get_tile_mapping, graph.tensors))
+    return refused, list(map(graph.get_tile_mapping, graph.tensors)), tp.simulate(graph)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_looking_at_mappings_changes_none_and_no_circle_slips_through(seed):
+    assert grown(seed, looks=True) == grown(seed, looks=False)

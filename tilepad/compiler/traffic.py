@@ -98,7 +98,7 @@ def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
         for source, destination in np.argwhere(counter.between_ipus).tolist()
     ]
     transfers += counter.stream(stage.stream) if stage.stream else []
-    read = (*counter.marks, *(stage.stream.read if stage.stream else ()))
+    read = (*counter.marks, *stage.read_in_place)
     found = counter.by_subject, counter.between_bands, transfers
     return Traffic(placement.target, *found, kernel_cycles, read)
 

@@ -1,6 +1,7 @@
 """The record of which mappings were given to which views."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -70,6 +71,8 @@ class Assignments:
     def __init__(self, base: "Assignments | None" = None) -> None:
         self._base: Assignments | None = base and (base._base or base)
         self._latest: dict[Buffer, Assignment] = {**base._latest} if base and base._base else {}
+        self._horizon: float = base._horizon if base else math.inf
+        """Buffers with a lower serial follow only older ones, and so lead to no circle."""
 
     def __getitem__(self, buffer: Buffer) -> Assignment:
         if buffer not in self._latest:
@@ -96,13 +99,18 @@ class Assignments:
                 )
                 for b in buffers_of(tensor)
             ]
-        self._latest.update((assignment.buffer, assignment) for assignment in added)
+        for assignment in added:
+            buffer = assignment.buffer
+            self._latest[buffer] = assignment
+            if any(other.serial >= buffer.serial for other in assignment.follows):
+                self._horizon = min(self._horizon, buffer.serial)
         return added
 
     def commit(self) -> None:
-        """Make a draft part of its base."""
+        """Make a draft part of its base, and start afresh."""
         assert self._base is not None
         self._base._latest.update(self._latest)
+        self._base._horizon, self._latest = self._horizon, {}
 
     def check_no_circle(self, buffers: Sequence[Buffer]) -> None:
         """Refuse a circle through any of `buffers`."""
@@ -113,15 +121,18 @@ class Assignments:
             buffer = next(stack[-1], None)
             if buffer is None:
                 stack.pop()
-                finished.update([path.popitem()[0]] if path else [])
+                if path:
+                    finished.add(path.popitem()[0])
             elif buffer in path:
-                raise circle_error([*path][[*path].index(buffer) :])
-            elif buffer not in finished:
+                raise circle_error([*path], buffer)
+            elif buffer not in finished and buffer.serial >= self._horizon:
                 path[buffer] = None
                 stack.append(other for given in self[buffer].history() for other in given.follows)
 
 
-def circle_error(circle: Sequence[Buffer]) -> MappingError:
+def circle_error(path: Sequence[Buffer], again: Buffer) -> MappingError:
+    """For a path of buffers that follow one another, and that has come to one of them `again`."""
+    circle = path[path.index(again) :]
     return MappingError(
         f"the mappings go round in a circle: {' follows '.join(b.label for b in circle)} follows "
         f"{circle[0].label}. Like follows whole variables and strips of padding, so not even one "

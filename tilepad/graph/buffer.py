@@ -1,6 +1,7 @@
 """What lies beneath every view: a block of elements with a place on the machine."""
 
 import enum
+import itertools
 import math
 from typing import TypeAlias
 
@@ -39,6 +40,8 @@ class Buffer:
     """A constant's values; as a 0-d array if they are all one, as in padding."""
     nearest: View | None = None
     """For padding, each element's nearest source element, unless the source is empty."""
+    serial: int = attrs.field(factory=itertools.count().__next__, init=False)
+    """Greater than that of every buffer made before it."""
 
     @property
     def size(self) -> int:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from simulator import Target
 from tilepad.dtypes import Array, as_dtype
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
-from tilepad.graph.assignments import Assignment, Assignments, as_rule
+from tilepad.graph.assignments import Assignment, as_rule
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Loop, Node, nodes_of
@@ -40,8 +39,8 @@ class Graph:
         """The program, and then the body of each loop that is still open."""
         self._resident: set[Buffer] = set()
         self._layer: str | None = None
-        self._ops = self._resident_bytes = 0
-        self._assignments = Assignments()
+        self._ops = 0
+        self._placement = Placement(target, self._bodies[0])
         self._named: collections.Counter[str] = collections.Counter()
 
     @property
@@ -49,13 +48,9 @@ class Graph:
         return self._target
 
     @property
-    def declared(self) -> Mapping[Tensor, Buffer]:
+    def tensors(self) -> tuple[Tensor, ...]:
         """The variables, constants and results, in the order in which they were added."""
-        return types.MappingProxyType(self._declared)
-
-    @property
-    def program(self) -> Sequence[Node | Loop]:
-        return tuple(self._bodies[0])
+        return tuple(self._declared)
 
     def __repr__(self) -> str:
         tensors, ops = len(self._declared), self._ops
@@ -117,7 +112,7 @@ class Graph:
         except BaseException:
             self._bodies[-2].pop()
             self._ops -= len(list(nodes_of(body)))
-            self._forget_layouts()
+            self._placement.replan()
             raise
         finally:
             self._bodies.pop()
@@ -137,13 +132,25 @@ class Graph:
         A `MappingMethod` re-places only the constant padding of a padded view.
         """
         self.check_owns(tensor)
-        self.placement({tensor: mapping}).assignments.commit()
-        self._forget_layouts()
+        self._placement = self.placement({tensor: mapping})
+        self._placement.assignments.commit()
+        self._placement.replan()
 
     def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
         """Where the elements of any tensor or view are now."""
         self.check_owns(tensor)
         return self._placement.snapshot(tensor.view, settled=False)
+
+    # The rest is for ops and the compiler.
+
+    @property
+    def declared(self) -> Mapping[Tensor, Buffer]:
+        """`tensors`, each with its buffer."""
+        return types.MappingProxyType(self._declared)
+
+    @property
+    def program(self) -> Sequence[Node | Loop]:
+        return tuple(self._bodies[0])
 
     def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
         """Where everything would be if `mappings` were set, in order. The graph is unchanged."""
@@ -201,7 +208,7 @@ class Graph:
             self._declare(result)
         self._bodies[-1].append(op)
         self._ops += 1
-        self._forget_layouts()
+        self._placement.replan()
         self._named[stem] += 1
 
     def _declare(self, tensor: Tensor) -> Tensor:
@@ -211,13 +218,5 @@ class Graph:
         self._named[buffer.kind.value] += 1
         if buffer.kind in (Kind.VARIABLE, Kind.CONSTANT):
             self._resident.add(buffer)
-            self._resident_bytes += buffer.size_bytes
-            self._forget_layouts()
+            self._placement.replan(buffer.size_bytes)
         return tensor
-
-    @functools.cached_property
-    def _placement(self) -> Placement:
-        return Placement(self.target, self._assignments, self._bodies[0], self._resident_bytes)
-
-    def _forget_layouts(self) -> None:
-        vars(self).pop("_placement", None)

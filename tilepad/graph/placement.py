@@ -35,17 +35,12 @@ _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMet
 class Placement:
     """The layouts that a set of assignments comes to. Each is worked out once, when asked for."""
 
-    def __init__(
-        self,
-        target: Target,
-        assignments: Assignments,
-        program: Sequence[Node | Loop],
-        resident_bytes: int,
-    ) -> None:
+    def __init__(self, target: Target, program: Sequence[Node | Loop]) -> None:
         self.target = target
-        self.assignments = assignments
-        self._resident_bytes = resident_bytes
+        self.assignments = Assignments()
         self._program = program
+        self._resident_bytes = 0
+        self._planned_so_far: set[Buffer] = set()
         self._known: dict[_Need, Layout] = {}
         self._followers: dict[Buffer, set[Buffer]] = {}
         """For each buffer, at least those whose known layouts were worked out from its own."""
@@ -56,23 +51,31 @@ class Placement:
         added = [new for tensor in mappings for new in draft.assign(tensor, mappings[tensor])]
         draft.check_no_circle([assignment.buffer for assignment in added if assignment.follows])
         changed = copy.copy(self)
-        changed.assignments, changed._known, changed._followers = (
-            draft,
-            {**self._known},
-            {**self._followers},
-        )
+        changed.assignments, changed._planned_so_far = draft, {*self._planned_so_far}
+        changed._known, changed._followers = {**self._known}, {**self._followers}
         stale = [assignment.buffer for assignment in added]
         for buffer in [b for b in stale if self.is_planned(b) != changed.is_planned(b)]:
             op = self._first_users.get(buffer)  # Its plan changes, and all that it lays out.
             stale += buffers_of(*op.inputs, *op.outputs) if op else []
-        while stale:
-            buffer = stale.pop()
-            changed._known.pop((buffer, False), None)
-            changed._known.pop((buffer, True), None)
-            stale += changed._followers.pop(buffer, ())
+        changed._forget(stale)
         for assignment in added:
             changed.check(assignment)
         return changed
+
+    def replan(self, resident_bytes: int = 0) -> None:
+        """Note that the program has changed, or that it has `resident_bytes` more of variables."""
+        self._resident_bytes += resident_bytes
+        self._forget([*self._planned_so_far])
+        self._planned_so_far.clear()
+        for cached in ("_first_users", "_live_before"):
+            vars(self).pop(cached, None)
+
+    def _forget(self, stale: list[Buffer]) -> None:
+        while stale:
+            buffer = stale.pop()
+            self._known.pop((buffer, False), None)
+            self._known.pop((buffer, True), None)
+            stale += self._followers.pop(buffer, ())
 
     def snapshot(self, view: View, *, settled: bool = True) -> TileMapping:
         """Where a view's elements are. If `settled`, unstored padding counts as at its source."""
@@ -144,7 +147,7 @@ class Placement:
                 self._known[waiting.popitem()[0]] = answer
                 continue
             if need in waiting:
-                raise circle_error([buffer for buffer, _ in [*waiting][[*waiting].index(need) :]])
+                raise circle_error([buffer for buffer, _ in waiting], need[0])
             if waiting:
                 self._followers.setdefault(need[0], set()).add(next(reversed(waiting))[0])
             answer = self._known.get(need)
@@ -198,6 +201,7 @@ class Placement:
                 return layout
 
     def _planned(self, buffer: Buffer) -> Assignment:
+        self._planned_so_far.add(buffer)
         op = self._first_users.get(buffer)
         wish = op.lay_out(buffer, self) if op and buffer.size else None
         linear = Linear().place(buffer.shape, buffer.dtype, self.target)

@@ -24,9 +24,8 @@ def _op(name: str, *operands: Any) -> "Tensor":
 
 
 def _operators(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
-    return (lambda self, other: _op(name, self, other)), (
-        lambda self, other: _op(name, other, self)
-    )
+    """An operator, and its reflection."""
+    return lambda a, b: _op(name, a, b), lambda b, a: _op(name, a, b)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -215,11 +214,11 @@ def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
     first = parts[0]
     axis = spelling.as_axis(axis, first.ndim, first.label)
     for part in parts:
-        if part.ndim != first.ndim or part.shape != nodes.replaced(
-            first.shape, axis, part.shape[axis]
-        ):
+        same_rank = part.ndim == first.ndim
+        if not same_rank or part.shape != nodes.replaced(first.shape, axis, part.shape[axis]):
             raise ShapeError(
                 f"cannot join {first.label}, of shape {first.shape}, and {part.label}, of shape "
                 f"{part.shape}, along axis {axis}: all their other axes must be equal"
             )
-    return first.with_view(nodes.concat([part.view for part in parts], axis))
+    views = [view for part in parts for view in nodes.parts_of(part.view, axis)]
+    return first.with_view(nodes.concat(views, axis))

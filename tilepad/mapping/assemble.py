@@ -39,7 +39,11 @@ def from_grid(shape: Shape, cuts: Sequence[Ints], tiles: Ints) -> Layout:
 def from_cover(shape: Shape, cover: Boxes) -> Layout:
     """Tidy flat boxes, tagged with their tiles, that hold each element exactly once."""
     blocks = _find_blocks(shape, [cover], int(cover[:, HEAD, TAG].max(initial=0)))
-    return blocks or paint(math.prod(shape), all_runs([cover]))
+    if blocks:
+        return blocks
+    tiles, starts, _ = all_runs([cover])
+    order = np.argsort(starts)
+    return from_intervals(np.append(starts[order], math.prod(shape)), tiles[order])
 
 
 def canonical(shape: Shape, layout: Layout) -> Layout:

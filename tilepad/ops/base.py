@@ -52,7 +52,6 @@ class Stream:
     label: str
     tile_bytes: Ints
     to_host: bool
-    read: Sequence[Buffer]
 
 
 @attrs.frozen(eq=False)
@@ -65,6 +64,8 @@ class Stage:
     scratch: Sequence[Buffer] = ()
     """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
     stream: Stream | None = None
+    read_in_place: Sequence[Buffer] = ()
+    """What it reads beside the reads in `work`, with no exchange between tiles and no copy."""
     writes_outputs: bool = True
     plan: str = ""
     """How the work is shared, in words, if the op had a choice."""

@@ -4,8 +4,9 @@ An operand is a Tensor, a scalar, which is part of the op's code, or an array, w
 constant. A result is mapped `Like` its first full-size input unless it is given a mapping.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -24,9 +25,9 @@ from tilepad.mapping import Like
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import FLOAT32, number_of, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
-from tilepad.ops.blocks import WorkBlocks, totals
-from tilepad.views.boxes import HEAD, TAG, Boxes, sizes
-from tilepad.views.nodes import is_broadcast
+from tilepad.ops.blocks import WorkBlocks
+from tilepad.views.boxes import Boxes
+from tilepad.views.nodes import Leaf, is_broadcast
 from tilepad.views.resolve import Query
 
 
@@ -38,7 +39,24 @@ class Elementwise(Op):
     operation: Operation
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
-        return [Stage(self._work(placement))]
+        layout = placement.layout_of_view(self.outputs[0].view)
+        aligned = {
+            x: x.view.source
+            for x in self.inputs
+            if isinstance(x.view, Leaf)
+            and x.shape == self.outputs[0].shape
+            and placement.layout(x.view.source) is layout
+        }
+        fetched = [x for x in self.inputs if x not in aligned]
+        counts = layout.elements_per_tile(placement.target.num_tiles)
+        tiles = np.flatnonzero(counts)
+        cycles = elementwise_cycles(placement.target, self.number, self.operation, counts[tiles])
+        reads = (
+            Work([self._read(x, regions) for x in fetched])
+            for regions in (layout.regions(self.outputs[0].shape) if fetched else ())
+        )
+        work = itertools.chain([Work([], tiles, cycles)], reads)
+        return [Stage(work, read_in_place=[*aligned.values()])]
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         share = self.largest_share(tiles)
@@ -51,12 +69,6 @@ class Elementwise(Op):
         except ValueError as error:  # Such as an integer to a negative power.
             raise InputError(f"{self.name!r} cannot be computed: {error}") from error
         return rounded(np.broadcast_to(values, result.shape), result.dtype)
-
-    def _work(self, placement: Placement) -> Iterator[Work]:
-        for regions in placement.regions(self.outputs[0].view):
-            tiles, counts = totals(regions[:, HEAD, TAG], sizes(regions))
-            cycles = elementwise_cycles(placement.target, self.number, self.operation, counts)
-            yield Work([self._read(x, regions) for x in self.inputs], tiles, cycles)
 
     def _read(self, x: Tensor, regions: Boxes) -> Query:
         shape = self.outputs[0].shape

@@ -73,13 +73,8 @@ class Streaming(Op):
         elements = np.zeros(placement.target.num_tiles, np.int64)
         for regions in placement.regions(on_tiles.view):
             np.add.at(elements, regions[:, HEAD, TAG], sizes(regions))
-        stream = Stream(
-            on_tiles.label,
-            elements * on_tiles.dtype.itemsize,
-            self.to_host,
-            buffers_of(*self.inputs),
-        )
-        return [Stage([], stream=stream)]
+        stream = Stream(on_tiles.label, elements * on_tiles.dtype.itemsize, self.to_host)
+        return [Stage([], stream=stream, read_in_place=buffers_of(*self.inputs))]
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         return inputs

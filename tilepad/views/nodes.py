@@ -23,6 +23,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 NEW = -1
 """In `Strided.axes`: an axis that the child does not have, along which elements repeat."""
+_MOST_SPLICED = 64  # So that a join takes a bounded time to build.
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -154,6 +155,13 @@ def concat(views: Sequence[View], axis: int) -> View:
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
     shape = replaced(parts[0].shape, axis, bounds[-1])
     return Concat(shape, max(part.depth for part in parts) + 1, True, tuple(parts), axis, bounds)
+
+
+def parts_of(view: View, axis: int) -> Sequence[View]:
+    """What to join in place of `view`, so that joins of joins stay shallow, and quick to search."""
+    if isinstance(view, Concat) and view.axis == axis and view.source_part is None:
+        return view.parts if len(view.parts) < _MOST_SPLICED else [view]
+    return [view]
 
 
 def padded(low: Sequence[View], source: View, high: Sequence[View], axis: int) -> View:
