@@ -7,17 +7,22 @@
 All IPUs share one link to the host.
 """
 
+import functools
 import itertools
 import math
 from typing import TypeAlias
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
 from simulator.steps import HOST, Transfer
 from simulator.target import Target
 
 Link: TypeAlias = tuple[int, int]
 """From one IPU to the next. The host's two are `(HOST, 0)` and `(0, HOST)`."""
+
+_SAMPLE_BYTES = 1 << 30  # So many that rounding to whole cycles does not show.
 
 
 @attrs.frozen
@@ -52,10 +57,27 @@ def route(target: Target, transfer: Transfer) -> Route:
         on_card = here // 2 == there // 2
         rate = target.card_link_bytes_per_second if on_card else target.link_bytes_per_second
         busy[here, there] = _cycles(target, transfer.size_bytes / rate)
-    start, hop = (
-        _cycles(target, s) for s in (target.link_latency_seconds, target.link_hop_seconds)
-    )
-    return Route((source, destination), start, hop, busy)
+    start = _cycles(target, target.link_latency_seconds)
+    return Route((source, destination), start, _cycles(target, target.link_hop_seconds), busy)
+
+
+def least_cycles(target: Target, size_bytes: NDArray[np.float64]) -> float:
+    """For planning: how long the busiest link takes over bytes given by sender and receiver."""
+    busy = float(np.tensordot(size_bytes, _cycles_per_byte(target), 2).max(initial=0))
+    start = target.link_latency_seconds + target.link_hop_seconds + target.sync_hop_seconds
+    return busy + start * target.clock_hz if busy else 0
+
+
+@functools.lru_cache(maxsize=8)
+def _cycles_per_byte(target: Target) -> NDArray[np.float64]:
+    """By sender, receiver and link."""
+    pairs = itertools.permutations(range(target.ipus), 2)
+    routes = {(a, b): route(target, Transfer(a, b, _SAMPLE_BYTES)) for a, b in pairs}
+    links = list({link: None for way in routes.values() for link in way.busy_cycles})
+    table = np.zeros((target.ipus, target.ipus, len(links)))
+    for pair, way in routes.items():
+        table[pair] = [way.busy_cycles.get(link, 0) / _SAMPLE_BYTES for link in links]
+    return table
 
 
 def sync_cycles(target: Target, ipus: list[int]) -> int:

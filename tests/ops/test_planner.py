@@ -45,6 +45,7 @@ def reads_by_step(graph, *tensors):
     [
         (WHAT_IF, [(2, 2000), (2000, 3)], "partial sums"),
         (WHAT_IF, [(1, 500, 4), (2, 500, 3)], "partial sums"),
+        (attrs.evolve(WHAT_IF, ipus=3), [(2, 9000), (9000, 3)], "partial sums"),
         (SMALL, [(64, 150), (150, 64)], "rounds"),
         (SMALL, [(1, 70, 130), (48, 70, 3)], "rounds"),
     ],
@@ -149,3 +150,26 @@ def test_a_reduction_chooses_its_stages(tiles, shape, axis, stages, partials_mov
     assert count in stages
     assert result.profile.bytes_received.sum() == 4 * partials_moved
     assert plans(graph)[-1] == ("one stage" if count == 1 else f"stage {count} of {count}")
+
+
+@pytest.mark.parametrize("ipus", [2, 3, 4, 8])
+@pytest.mark.parametrize("shapes", [[(256, 256)] * 2, [(8, 16, 20, 20), (16, 16, 3, 3)]], ids=len)
+def test_more_ipus_do_not_slow_a_planned_product(shapes, ipus):
+    one, many = (
+        tp.simulate(product(tp.Target.mk2(n, 64), *shapes, operands=PLANNED)[0]) for n in (1, ipus)
+    )
+    assert many.cycles <= one.cycles
+
+
+def test_a_batch_is_shared_among_ipus_so_that_only_weights_cross_links():
+    graph, _, w, _ = product(
+        tp.Target.mk2(4, 16), (8, 16, 40, 40), (16, 16, 3, 3), operands=PLANNED
+    )
+    profile = tp.simulate(graph)
+    assert profile.compute_cycles.all()
+    assert 0 < profile.link_bytes.max() <= w.size * 4
+
+
+def test_a_product_too_large_for_one_ipu_is_spread_over_slow_links():
+    target = attrs.evolve(SMALL, ipus=4, link_bytes_per_second=1e6, card_link_bytes_per_second=1e6)
+    assert tp.simulate(product(target, (128, 160), (160, 128), operands=PLANNED)[0]).fits

@@ -91,10 +91,9 @@ class Placement:
     def layout_of_view(self, view: View) -> Layout:
         return self._finish(self._of_view(view, settled=False))
 
-    def spare_bytes(self, op: Node) -> int:
-        """What a tile has left, before `op`, beside its share of the variables and live results."""
-        held = self._resident_bytes + self._live_before[op.outputs]
-        return self.target.bytes_per_tile - held // self.target.num_tiles
+    def held_bytes(self, op: Node) -> int:
+        """The size of the variables, the constants and the results that are live before `op`."""
+        return self._resident_bytes + self._live_before[op.outputs]
 
     @functools.cached_property
     def _live_before(self) -> dict[tuple[Tensor, ...], int]:

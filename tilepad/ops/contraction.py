@@ -19,7 +19,8 @@ from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout
 from tilepad.ops.base import OWNERS_COMPUTE, Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, owned_blocks, totals
-from tilepad.ops.planner import Plan, Problem, plan
+from tilepad.ops.planner import Plan, plan
+from tilepad.ops.problem import Problem
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import View
@@ -52,7 +53,7 @@ class Operand:
         shape, rank = self.view.shape, len(self.view.shape)
         cuts = [self._cuts(plan, i) for i in range(rank)]
         used = [axis for axis in self.axes if axis is not None]
-        users = np.moveaxis(plan.tiles(), used, range(len(used)))
+        users = np.moveaxis(plan.tiles, used, range(len(used)))
         users = users.reshape([*(len(axis_cuts) - 1 for axis_cuts in cuts), -1])
         if not rank:
             return from_grid(shape, cuts, users[:1])
@@ -97,14 +98,15 @@ class Contraction(Op, abc.ABC):
         return None
 
     def _plan(self, setting: Setting) -> Plan:
-        weights = self.right.whole_buffer
-        is_own = (
-            weights is not None
-            and weights is not self.left.whole_buffer
-            and setting.lays_out(self, weights)
+        left, right = self.left.whole_buffer, self.right.whole_buffer
+        problem = attrs.evolve(
+            self.problem,
+            lays_out_left=left is not None and setting.lays_out(self, left),
+            lays_out_right=right is not None
+            and right is not left
+            and setting.lays_out(self, right),
         )
-        problem = attrs.evolve(self.problem, lays_out_right=is_own)
-        return plan(problem, self.outputs[0].graph.target, setting.spare_bytes(self))
+        return plan(problem, self.outputs[0].graph.target, setting.held_bytes(self))
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         problem = self.problem
@@ -129,17 +131,16 @@ class Contraction(Op, abc.ABC):
             for blocks in owned_blocks(placement, self._result.view)
         )
         result = self.outputs[0]
-        wide = self.problem.partial_itemsize != result.dtype.itemsize and result.size
-        partials = (
-            [self._partials(result.shape, placement.layout(*sources(result.view)))] if wide else []
-        )
-        return Stage(work, scratch=partials, plan=OWNERS_COMPUTE)
+        if self.problem.partial_itemsize == result.dtype.itemsize or not result.size:
+            return Stage(work, plan=OWNERS_COMPUTE)
+        partials = self._partials(result.shape, placement.layout_of_view(result.view))
+        return Stage(work, scratch=[partials], plan=OWNERS_COMPUTE)
 
     def _by_plan(self, plan: Plan, placement: Placement) -> Iterator[Stage]:
         problem, target, parts = self.problem, placement.target, plan.grid[-1]
         cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
         shape = (parts, *problem.shape[:-1])
-        tiles = np.moveaxis(plan.tiles(), -1, 0).ravel()
+        tiles = np.moveaxis(plan.tiles, -1, 0).ravel()
         partials = self._partials(
             shape, from_grid(shape, [np.arange(parts + 1), *cuts[:-1]], tiles)
         )
@@ -187,7 +188,8 @@ class Contraction(Op, abc.ABC):
 
 def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:
     """The tiles' blocks, in order of tile, with the part of the sum that each round takes."""
-    order = np.argsort(plan.tiles().ravel())
+    order = np.argsort(plan.tiles, axis=None)
+    tiles = plan.tiles.ravel()[order]
     cells = np.unravel_index(order, plan.grid)
     starts = np.stack([axis_cuts[i] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
     stops = np.stack([axis_cuts[i + 1] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
@@ -198,5 +200,5 @@ def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:
     )
     for start, stop in itertools.pairwise(ends):
         counts = np.column_stack([(stops - starts)[:, :-1], stop - start])
-        blocks = WorkBlocks(np.arange(len(order)), np.column_stack([starts[:, :-1], start]), counts)
+        blocks = WorkBlocks(tiles, np.column_stack([starts[:, :-1], start]), counts)
         yield blocks[stop > start]

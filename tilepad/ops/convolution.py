@@ -18,7 +18,7 @@ from tilepad.ops.arithmetic import as_partials, number_of, rounded, widened
 from tilepad.ops.blocks import WorkBlocks
 from tilepad.ops.contraction import Contraction, Operand
 from tilepad.ops.elementwise import as_tensor
-from tilepad.ops.planner import Problem, Role
+from tilepad.ops.problem import Problem, Role
 from tilepad.ops.windows import Window
 from tilepad.views.nodes import storage_order
 from tilepad.views.resolve import Query

@@ -15,7 +15,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import as_partials, number_of, rounded, widened
 from tilepad.ops.contraction import Contraction, Operand
 from tilepad.ops.elementwise import as_tensor, broadcast_shape
-from tilepad.ops.planner import Problem, Role
+from tilepad.ops.problem import Problem, Role
 from tilepad.ops.windows import Window
 
 

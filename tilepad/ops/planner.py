@@ -1,198 +1,185 @@
-"""Choosing how the tiles share a sum of products: a convolution or a matrix product."""
+"""Choosing how IPUs, and the tiles of each, share a `Problem`."""
 
-import enum
 import functools
+import heapq
 import math
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
-from simulator import Target
+from simulator import Target, links
 from simulator.costs import ceil_div
-from simulator.kernels import (
-    MatrixUnit,
-    Number,
-    Operation,
-    Products,
-    elementwise_cycles,
-    product_cycles,
-    reduce_cycles,
-)
+from simulator.kernels import reduce_cycles
 from tilepad.dtypes import Array
 from tilepad.mapping.grids import all_grids, even_cuts
-from tilepad.ops.windows import Window
+from tilepad.ops.problem import Problem, Role
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 
 MEMORY_SHARE = 0.6
 """The most of a tile's memory that a plan's buffers may take: PopLibs' default."""
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
-_BUDGET_STEP = 0.025  # Budgets are rounded down to this share, so that like layers share a plan.
+_HELD_STEP = 0.02  # What is held is rounded up to this share, so that like layers share a plan.
+_LEAST_BUDGET = 0.025
 _MOST_GRIDS = 60_000
 _MOST_ROUNDS = 256
+_IPU_GRIDS_TRIED = 2  # For each number of IPUs.
 
 
-class Role(enum.Enum):
-    """Which operands an axis of the work runs along."""
-
-    POSITION = "left"
-    CHANNEL = "right"
-    GROUP = "both"
-    SUMMED = "both, and not the result"
-
-
-@attrs.frozen(kw_only=True)
-class Problem:
-    """The work as a box: the result's axes, and last the axis that is summed."""
-
-    shape: Shape
-    roles: tuple[Role, ...]
-    names: tuple[str, ...]
-    window: Window
-    """How the left operand slides along the last of the result's axes."""
-    number: Number
-    partials: Number
-    itemsize: int
-    has_bias: bool = False
-    lays_out_right: bool = False
-    """Whether the right operand goes where the plan puts it, so that a block of one tile's is there."""
-    is_channels_last: bool = False
-    """Whether a sliding left operand is stored with the summed axis innermost."""
-
-    @property
-    def partial_itemsize(self) -> int:
-        return self.partials.value or self.itemsize
-
-    def extent(self, counts: Ints, *roles: Role) -> Ints:
-        return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
-
-    def product_cycles(self, target: Target, counts: Ints) -> Ints:
-        """For blocks of the box, with a row of `counts` each."""
-        positions, channels = (self.extent(counts, role) for role in (Role.POSITION, Role.CHANNEL))
-        sliding = counts[:, -1 - self.window.rank : -1]
-        work = Products(
-            groups=self.extent(counts, Role.GROUP),
-            positions=positions,
-            rows=positions // (sliding.max(axis=1) if self.window.rank else positions),
-            channels=channels,
-            summed=counts[:, -1],
-            kernel=self.window.kernel,
-        )
-        cycles = product_cycles(target, self.number, self.partials, work)
-        if self.window.rank:
-            return cycles
-        swapped = attrs.evolve(work, positions=channels, channels=positions)  # Either can stream.
-        return np.minimum(cycles, product_cycles(target, self.number, self.partials, swapped))
-
-    def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
-        """Adding the bias and rounding the sums, if there is either to do."""
-        cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
-        return cycles * (self.has_bias or self.partial_itemsize != self.itemsize)
-
-
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Plan:
     """The box is cut into a grid of blocks, one a tile. Each tile takes its sum in `rounds` steps."""
 
     problem: Problem
-    grid: Shape
+    tiles: Ints
+    """The tile of each block."""
     grains: Shape
     rounds: int
-    pair_axis: int
-    """The axis along which neighbouring tiles differ."""
+
+    @property
+    def grid(self) -> Shape:
+        return self.tiles.shape
 
     def cuts(self, axis: int) -> Ints:
         length, grain = self.problem.shape[axis], self.grains[axis]
         return np.minimum(even_cuts(-(-length // grain), self.grid[axis]) * grain, length)
 
-    def tiles(self) -> Ints:
-        """The tile of each block."""
-        order = [
-            *(axis for axis in range(len(self.grid)) if axis != self.pair_axis),
-            self.pair_axis,
-        ]
-        tiles = np.arange(math.prod(self.grid)).reshape([self.grid[axis] for axis in order])
-        return tiles.transpose(np.argsort(order))
-
     def __str__(self) -> str:
         splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]
-        tiles = f"{math.prod(self.grid):,} tiles: {', '.join(splits)}" if splits else "1 tile"
+        tiles = f"{self.tiles.size:,} tiles: {', '.join(splits)}" if splits else "1 tile"
         return tiles + (f", in {self.rounds} rounds" if self.rounds > 1 else "")
 
 
-def plan(problem: Problem, target: Target, spare_bytes: int) -> Plan:
-    """The plan of least estimated cycles that fits, or else the one that needs least memory."""
-    result_bytes = math.prod(problem.shape[:-1]) * problem.itemsize // target.num_tiles
-    held = target.bytes_per_tile - spare_bytes + result_bytes
-    free = target.bytes_per_tile - _UNEVENNESS * held
-    step = target.bytes_per_tile * _BUDGET_STEP
-    budget = min(MEMORY_SHARE * target.bytes_per_tile, max(1, free // step) * step)
-    return _search(problem, target, int(budget))
+def plan(problem: Problem, target: Target, held_bytes: int) -> Plan:
+    """The plan of least estimated cycles that fits, or else the one that comes nearest to fitting.
+
+    `held_bytes` are in variables and live results, on all the tiles together.
+    """
+    held_bytes += math.prod(problem.shape[:-1]) * problem.itemsize
+    share = held_bytes / (target.tiles_per_ipu * target.bytes_per_tile)
+    return _search(problem, target, math.ceil(share / _HELD_STEP))
 
 
 @functools.lru_cache(maxsize=1024)
-def _search(problem: Problem, target: Target, budget: int) -> Plan:
-    grains = _grains(problem, target)
-    units = ceil_div(ints(problem.shape), ints(grains))
-    grids = all_grids(tuple(units.tolist()), target.num_tiles, _MOST_GRIDS)
-    counts = np.minimum(ceil_div(units, grids) * grains, problem.shape)
-    # Part of a conv's sum is a run of input channels only within one group.
-    can_split = (problem.extent(counts, Role.GROUP) == 1) | (not problem.window.rank)
-    allowed = can_split | (grids[:, -1] == 1)
-    grids, counts, can_split = grids[allowed], counts[allowed], can_split[allowed]
+def _search(problem: Problem, target: Target, held_steps: int) -> Plan:
+    options = []
+    for ipu_grid in _ipu_grids(problem, target):
+        # Other ops may choose the same IPUs, so those must have room for everything.
+        free = 1 - _UNEVENNESS * held_steps * _HELD_STEP / ipu_grid.prod()
+        budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
+        best, cycles, memory = _best_on(ipu_grid, problem, target, budget)
+        excess = max(0, memory / target.bytes_per_tile - free)
+        options.append((excess, cycles, best))
+    return min(options, key=lambda option: option[:2])[-1]
 
-    outputs = counts[:, :-1].prod(axis=1)
-    held = outputs * problem.partial_itemsize
+
+def _ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
+    """For all the IPUs, half of them, and so on: the ways to cut the box that send least."""
+    grids = all_grids(_units(problem, target), target.ipus, _MOST_GRIDS)
+    grids = grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)]
+    used = grids.prod(axis=1)
+    for halvings in range(target.ipus.bit_length()):
+        alike = grids[used == used[used <= target.ipus >> halvings].max()]
+        yield from heapq.nsmallest(
+            _IPU_GRIDS_TRIED, alike[::-1], lambda grid: sum(_link_cycles(problem, target, grid))
+        )
+
+
+def _best_on(
+    ipu_grid: Ints, problem: Problem, target: Target, budget: int
+) -> tuple[Plan, float, float]:
+    """The best plan that cuts each IPU's part alike; its cycles; and its buffers on one tile."""
+    grains, room = problem.grains(target), ints(_units(problem, target)) // ipu_grid
+    grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
+    grids = grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)]
+    counts = _largest_blocks(problem, target, grids)
+
+    sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
     received = sum(_fetched_sizes(problem, grids, counts)) * problem.itemsize
-    most_rounds = np.minimum(ceil_div(counts[:, -1], grains[-1]), _MOST_ROUNDS)
-    rounds = ceil_div(received, np.maximum(budget - held, 1))
-    rounds = np.clip(rounds, 1, np.where(can_split, most_rounds, 1))
-    share = ceil_div(ceil_div(counts[:, -1], grains[-1]), rounds) * grains[-1] / counts[:, -1]
-    memory = held + np.maximum(received * np.minimum(share, 1), held * (grids[:, -1] > 1))
+    units = ceil_div(counts[:, -1], grains[-1])
+    most_rounds = np.where(_can_split_sum(problem, grids), np.minimum(units, _MOST_ROUNDS), 1)
+    rounds = np.clip(ceil_div(received, np.maximum(budget - sums, 1)), 1, most_rounds)
+    share = np.minimum(ceil_div(units, rounds) * grains[-1] / counts[:, -1], 1)
+    memory = sums + np.maximum(received * share, sums * (grids[:, -1] > 1))
 
-    cycles = _estimate(problem, target, grids, counts, rounds)
-    best = np.argmin(
-        np.where(memory <= budget, cycles, np.inf) if memory.min() <= budget else memory
-    )
-    shared = _shared_by_pairs(problem, grids[best : best + 1], counts[best : best + 1])[0]
-    pair_axis = len(shared) - 1 - int(np.argmax(shared[::-1]))
-    return Plan(problem, tuple(grids[best].tolist()), grains, int(rounds[best]), pair_axis)
-
-
-def _grains(problem: Problem, target: Target) -> Shape:
-    """Cuts fall at multiples of these, so that only an axis's end can leave the unit part empty."""
-    unit = MatrixUnit.of(target, problem.number, problem.partials)
-    sizes = {Role.CHANNEL: unit.outputs, Role.SUMMED: unit.inputs} if unit else {}
-    last = {role: axis for axis, role in enumerate(problem.roles)}
-    return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(problem.roles))
+    shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
+    cycles = _tile_cycles(problem, target, grids, counts, rounds, shared.max(axis=1))
+    for_operands, for_sums = _link_cycles(problem, target, ipu_grid)
+    cycles += for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    fits = memory <= budget
+    best = np.argmin(np.where(fits, cycles, np.inf) if fits.any() else memory)
+    pair_axis = len(grains) - 1 - int(np.argmax(shared[best, ::-1]))
+    tiles = _number_tiles(ipu_grid, grids[best] // ipu_grid, pair_axis, target)
+    return Plan(problem, tiles, grains, int(rounds[best])), cycles[best], memory[best]
 
 
-def _operand_sizes(problem: Problem, counts: Ints) -> tuple[Ints, Ints]:
-    """The elements of the left and of the right operand that each block reads."""
-    window, spans = problem.window, counts.copy()
-    if window.rank:
-        sliding = counts[:, -1 - window.rank : -1]
-        reach = (sliding - 1) * window.stride + window.spans
-        spans[:, -1 - window.rank : -1] = np.minimum(reach, sliding * window.kernel)
-    left = problem.extent(spans, Role.POSITION, Role.GROUP, Role.SUMMED)
-    right = problem.extent(counts, Role.CHANNEL, Role.GROUP, Role.SUMMED)
-    return left, right * math.prod(window.kernel)
+def _number_tiles(ipu_grid: Ints, grid: Ints, pair_axis: int, target: Target) -> Ints:
+    """Each IPU has a `grid` of blocks, in which neighbouring tiles differ along `pair_axis`."""
+    in_order = np.arange(grid.prod()).reshape(*np.delete(grid, pair_axis), -1)
+    local = np.moveaxis(in_order, -1, pair_axis)
+    ipus = np.arange(ipu_grid.prod()).reshape(ipu_grid)
+    return ints(np.kron(ipus, np.full_like(local, target.tiles_per_ipu)) + np.tile(local, ipu_grid))
+
+
+def _units(problem: Problem, target: Target) -> Shape:
+    """The box's shape, in grains."""
+    return tuple(ceil_div(ints(problem.shape), ints(problem.grains(target))).tolist())
+
+
+def _largest_blocks(problem: Problem, target: Target, grids: Ints) -> Ints:
+    counts = ceil_div(ints(_units(problem, target)), grids) * problem.grains(target)
+    return ints(np.minimum(counts, problem.shape))
+
+
+def _can_split_sum(problem: Problem, grids: Ints) -> Array:
+    """Part of a conv's sum is a run of input channels only within one group."""
+    groups = problem.extent(ceil_div(ints(problem.shape), grids), Role.GROUP)
+    return np.asarray((groups == 1) | (not problem.window.rank))
 
 
 def _fetched_sizes(problem: Problem, grids: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    left, right = _operand_sizes(problem, counts)
-    return left, right * ((problem.extent(grids, Role.POSITION) > 1) | (not problem.lays_out_right))
+    left, right = problem.operand_sizes(counts)
+    is_at_hand = problem.lays_out_right & (problem.extent(grids, Role.POSITION) == 1)
+    return left, np.where(is_at_hand, 0, right)
 
 
 def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
     """For each axis, what a pair of tiles would share, and so take twice as fast, if cut along it."""
     left, right = _fetched_sizes(problem, grids, counts)
-    shared = [{Role.POSITION: right, Role.CHANNEL: left}.get(r, 0 * left) for r in problem.roles]
-    return ints(np.column_stack(shared) * (grids % 2 == 0))
+    shared = {Role.POSITION: right, Role.CHANNEL: left}
+    return np.column_stack([shared.get(role, np.zeros_like(left)) for role in problem.roles])
 
 
-def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
-    """Cycles for each grid, if the operands are anywhere that the plan has no say in."""
+def _link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[float, float]:
+    """For the operands; and for the partial sums, if each IPU has just one for each of its outputs.
+
+    An operand that the plan does not lay out is taken to be scattered over all the IPUs.
+    """
+    block = _largest_blocks(problem, target, ipu_grid[None])
+    places = np.argwhere(np.ones(ipu_grid))
+
+    def fetches(size_bytes: Ints, peers: Role | None) -> Array:
+        """Each IPU gets equal shares from the IPUs that differ from it only in `peers`, or from all."""
+        senders = np.zeros((target.ipus, target.ipus))
+        if peers is None:
+            senders[:, : len(places)] = 1
+        else:
+            rest = places[:, [role is not peers for role in problem.roles]]
+            senders[: len(places), : len(places)] = (rest[:, None] == rest).all(axis=2)
+        return np.asarray(senders * size_bytes / senders[:, 0].sum())
+
+    left, right = (size * problem.itemsize for size in problem.operand_sizes(block))
+    operands = fetches(left, Role.CHANNEL if problem.lays_out_left else None)
+    operands += fetches(right, Role.POSITION if problem.lays_out_right else None)
+    sums = fetches(block[:, :-1].prod() * problem.partial_itemsize, Role.SUMMED)
+    return links.least_cycles(target, operands), links.least_cycles(target, sums)
+
+
+def _tile_cycles(
+    problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints, shared: Ints
+) -> Array:
+    """Cycles for each grid, links aside, if the operands are anywhere that the plan has no say in."""
     left, right = _fetched_sizes(problem, grids, counts)
     window, left_row, right_row = problem.window, counts[:, -1], counts[:, -2]
     skips = window.rank and not problem.is_channels_last and window.stride[-1] > window.kernel[-1]
@@ -200,7 +187,6 @@ def _estimate(problem: Problem, target: Target, grids: Ints, counts: Ints, round
         left_row = np.ones_like(left) if skips else counts[:, -2] + window.spans[-1] - 1
     fragments = left / left_row + (1 if window.rank else right / right_row)
     fixed = target.sync_cycles + target.exchange_latency_cycles
-    shared = _shared_by_pairs(problem, grids, counts).max(axis=1)
     exchange = (left + right - shared / 2) * problem.itemsize / target.exchange_bytes_per_cycle
     exchange += fragments * (target.exchange_fragment_cycles + 0.5)  # Half a word is wasted.
     if skips and problem.itemsize < target.exchange_word_bytes:

@@ -1,0 +1,97 @@
+"""A sum of products, as the planner sees it: a convolution or a matrix product."""
+
+import enum
+import math
+
+import attrs
+import numpy as np
+
+from simulator import Target
+from simulator.kernels import (
+    MatrixUnit,
+    Number,
+    Operation,
+    Products,
+    elementwise_cycles,
+    product_cycles,
+)
+from tilepad.ops.windows import Window
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape
+
+
+class Role(enum.Enum):
+    """Which operands an axis of the work runs along."""
+
+    POSITION = "left"
+    CHANNEL = "right"
+    GROUP = "both"
+    SUMMED = "both, and not the result"
+
+
+@attrs.frozen(kw_only=True)
+class Problem:
+    """The work as a box: the result's axes, and last the axis that is summed."""
+
+    shape: Shape
+    roles: tuple[Role, ...]
+    names: tuple[str, ...]
+    window: Window
+    """How the left operand slides along the last of the result's axes."""
+    number: Number
+    partials: Number
+    itemsize: int
+    has_bias: bool = False
+    lays_out_left: bool = False
+    lays_out_right: bool = False
+    """Whether each operand goes where the plan puts it: with the tiles that use it."""
+    is_channels_last: bool = False
+    """Whether a sliding left operand is stored with the summed axis innermost."""
+
+    @property
+    def partial_itemsize(self) -> int:
+        return self.partials.value or self.itemsize
+
+    def extent(self, counts: Ints, *roles: Role) -> Ints:
+        return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
+
+    def operand_sizes(self, counts: Ints) -> tuple[Ints, Ints]:
+        """The elements of the left and of the right operand that each block reads."""
+        window, spans = self.window, counts.copy()
+        if window.rank:
+            sliding = counts[:, -1 - window.rank : -1]
+            reach = (sliding - 1) * window.stride + window.spans
+            spans[:, -1 - window.rank : -1] = np.minimum(reach, sliding * window.kernel)
+        left = self.extent(spans, Role.POSITION, Role.GROUP, Role.SUMMED)
+        right = self.extent(counts, Role.CHANNEL, Role.GROUP, Role.SUMMED)
+        return left, right * math.prod(window.kernel)
+
+    def grains(self, target: Target) -> Shape:
+        """Cuts fall at multiples of these, so that only an axis's end leaves the unit part empty."""
+        unit = MatrixUnit.of(target, self.number, self.partials)
+        sizes = {Role.CHANNEL: unit.outputs, Role.SUMMED: unit.inputs} if unit else {}
+        last = {role: axis for axis, role in enumerate(self.roles)}
+        return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles))
+
+    def product_cycles(self, target: Target, counts: Ints) -> Ints:
+        """For blocks of the box, with a row of `counts` each."""
+        positions, channels = (self.extent(counts, role) for role in (Role.POSITION, Role.CHANNEL))
+        sliding = counts[:, -1 - self.window.rank : -1]
+        work = Products(
+            groups=self.extent(counts, Role.GROUP),
+            positions=positions,
+            rows=positions // (sliding.max(axis=1) if self.window.rank else positions),
+            channels=channels,
+            summed=counts[:, -1],
+            kernel=self.window.kernel,
+        )
+        cycles = product_cycles(target, self.number, self.partials, work)
+        if self.window.rank:
+            return cycles
+        swapped = attrs.evolve(work, positions=channels, channels=positions)  # Either can stream.
+        return np.minimum(cycles, product_cycles(target, self.number, self.partials, swapped))
+
+    def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
+        """Adding the bias and rounding the sums, if there is either to do."""
+        cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
+        return cycles * (self.has_bias or self.partial_itemsize != self.itemsize)
