@@ -1,0 +1,191 @@
+import json
+
+import numpy as np
+import pytest
+
+import tilepad as tp
+from tests.damage import damaged
+from tilepad.errors import FileError, FormatError
+from tilepad.mapping import BlockCyclic, Blocks, Like, Linear, Planned
+
+
+class Diagonals(tp.mapping.Strategy):
+    def place(self, shape, dtype, target):
+        return np.indices(shape).sum(axis=0) % target.num_tiles
+
+
+def build(shape=(6, 8), name="x", tiles=4):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=tiles))
+    x = graph.add_variable(shape, "float32", name=name, mapping=0)
+    other = graph.add_variable(shape, "float32", name="other", mapping=BlockCyclic((1, 3)))
+    padded = tp.pad(x, 1)
+    y = tp.ops.copy(padded, name="y")
+    return graph, x, other, padded, y
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "mappings.json"
+
+
+@pytest.fixture
+def saved(path):
+    """A file with an entry of each kind."""
+    graph, x, other, padded, y = build()
+    mappings = {
+        x: Linear(grain=2, min_elements=3, offset=1),
+        other: graph.get_tile_mapping(other),
+        y: Blocks((2, 2)),
+        padded: tp.MappingMethod.ZERO,
+    }
+    tp.save_mappings(path, mappings)
+    return path
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [Linear(), Linear(2, 3, 1), Blocks(), Blocks((1, 4)), BlockCyclic((2, 3)), Planned()],
+    ids=str,
+)
+def test_a_stock_strategy_loads_back_equal(path, mapping):
+    tp.save_mappings(path, {build()[1]: mapping})
+    twin, x, *_ = build()
+    assert tp.load_mappings(path, twin) == {x: mapping}
+
+
+@pytest.mark.parametrize("method", tp.MappingMethod)
+def test_the_placement_of_padding_loads_back_equal(path, method):
+    tp.save_mappings(path, {build()[3]: method})
+    twin, _, _, padded, _ = build()
+    assert tp.load_mappings(path, twin) == {padded: method}
+
+
+SCATTERED = np.random.default_rng(0).integers(4, size=(6, 8))
+CYCLIC = (np.arange(6)[:, None] * 3 + np.arange(8) // 3) % 4
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        (lambda other: 3, np.full((6, 8), 3)),
+        (lambda other: np.int8(2), np.full((6, 8), 2)),
+        (lambda other: SCATTERED, SCATTERED),
+        (lambda other: [[(0, 5)], [], [(5, 48)]], np.repeat([0, 2], [5, 43]).reshape(6, 8)),
+        (lambda other: Diagonals(), np.add.outer(range(6), range(8)) % 4),
+        (lambda other: Like(other[::-1]), CYCLIC[::-1]),
+        (lambda other: other.graph.get_tile_mapping(other), CYCLIC),
+    ],
+    ids=["tile", "NumPy tile", "array", "intervals", "own strategy", "Like", "TileMapping"],
+)
+def test_any_other_form_loads_as_a_snapshot(path, form, expected):
+    graph, x, other, *_ = build()
+    tp.save_mappings(path, {x: form(other)})
+    twin, twin_x, *_ = build()
+    loaded = tp.load_mappings(path, twin)
+    np.testing.assert_array_equal(loaded[twin_x].to_array(), expected)
+    assert tp.simulate(twin, loaded) == tp.simulate(graph, {x: form(other)})
+
+
+@pytest.mark.parametrize("method", ["EDGE", "LOCAL"])
+def test_a_result_that_is_like_a_padded_view_costs_the_same_once_loaded(path, method):
+    graph, x, _, padded, y = build()
+    mappings = {x: Blocks(), padded: tp.MappingMethod[method], y: Like(padded)}
+    tp.save_mappings(path, mappings)
+    assert tp.simulate(graph, tp.load_mappings(path, graph)) == tp.simulate(graph, mappings)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (3, 0), (1, 5, 1)], ids=str)
+def test_scalars_and_empty_tensors_load_back_equal(graph, path, shape):
+    x = graph.add_variable(shape, mapping=2)
+    mappings = {x: graph.get_tile_mapping(x)}
+    tp.save_mappings(path, mappings)
+    assert tp.load_mappings(path, graph) == mappings
+
+
+def test_overlapping_entries_keep_their_order_and_namesakes_stay_apart(graph, path):
+    a, b = (graph.add_variable(8, name="same") for _ in range(2))
+    half = b[:4]
+    tp.ops.copy(half)
+    tp.save_mappings(path, {half: 1, b: Blocks(), a: 3})
+    loaded = tp.load_mappings(path, graph)
+    assert list(loaded) == [half, b, a]
+    assert (loaded[b], loaded[a].to_array().tolist()) == (Blocks(), [3] * 8)
+
+
+def test_no_mappings_load_as_none(graph, path):
+    tp.save_mappings(path, {})
+    assert tp.load_mappings(path, graph) == {}
+
+
+def test_what_optimize_found_loads_back_equal(path):
+    graph = build((24, 24))[0]
+    found = tp.optimize(graph, effort=0.02)
+    found.save(path)
+    assert found.mappings
+    assert tp.load_mappings(path, graph) == found.mappings
+
+
+@pytest.mark.parametrize(
+    "mappings",
+    [
+        lambda x: {x[0]: 1},
+        lambda x: {x: 99},
+        lambda x: {x: "blocks"},
+        lambda x: {"x": 1},
+        lambda x: {x: 1, build()[1]: 1},
+        lambda x: [x],
+        lambda x: None,
+    ],
+    ids=["unused view", "no such tile", "no mapping", "no tensor", "two graphs", "list", "None"],
+)
+def test_what_cannot_be_saved_is_refused_and_the_old_file_stays(saved, mappings):
+    before = saved.read_bytes()
+    with pytest.raises(tp.TilepadError):
+        tp.save_mappings(saved, mappings(build()[1]))
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("change", [{"shape": (8, 6)}, {"name": "z"}], ids=str)
+def test_mappings_of_another_graph_are_refused(saved, change):
+    with pytest.raises(FormatError, match=r"another graph.*'x'"):
+        tp.load_mappings(saved, build(**change)[0])
+
+
+def test_a_graph_with_too_few_tensors_or_tiles_is_refused(graph, saved):
+    with pytest.raises(FormatError, match="another graph"):
+        tp.load_mappings(saved, graph)
+    with pytest.raises(tp.TilepadError, match="2 tiles"):
+        tp.load_mappings(saved, build(tiles=2)[0])
+
+
+def test_a_newer_file_says_to_upgrade(saved):
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"version": 2}))
+    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+        tp.load_mappings(saved, build()[0])
+
+
+def test_a_missing_file_and_a_profile_are_refused_by_name(graph, path):
+    with pytest.raises(FileError, match=path.name):
+        tp.load_mappings(path, graph)
+    tp.simulate(graph).save(path)
+    with pytest.raises(FormatError, match=rf"{path.name}.*mappings format"):
+        tp.load_mappings(path, graph)
+
+
+def test_a_truncated_file_is_called_damaged(saved):
+    whole, graph = saved.read_bytes().rstrip(), build()[0]
+    for size in range(0, len(whole), 17):
+        saved.write_bytes(whole[:size])
+        with pytest.raises(FormatError, match="damaged"):
+            tp.load_mappings(saved, graph)
+
+
+def test_random_damage_gives_a_tilepad_error_or_mappings_that_simulate(saved):
+    whole, graph, refused = saved.read_bytes(), build()[0], 0
+    for seed in range(400):
+        saved.write_bytes(damaged(whole, seed))
+        try:
+            tp.simulate(graph, tp.load_mappings(saved, graph))
+        except tp.TilepadError:
+            refused += 1
+    assert refused > 300
