@@ -115,7 +115,12 @@ class Target:
 
     def __str__(self) -> str:
         chips = self.name if self.ipus == 1 else f"{self.ipus} x {self.name}"
-        return f"{chips} ({self.num_tiles:,} tiles, {self.clock_hz / 1e9:g} GHz)"
+        facts = [f"{self.num_tiles:,} tiles", f"{self.clock_hz / 1e9:g} GHz"]
+        if self.name.lower() in PRESETS:  # A what-if chip must not pass for the real one.
+            preset = self.from_name(self.name)._sized(self.ipus, self.tiles_per_ipu)
+            usual = attrs.asdict(attrs.evolve(preset, name=self.name, clock_hz=self.clock_hz))
+            facts += [f"{k}={v:,}" for k, v in attrs.asdict(self).items() if v != usual[k]]
+        return f"{chips} ({', '.join(facts)})"
 
     @classmethod
     def mk1(cls, ipus: int = 1, tiles_per_ipu: int | None = None) -> Self:

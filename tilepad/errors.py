@@ -10,6 +10,7 @@ __all__ = [
     "FillValueError",
     "FormatError",
     "GraphError",
+    "HostMemoryError",
     "IndexingError",
     "InputError",
     "LabelError",
@@ -17,10 +18,10 @@ __all__ = [
     "MappingError",
     "MissingExtraError",
     "ModelError",
+    "NoArithmeticError",
     "OutputError",
     "PaddingError",
     "ProgramError",
-    "ResultTooLargeError",
     "ShapeError",
     "TargetError",
     "TileMemoryError",
@@ -35,6 +36,10 @@ class ArgumentTypeError(TilepadError, TypeError):
 
 class DTypeError(TilepadError, TypeError, ValueError):
     """An element type is unknown, or does not suit the operation."""
+
+
+class NoArithmeticError(DTypeError):
+    """A target cannot compute in an element type."""
 
 
 class ShapeError(TilepadError, ValueError):
@@ -77,8 +82,8 @@ class OutputError(TilepadError, ValueError):
     """An array given as `out` cannot take the result."""
 
 
-class ResultTooLargeError(TilepadError, MemoryError):
-    """The host has too little memory for a result."""
+class HostMemoryError(TilepadError, MemoryError):
+    """This computer has too little memory for a result or a simulation."""
 
 
 class FileError(TilepadError, OSError):

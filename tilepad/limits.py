@@ -1,6 +1,9 @@
 """The largest jobs that tilepad takes on. Past these it refuses promptly."""
 
-from tilepad.errors import LimitError
+import contextlib
+from collections.abc import Iterator
+
+from tilepad.errors import HostMemoryError, LimitError
 
 MAX_RANK = 64
 """Axes of a tensor: NumPy's own limit."""
@@ -47,7 +50,7 @@ MAX_RESIZED_LENGTH = 1 << 20
 """An axis that an ONNX Resize gives."""
 
 MAX_PIECES = 1 << 22
-"""Boxes, each on one tile, in a view whose mapping is asked for."""
+"""Boxes, each on one tile, in a view whose mapping is asked for, or read by a window with gaps."""
 
 MAX_INTERVALS = 1 << 25
 """Intervals in the mapping of one tensor, unless it gives each tile one block."""
@@ -57,3 +60,12 @@ def check_limit(amount: int, limit: int, what: str) -> None:
     """`what` says what was counted, as in "elements in 'x'"."""
     if amount > limit:
         raise LimitError(f"{amount:,} {what} are past the limit of {limit:,}")
+
+
+@contextlib.contextmanager
+def needs_memory(what: str) -> Iterator[None]:
+    """Say what it was that this computer had no memory for."""
+    try:
+        yield
+    except MemoryError as error:
+        raise HostMemoryError(f"{what} is too large for this computer's memory: {error}") from error

@@ -82,5 +82,5 @@ def test_a_job_that_does_not_fit_still_gets_its_trace(pad, tmp_path):
 def test_a_job_that_no_search_can_fit_fails_after_its_table(pad):
     result = pad("--optimize", chip="bytes_per_tile = 100")
     assert result.exit_code == 1
-    assert "no mapping can fit" in message(result)
+    assert "no mapping can fit" in result.stderr
     assert "does not fit" in result.stdout

@@ -1,4 +1,7 @@
+import re
+
 import attrs
+import numpy as np
 import pytest
 
 import tilepad as tp
@@ -65,3 +68,39 @@ def test_overflow_names_the_tile_step_excess_and_occupants(door):
     words = r"tile 1 needs 180 .*step 1, 'y'.* 30 more .* 150 .*'x' \(100 bytes\), 'y' \(80 bytes\)"
     with pytest.raises(tp.TileMemoryError, match=words):
         door(graph)
+
+
+def refusal(graph):
+    with pytest.raises(tp.TileMemoryError) as caught:
+        tp.simulate(graph)
+    return str(caught.value)
+
+
+def test_the_advice_for_large_buffers_works():
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(1, 16), bytes_per_tile=6000))
+    x = graph.add_variable((16, 512))
+    y = tp.ops.stencil(tp.pad(x, 2, "edge"), np.ones((5, 5)))
+    assert "compact blocks" in refusal(graph)
+    assert tp.simulate(graph, dict.fromkeys([x, y], tp.mapping.Blocks())).fits
+
+
+def test_the_advice_for_stored_padding_works():
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(1, 16), bytes_per_tile=3000))
+    padded = tp.pad(graph.add_variable(512), 1000, mapping_method="zero")
+    tp.ops.copy(padded)
+    assert "LOCAL" in refusal(graph)
+    assert tp.simulate(graph, {padded: tp.MappingMethod.LOCAL}).fits
+
+
+def test_many_small_occupants_are_summed():
+    graph = graph_with(1000)
+    for _ in range(12):
+        graph.add_variable(100, "uint8", mapping=0)
+    assert re.search(r"and 8 more \(800 bytes\)\. Spread", refusal(graph))
+
+
+def test_tensors_too_large_for_the_target_are_refused_with_the_ipus_that_they_need():
+    graph = tp.Graph(tp.Target.mk2())
+    a = graph.add_variable((40_000, 40_000), "float16")
+    tp.ops.matmul(a, a, name="square")
+    assert re.search("step 0, 'square'.* no mapping can fit.* at least 7 IPUs", refusal(graph))

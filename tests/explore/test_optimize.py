@@ -288,7 +288,7 @@ def test_it_says_when_no_mapping_can_fit(size_bytes, fix):
     with pytest.raises(tp.TileMemoryError, match="no mapping can fit") as caught:
         tp.optimize(graph, fixed=[x] if fix else [])
     assert "budget" not in str(caught.value)
-    assert f"{9_216 if fix else 2 * 9_216 // 4:,} bytes" in str(caught.value)
+    assert f"{9_216 if fix else 2 * 9_216:,} bytes" in str(caught.value)
 
 
 def test_running_out_of_budget_is_told_apart_from_being_unable_to_fit():

@@ -128,7 +128,6 @@ def test_what_optimize_found_loads_back_equal(path):
 @pytest.mark.parametrize(
     "mappings",
     [
-        lambda x: {x[0]: 1},
         lambda x: {x: 99},
         lambda x: {x: "blocks"},
         lambda x: {"x": 1},
@@ -136,13 +135,23 @@ def test_what_optimize_found_loads_back_equal(path):
         lambda x: [x],
         lambda x: None,
     ],
-    ids=["unused view", "no such tile", "no mapping", "no tensor", "two graphs", "list", "None"],
+    ids=["no such tile", "no mapping", "no tensor", "two graphs", "list", "None"],
 )
 def test_what_cannot_be_saved_is_refused_and_the_old_file_stays(saved, mappings):
     before = saved.read_bytes()
     with pytest.raises(tp.TilepadError):
         tp.save_mappings(saved, mappings(build()[1]))
     assert saved.read_bytes() == before
+
+
+def test_a_view_that_no_op_uses_is_kept_through_the_tensors_beneath_it(graph, tmp_path):
+    x = graph.add_variable((8, 8), mapping=tp.mapping.Blocks())
+    padded = tp.pad(x, 1)
+    tp.ops.copy(padded)
+    mappings = {x[0]: 1, x: tp.mapping.Linear(), padded[:2]: 3}
+    tp.save_mappings(tmp_path / "saved.json", mappings)
+    loaded = tp.load_mappings(tmp_path / "saved.json", graph)
+    assert tp.simulate(graph, loaded) == tp.simulate(graph, mappings) != tp.simulate(graph)
 
 
 @pytest.mark.parametrize("change", [{"shape": (8, 6)}, {"name": "z"}], ids=str)

@@ -151,7 +151,10 @@ def test_the_plot_has_a_line_for_each_other_argument_and_skips_failures(y):
         profiles = [tp.simulate(blur(size, mode)) for size in sizes]
         expected = [p.cycles if y == "cycles" else p.phase_cycles["exchange"] for p in profiles]
         assert (list(line.get_xdata()), list(line.get_ydata())) == (sizes, expected)
-    assert [text.get_text().strip() for text in ax.get_legend().texts] == ["constant", "wrap"]
+    assert [text.get_text().strip() for text in ax.get_legend().texts] == [
+        "mode=constant",
+        "mode=wrap",
+    ]
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("size", f"simulated {y.replace('_', ' ')}")
 
 

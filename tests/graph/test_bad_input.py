@@ -157,4 +157,4 @@ def test_a_mapping_that_does_not_fit_leaves_the_graph_as_it_was(graph):
 def test_every_error_is_also_a_built_in(name):
     error = getattr(tp.errors, name)
     assert issubclass(error, tp.TilepadError)
-    assert any(hasattr(builtins, base.__name__) for base in error.__bases__)
+    assert any(hasattr(builtins, base.__name__) for base in error.__mro__[:-3])

@@ -145,3 +145,18 @@ def test_bad_counts(graph, count):
     with pytest.raises(tp.TilepadError), graph.repeat(count):
         pass
     assert graph.program == ()
+
+
+def test_an_augmented_assignment_that_a_loop_would_not_carry_is_refused(graph):
+    u = graph.add_variable(3, name="u")
+    total = tp.ops.copy(u)
+    total += 1
+    with graph.repeat(3):
+        with pytest.raises(tp.TilepadError, match=r"'u'.*tp.ops.copy"):
+            u += 1
+        step = u * 2
+        step -= total
+        with pytest.raises(tp.TilepadError, match=r"tp\.ops\.copy"):
+            u[...] = step
+        tp.ops.copy(step, u)
+    assert tp.run(graph, {u: [0, 1, 2]})[u].tolist() == [-7, -6, -5]

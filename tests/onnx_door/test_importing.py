@@ -96,6 +96,38 @@ def test_nearest_resize_equals_onnx_runtimes(seed):
     np.testing.assert_array_equal(Backend.run_model(made, [x])[0], expected)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_conv_transpose_equals_onnx_runtimes(seed):
+    rng = np.random.default_rng(seed)
+    rank, groups = int(rng.integers(1, 4)), int(rng.integers(1, 3))
+    strides, dilations, kernel = rng.integers(1, 4, (3, rank))
+    settings = {
+        "strides": strides,
+        "dilations": dilations,
+        "pads": rng.integers(0, 2, 2 * rank),
+        "output_padding": rng.integers(0, strides),
+    }
+    text = ", ".join(f"{name}={values.tolist()}" for name, values in settings.items())
+    x = rng.standard_normal((2, 2 * groups, *rng.integers(3, 6, rank)), "f4")
+    w, b = (
+        rng.standard_normal((2 * groups, 3, *kernel), "f4"),
+        rng.standard_normal(3 * groups, "f4"),
+    )
+    body = f"y = ConvTranspose<group={groups}, {text}>(x, w, b)"
+    made = model(body, f"float{list(x.shape)}", w=w, b=b)
+    (expected,) = onnxruntime.InferenceSession(made.SerializeToString()).run(None, {"x": x})
+    (found,) = Backend.prepare(made, target=SMALL).run([x])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_registration_that_cannot_work_is_refused(monkeypatch):
+    with pytest.raises(tp.TilepadError, match="names of ops"):
+        register(lambda node: node.tensor(0))
+    monkeypatch.setitem(registry.BUILDERS, ("my", "Nothing"), lambda node: None)
+    with pytest.raises(tp.TilepadError, match="must return a Tensor"):
+        load(model("y = my.Nothing(x)", "float[2]"))
+
+
 def test_a_user_adds_an_op(monkeypatch):
     made = model("y = my.Scale<by=3.0>(x)", "float[2]")
     with pytest.raises(tp.TilepadError, match=r"my\.Scale"):

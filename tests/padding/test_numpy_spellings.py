@@ -133,3 +133,30 @@ def test_the_default_fill_suits_every_dtype(graph, dtype):
 )
 def test_rank_0_and_empty_axes_that_gain_nothing(graph, shape, widths, mode):
     check(graph, np.full(shape, 7, "int16"), widths, mode)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_mode_for_each_axis_equals_padding_the_axes_in_turn(graph, seed):
+    rng = np.random.default_rng(seed)
+    modes = ["constant", *rng.choice(["constant", "edge", "reflect", "wrap"], 2).tolist()]
+    modes, widths = rng.permutation(modes).tolist(), rng.integers(-1, 5, (3, 2)).tolist()
+    x = expected = rng.integers(9, size=(3, 4, 5)).astype("float32")
+    grad = back = rng.integers(9, size=np.add(x.shape, np.sum(widths, axis=1))).astype("float32")
+    for axis, mode in enumerate(modes):
+        value = {"constant_values": 7} if mode == "constant" else {}
+        expected = tp.pad(expected, {axis: widths[axis]}, mode, **value)
+        back = tp.pad_backward(back, {axis: widths[axis]}, mode)
+    view = tp.pad(graph.add_constant(x), widths, modes, constant_values=7)
+    objects = tp.pad(x.astype(object), widths, modes, constant_values=7)
+    for found in (tp.run(graph)[view], tp.PadOperator(widths, modes, 7)(x), objects):
+        np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(tp.pad_backward(grad, widths, modes), back)
+
+
+@pytest.mark.parametrize(
+    ("modes", "keywords"),
+    [(["wrap"], {}), (["wrap", "mean"], {}), (["wrap", "edge"], {"constant_values": 1})],
+)
+def test_modes_that_do_not_suit_the_axes_are_refused(modes, keywords):
+    with pytest.raises(tp.errors.PaddingError):
+        tp.pad(np.ones((2, 2)), 1, modes, **keywords)

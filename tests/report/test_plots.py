@@ -254,7 +254,7 @@ def test_names_are_drawn_as_text_and_never_as_tex(ax, name, shown):
     figure.canvas.draw()
     texts = [timeline.texts[0], ranking.get_yticklabels()[0], lines.get_xticklabels()[0]]
     texts += [lines.xaxis.label, lines.get_legend().texts[0]]
-    assert [text.get_text().strip() for text in texts] == [shown] * 5
+    assert [text.get_text().strip() for text in texts] == [shown] * 4 + [f"other={shown}"]
 
 
 def test_long_values_that_differ_only_at_the_end_keep_their_own_places(ax):

@@ -13,7 +13,7 @@ from tilepad.errors import ArgumentTypeError, InputError
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Kind
 from tilepad.graph.program import Loop, Node, buffers_of, check_writable
-from tilepad.limits import MAX_RUN_OPS, check_limit
+from tilepad.limits import MAX_RUN_OPS, check_limit, needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.base import Op
 from tilepad.report.profile import Profile
@@ -47,8 +47,9 @@ def run(
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
     profile = simulate(graph, mappings)
     check_limit(_count_ops(graph.program), MAX_RUN_OPS, "ops to evaluate, with loops unrolled,")
-    store = _load(graph, inputs)
-    with np.errstate(all="ignore"):  # A NaN or an infinity is a value like any other.
+    # A NaN or an infinity is a value like any other.
+    with needs_memory("the run"), np.errstate(all="ignore"):
+        store = _load(graph, inputs)
         _execute(graph.program, store)
     return Result(profile, graph, store)
 

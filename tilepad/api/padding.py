@@ -25,7 +25,8 @@ def pad(x: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kw
 
     An array gives a new array, or fills `out`. A Tensor gives a view, whose constant padding is
     placed by `mapping_method=`. It departs from NumPy in that a negative width crops, `mode` may
-    be a `Padder`, and a fill value that an integer dtype cannot hold is an error.
+    be a `Padder` or a list of one mode an axis, and a fill value that an integer dtype cannot hold
+    is an error.
     """
     if type(x) is np.ndarray and out is None:
         try:  # The first lines of `pad_array`, for plain arguments, without its calls.

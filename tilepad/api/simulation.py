@@ -5,15 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import attrs
 
 import simulator
-from tilepad.compiler.lowering import Lowering
+from tilepad.compiler.lowering import Books, Lowering
 from tilepad.compiler.memory import CATEGORIES, analyse_memory
+from tilepad.compiler.overflow import check_fits
 from tilepad.compiler.selection import Selection, check_sizes, select
-from tilepad.errors import ArgumentTypeError, LimitError
+from tilepad.errors import ArgumentTypeError
 from tilepad.graph import Graph, Tensor
+from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import StepProfile
+
+_WORTH_COSTING_BYTES = 1 << 28
+"""With more variables than this, a program whose variables do not fit is refused at once."""
 
 
 def simulate(
@@ -32,24 +37,22 @@ def simulate(
     """
     check_graph(graph)
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
-    lowering = Lowering(placement)
-    try:
-        check_sizes(selection, target)
-    except LimitError:
-        if not allow_overflow:  # If it does not fit either, that is the more useful thing to say.
-            analyse_memory(selection, lowering).check_fits()
-        raise
+    resident_bytes = sum(buffer.size_bytes for buffer in selection.buffers if buffer.is_resident)
+    if not allow_overflow and resident_bytes > _WORTH_COSTING_BYTES:
+        check_fits(selection, analyse_memory(selection, placement, Books()))
+    check_sizes(selection, target)
 
-    with progress_bar("Simulating", show=progress) as report:
+    lowering = Lowering(placement)
+    with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
         timeline = simulator.run(target, _reported(lowering, selection, report))
-    memory = analyse_memory(selection, lowering)
+    memory = analyse_memory(selection, placement, lowering.books)
     if not allow_overflow:
-        memory.check_fits()
+        check_fits(selection, memory)
 
     steps = (
         StepProfile(**attrs.asdict(record.facts, recurse=False), spans=spans, memory_bytes=held)
         for record, spans, held in zip(
-            lowering.records, timeline.ipu_spans, memory.step_bytes, strict=False
+            memory.records, timeline.ipu_spans, memory.step_bytes, strict=False
         )
     )
     return Profile(

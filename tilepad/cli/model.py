@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import click
 
-from tilepad.cli.options import shared_options, write_reports
+from tilepad.cli.options import shared_options, unless_nothing_fits, write_reports
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
 from tilepad.explore import search
@@ -42,21 +42,18 @@ def model(
 
     source = Source.open(file)
     inputs = [given.name for given in real_inputs(source.model)]
-    loaded = build(
-        source, parse_target(target, ipus), dict(_size(s, inputs) for s in shapes), dtype, {}
-    )
-    layers = loaded.layers(
-        search.optimize(loaded.graph).mappings if optimize else None, progress=True
-    )
+    sizes = dict(_size(text, inputs) for text in shapes)
+    loaded, mappings = build(source, parse_target(target, ipus), sizes, dtype, {}), None
+    if optimize:
+        with unless_nothing_fits():
+            mappings = search.optimize(loaded.graph).mappings
+    layers = loaded.layers(mappings, progress=True)
     profile = layers.profile
     write_reports(profile, layers.tables()[:1], html, trace)
     if as_json:
+        whole = {"target": profile.target.name, **profile.record()}
         rows = [attrs.asdict(row) for row in layers.rows]
-        click.echo(
-            json.dumps(
-                {"target": profile.target.name, **profile.record(), "layers": rows}, indent=2
-            )
-        )
+        click.echo(json.dumps({**whole, "layers": rows}, indent=2))
     else:
         click.echo(layers)
     if not profile.fits:

@@ -1,10 +1,12 @@
 """The options that the commands share, and acting on them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import click
 
+from tilepad.errors import TileMemoryError
 from tilepad.report.files import write_text
 from tilepad.report.page import page
 from tilepad.report.profile import Profile
@@ -28,6 +30,15 @@ def shared_options(command: F) -> F:
     for option in reversed(_SHARED):
         command = option(command)
     return command
+
+
+@contextlib.contextmanager
+def unless_nothing_fits() -> Iterator[None]:
+    """If a search finds nothing that fits, say so, and go on to the table of what does not."""
+    try:
+        yield
+    except TileMemoryError as error:
+        click.echo(f"The search failed: {error}", err=True)
 
 
 def write_reports(

@@ -7,7 +7,7 @@ import click
 
 from tilepad import ops
 from tilepad.api.padding import pad as pad_tensor
-from tilepad.cli.options import shared_options, write_reports
+from tilepad.cli.options import shared_options, unless_nothing_fits, write_reports
 from tilepad.cli.parsing import parse_shape, parse_target, parse_widths
 from tilepad.errors import PaddingError
 from tilepad.explore import search
@@ -52,13 +52,15 @@ def pad(
     y = ops.copy(padded, name="y")
     comparison = compare(graph, _candidates(x, padded, y, places_padding=mode == "constant"))
     if optimize:
-        comparison = Comparison.ranked({"optimized": search.optimize(graph).profile, **comparison})
+        with unless_nothing_fits():
+            found = search.optimize(graph)
+            comparison = Comparison.ranked({"optimized": found.profile, **comparison})
     write_reports(next(iter(comparison.values())), comparison.tables(), html, trace)
 
     if as_json:
         job = {"shape": x.shape, "pad": pairs, "mode": mode, "dtype": str(x.dtype)}
-        found = {"best": comparison.best, "candidates": comparison.records()}
-        click.echo(json.dumps({**job, "target": graph.target.name, **found}, indent=2))
+        ranking = {"best": comparison.best, "candidates": comparison.records()}
+        click.echo(json.dumps({**job, "target": graph.target.name, **ranking}, indent=2))
     else:
         click.echo(f"{mode} pad of {x.dtype} x {x.shape}, copied to y {y.shape}")
         click.echo(f"Cycles simulated on {printable(str(graph.target))}\n\n{comparison}\n")

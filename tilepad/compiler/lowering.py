@@ -1,5 +1,6 @@
 """Turning ops into machine steps, and keeping the books as they go by."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -16,6 +17,7 @@ from tilepad.graph.placement import Placement
 from tilepad.graph.program import Loop, Node, buffers_of
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
 from tilepad.ops.base import Op, Stage
+from tilepad.views.boxes import Ints
 
 
 @attrs.frozen(kw_only=True)
@@ -51,44 +53,53 @@ class StepRecord:
     """Receive buffers on each tile."""
 
 
+@attrs.define(eq=False)
+class Books:
+    """What the count of memory needs to know of a program's steps."""
+
+    records: list[StepRecord] = attrs.Factory(list)
+    loops: list[range] = attrs.Factory(list)
+    """The steps in each loop."""
+    code_bytes: Ints | int = 0
+    """Exchange code on each tile."""
+
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[None]:
+        """The steps that are recorded in this block are the body of a loop."""
+        first = len(self.records)
+        yield
+        self.loops.append(range(first, len(self.records)))
+
+
 class Lowering:
     """Steps are made one at a time and then dropped, so a long program takes little memory."""
 
     def __init__(self, placement: Placement) -> None:
         tiles = placement.target.num_tiles
         self.placement = placement
-        self.records: list[StepRecord] = []
-        self.loops: list[range] = []
-        """The steps in each loop."""
-        self.bytes_sent, self.bytes_received, self.link_bytes, self.host_bytes, self.fragments = (
-            np.zeros((5, tiles), np.int64)
-        )
+        self.books = Books()
+        self.bytes_sent, self.bytes_received = np.zeros((2, tiles), np.int64)
+        self.link_bytes, self.host_bytes = np.zeros((2, tiles), np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, tiles),) * 2, np.int64)
-        self._moved = 0
+        self.fragments = self._moved = 0
 
     def steps(self, program: Sequence[Node | Loop], runs: int = 1) -> Iterator[Step | Repeat]:
         for item in program:
             if isinstance(item, Op):
-                yield from self.op_steps(item, runs)
+                for stage in item.stages(self.placement):
+                    traffic = analyse(stage, self.placement, item.name)
+                    self._book(item, stage, traffic, runs)
+                    yield traffic.step()
             elif isinstance(item, Loop) and item.count:
-                first = len(self.records)
-                yield Repeat(item.count, list(self.steps(item.body, runs * item.count)))
-                self.loops.append(range(first, len(self.records)))
-
-    def op_steps(self, op: Op, runs: int) -> Iterator[Step]:
-        for stage in op.stages(self.placement):
-            traffic = analyse(stage, self.placement, op.name)
-            self._book(op, stage, traffic, runs)
-            yield traffic.step()
+                with self.books.loop():
+                    body = list(self.steps(item.body, runs * item.count))
+                yield Repeat(item.count, body)
 
     def _book(self, op: Op, stage: Stage, traffic: Traffic, runs: int) -> None:
         sent, received = traffic.total[SEND], traffic.total[RECEIVE]
-        off_chip = received[OFF_CHIP_BYTES]
-        link, host = (
-            (0 * off_chip, off_chip + sent[OFF_CHIP_BYTES])
-            if stage.stream
-            else (off_chip, 0 * off_chip)
-        )
+        link, host = received[OFF_CHIP_BYTES], np.zeros_like(self.host_bytes)
+        if stage.stream:
+            link, host = np.zeros_like(link), stage.stream.tile_bytes
         facts = StepFacts(
             name=op.name,
             plan=stage.plan,
@@ -109,8 +120,10 @@ class Lowering:
             self.link_bytes += runs * link
             self.host_bytes += runs * host
             self.between_bands += runs * traffic.between_bands
-            self.fragments += sent[PIECES] + received[PIECES]
+            self.fragments += int(received[PIECES].sum() + sent[PIECES].sum())
+            if each := self.placement.target.exchange_code_bytes:
+                self.books.code_bytes += each * (sent[PIECES] + received[PIECES])
         written = [*stage.scratch, *(buffers_of(*op.outputs) if stage.writes_outputs else [])]
         buffers = received[tally.BUFFER_BYTES]
         compact = buffers.astype(np.min_scalar_type(buffers.max()))
-        self.records.append(StepRecord(facts, traffic.read, written, compact))
+        self.books.records.append(StepRecord(facts, traffic.read, written, compact))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from tilepad.compiler.lowering import Lowering, StepRecord
+from tilepad.compiler.lowering import Books, StepRecord
 from tilepad.compiler.selection import Selection
-from tilepad.errors import GraphError, TileMemoryError
+from tilepad.errors import GraphError
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.views.boxes import Ints, ints
@@ -23,7 +23,6 @@ _CATEGORY_OF = {
     Kind.RESULT: 3,
     Kind.SCRATCH: 4,
 }
-_RESIDENT = (Kind.VARIABLE, Kind.CONSTANT)
 
 
 @attrs.frozen(eq=False)
@@ -43,46 +42,19 @@ class Memory:
     def peak_bytes(self) -> Ints:
         return ints(self.by_category.sum(axis=0))
 
-    def check_fits(self) -> None:
-        capacity = self.placement.target.bytes_per_tile
-        tile = int(np.argmax(self.peak_bytes))
-        peak, step = int(self.peak_bytes[tile]), int(self.peak_steps[tile])
-        if peak <= capacity:
-            return
-        when = (
-            f"in step {step}, {self.records[step].facts.name!r}"
-            if self.records
-            else "before any step"
-        )
-        occupants = self._occupants(tile, step).most_common(4)
-        mean = int(self.peak_bytes.mean())
-        way_out = (
-            "Spread these over more tiles with another mapping, such as Blocks(), and give "
-            "padding MappingMethod.LOCAL, which stores none"
-            if mean <= capacity
-            else "No mapping is likely to help: use more IPUs, a narrower dtype or smaller tensors"
-        )
-        raise TileMemoryError(
-            f"tile {tile} needs {peak:,} bytes {when}: {peak - capacity:,} more than the "
-            f"{capacity:,} that it has. The largest occupants are "
-            f"{', '.join(f'{label} ({size:,} bytes)' for label, size in occupants if size)}. "
-            f"The mean tile needs {mean:,}. {way_out}. "
-            "tp.simulate(..., allow_overflow=True) gives a profile regardless"
-        )
-
-    def _occupants(self, tile: int, step: int) -> collections.Counter[str]:
+    def occupants(self, tile: int, step: int) -> collections.Counter[str]:
+        """The bytes on a tile in a step, by what they are."""
         occupants: collections.Counter[str] = collections.Counter()
         for buffer, life in self.lives.items():
             if step in life:
-                occupants[buffer.label] += int(_bytes_per_tile(buffer, self.placement)[tile])
+                occupants[buffer.label] += int(self.placement.bytes_per_tile(buffer)[tile])
         if self.records:
             occupants["buffers for data in transit"] = int(self.records[step].buffer_bytes[tile])
         return occupants
 
 
-def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
-    placement, records = lowering.placement, lowering.records
-    lives = _lifetimes(selection, lowering)
+def analyse_memory(selection: Selection, placement: Placement, books: Books) -> Memory:
+    records, lives = books.records, _lifetimes(selection, books)
     changes = collections.defaultdict(list)
     for buffer, life in lives.items():
         changes[life.start].append((buffer, 1))
@@ -90,33 +62,30 @@ def analyse_memory(selection: Selection, lowering: Lowering) -> Memory:
 
     live, by_category = np.zeros((2, len(CATEGORIES), placement.target.num_tiles), np.int64)
     peak_bytes, peak_steps = np.zeros((2, placement.target.num_tiles), np.int64)
-    live[_CODE] = lowering.fragments * placement.target.exchange_code_bytes
+    live[_CODE] = books.code_bytes
     step_bytes = []
     for step in range(max(1, len(records))):
         for buffer, sign in changes[step]:
-            live[_CATEGORY_OF[buffer.kind]] += sign * _bytes_per_tile(buffer, placement)
+            live[_CATEGORY_OF[buffer.kind]] += sign * placement.bytes_per_tile(buffer)
         held = live.copy()
         held[_BUFFERS] += records[step].buffer_bytes.astype(np.int64) if records else 0
         used = held.sum(axis=0)
         fuller = np.flatnonzero(used > peak_bytes)
-        peak_bytes[fuller], peak_steps[fuller], by_category[:, fuller] = (
-            used[fuller],
-            step,
-            held[:, fuller],
-        )
+        peak_bytes[fuller], peak_steps[fuller] = used[fuller], step
+        by_category[:, fuller] = held[:, fuller]
         step_bytes.append(dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True)))
     return Memory(placement, records, lives, by_category, peak_steps, step_bytes)
 
 
-def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
+def _lifetimes(selection: Selection, books: Books) -> dict[Buffer, range]:
     """A result lives from its op to its last reader, or to the end if nothing reads it."""
-    always = range(max(1, len(lowering.records)))
-    lives = {buffer: always for buffer in selection.buffers if buffer.kind in _RESIDENT}
+    always = range(max(1, len(books.records)))
+    lives = {buffer: always for buffer in selection.buffers if buffer.is_resident}
     loops_round = collections.defaultdict(list)
-    for loop in lowering.loops:
+    for loop in books.loops:
         for step in loop:
             loops_round[step].append(loop)
-    for step, record in enumerate(lowering.records):
+    for step, record in enumerate(books.records):
         for buffer in record.read:
             if buffer.kind is Kind.RESULT and buffer not in lives:
                 raise GraphError(
@@ -135,8 +104,3 @@ def _lifetimes(selection: Selection, lowering: Lowering) -> dict[Buffer, range]:
                 stop = always.stop if buffer.kind is Kind.RESULT else step + 1
                 lives[buffer] = range(lives.get(buffer, always[step:]).start, stop)
     return lives
-
-
-def _bytes_per_tile(buffer: Buffer, placement: Placement) -> Ints:
-    elements = placement.layout(buffer).elements_per_tile(placement.target.num_tiles)
-    return elements * buffer.dtype.itemsize

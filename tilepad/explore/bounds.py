@@ -1,45 +1,41 @@
 """What no mapping can beat. docs/exploring.md has the derivation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
+from tilepad.compiler.overflow import tensor_bytes, too_large
+from tilepad.compiler.selection import select
+from tilepad.errors import TileMemoryError
 from tilepad.graph import Graph
-from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import Loop, Node, live_result_bytes
+from tilepad.graph.buffer import Buffer
+from tilepad.graph.program import with_runs
 from tilepad.ops.base import Op
 
 
 def least_cycles(graph: Graph) -> int:
-    target = graph.target
+    target, tiles = graph.target, graph.target.num_tiles
+    ops = [(op, runs) for op, runs in with_runs(graph.program) if isinstance(op, Op)]
+    shares = [(op.least_cycles(target, tiles), runs) for op, runs in ops]
+    steps = [(target.sync_cycles + cycles, runs) for cycles, runs in shares if cycles]
     if target.ipus == 1:  # Steps follow one another, and each waits for its slowest tile.
-        steps = (
-            (op.least_cycles(target, target.num_tiles), n) for op, n in _with_runs(graph.program)
-        )
-        return sum(runs * (target.sync_cycles + cycles) for cycles, runs in steps if cycles)
+        return sum(runs * cycles for cycles, runs in steps)
     # IPUs can overlap, but all the work has to be done by some tile.
-    work = sum(runs * op.least_cycles(target, 1) for op, runs in _with_runs(graph.program))
-    steps = ((op.least_cycles(target, target.num_tiles), n) for op, n in _with_runs(graph.program))
-    longest = max((target.sync_cycles + cycles for cycles, _ in steps if cycles), default=0)
-    return max(work // target.num_tiles, longest)
+    work = sum(runs * op.least_cycles(target, 1) for op, runs in ops)
+    return max([work // tiles, *(cycles for cycles, _ in steps)])
 
 
-def least_peak_bytes(graph: Graph, fixed: set[Buffer]) -> int:
-    """What the fullest tile needs at least: an even share of what is live, or what is fixed on it."""
-    tiles = graph.target.num_tiles
-    resident = [b for b in graph.declared.values() if b.kind in (Kind.VARIABLE, Kind.CONSTANT)]
-    pinned = np.zeros(tiles, np.int64)
-    for buffer in fixed.intersection(resident):
-        pinned += graph.placement().layout(buffer).elements_per_tile(tiles) * buffer.dtype.itemsize
-
-    live = live_result_bytes([op for op, _ in _with_runs(graph.program)])
-    total = max(live, default=0) + sum(buffer.size_bytes for buffer in resident)
-    return max(-(-total // tiles), int(pinned.max()))
-
-
-def _with_runs(program: Sequence[Node | Loop], runs: int = 1) -> Iterator[tuple[Op, int]]:
-    for item in program:
-        if isinstance(item, Loop):
-            yield from _with_runs(item.body, runs * item.count) if item.count else ()
-        elif isinstance(item, Op):
-            yield item, runs
+def check_can_fit(graph: Graph, fixed: Iterable[Buffer]) -> None:
+    """Refuse a graph whose tensors are too large, or whose fixed ones overfill a tile."""
+    target, needed = graph.target, tensor_bytes(select(graph, None))
+    if needed > target.num_tiles * target.bytes_per_tile:
+        raise TileMemoryError(too_large(needed, target))
+    held = np.zeros(target.num_tiles, np.int64)
+    for buffer in fixed:
+        if buffer.is_resident:
+            held += graph.placement().bytes_per_tile(buffer)
+    if held.max() > target.bytes_per_tile:
+        raise TileMemoryError(
+            f"no mapping can fit, since the fixed tensors take {held.max():,} bytes on tile "
+            f"{held.argmax()}, which has {target.bytes_per_tile:,}; fix fewer of them"
+        )

@@ -1,19 +1,27 @@
 """Mappings worth trying for one tensor."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tilepad.graph import Tensor
-from tilepad.mapping import Blocks, Like, Linear, Strategy
-from tilepad.mapping.grids import all_grids
+from tilepad.mapping import Blocks, Like, Linear, Strategy, TileMapping
+from tilepad.mapping.grids import all_grids, balanced_grid
+from tilepad.mapping.layout import from_intervals
 from tilepad.padding import EdgePadder
+from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 
 _MOST_GRIDS = 20_000
-_ALL_GRIDS = 40  # No more than this, and all are tried.
-_BALANCE = 1.12
+_FEW_GRIDS = 40  # No more than this, and all are tried.
+_BALANCE = 1.12  # A grid is drawn only if its largest block is within this factor of the least.
+_WASTE_POWER = 8  # How much more a larger block counts against a grid than a larger surface does.
+_PRICE_SPREAD = 1.8  # Of the logarithm of a cut's price.
+_LAST_AXIS_BIAS = 1.5  # Cutting the last axis shortens the rows, which costs more than a halo does.
+_STRETCHES = (1.5, 1.1)  # The factors by which a neighbouring grid is taller or wider.
+_MOST_HALVINGS = 6  # Of the number of tiles.
 
 
 def strategies(x: Tensor, rng: np.random.Generator, draws: int) -> list[Strategy]:
@@ -22,23 +30,30 @@ def strategies(x: Tensor, rng: np.random.Generator, draws: int) -> list[Strategy
     found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(x.shape, tiles, rng, draws))]
     found += [Linear(grain=math.prod(x.shape[axis:])) for axis in range(1, x.ndim)][::-1]
     found += [Linear(grain=1, min_elements=1), Blocks((1,) * x.ndim)]
-    fewer = max(1, int(tiles / 2 ** rng.uniform(0.5, 6)))
+    fewer = max(1, int(tiles / 2 ** rng.uniform(0.5, _MOST_HALVINGS)))
     found += map(Blocks, _grids(x.shape, fewer, rng, 1)[-1:])
     found += [Linear(min_elements=-(-x.size // fewer)), Linear(offset=int(rng.integers(tiles)))]
     return list(dict.fromkeys(found))
 
 
-def neighbours(x: Tensor, now: object) -> Iterator[Strategy]:
+def neighbours(x: Tensor, now: Blocks) -> Iterator[Strategy]:
     """Grids a little taller or wider than the one that `x` has."""
-    if not isinstance(now, Blocks) or now.grid is None:
-        return
     tiles, axes = x.graph.target.num_tiles, [a for a, n in enumerate(x.shape) if n > 1]
-    for more, fewer in ((a, b) for a in axes for b in axes if a != b and now.grid[b] > 1):
-        for factor in (1.5, 1.1):
-            grid = list(now.grid)
+    parts = now.grid or balanced_grid(x.shape, tiles)
+    for more, fewer in itertools.permutations(axes, 2):
+        for factor in _STRETCHES if parts[fewer] > 1 else ():
+            grid = list(parts)
             grid[fewer] = _even(x.shape[fewer], min(grid[fewer] - 1, round(grid[fewer] / factor)))
             grid[more] = _even(x.shape[more], tiles // (math.prod(grid) // grid[more]))
             yield Blocks(tuple(grid))
+
+
+def where_there_is_room(x: Tensor, held_bytes: Ints) -> TileMapping:
+    """A stretch for each tile, in proportion to what it has left beside `held_bytes`."""
+    room = np.maximum(x.graph.target.bytes_per_tile - held_bytes, 1e-3)
+    cuts = ints(np.rint(np.append(0, np.cumsum(room)) / room.sum() * x.size))
+    layout = from_intervals(np.unique(cuts), np.flatnonzero(np.diff(cuts)))
+    return TileMapping(x.shape, len(room), layout)
 
 
 def aligned(x: Tensor, other: Tensor) -> Like | None:
@@ -61,15 +76,14 @@ def aligned(x: Tensor, other: Tensor) -> Like | None:
 def _grids(shape: Shape, tiles: int, rng: np.random.Generator, draws: int) -> list[Shape]:
     """Each draw prices a cut across each axis at random, and takes the cheapest balanced grid."""
     grids = all_grids(shape, tiles, _MOST_GRIDS)
-    if len(grids) > _ALL_GRIDS or draws == 1:
+    if len(grids) > _FEW_GRIDS or draws == 1:
         largest = (-(-np.array(shape, np.int64) // grids)).prod(axis=1)
         balanced = largest <= _BALANCE * largest.min()
         grids, waste = grids[balanced], largest[balanced] / largest.min()
-        # Cutting the last axis shortens the rows, which costs more than the halo does.
-        bias = np.append(np.zeros(len(shape) - 1), 1.5) if shape else np.zeros(0)
-        prices = np.exp(rng.normal(bias, 1.8, (draws, len(shape))))
+        bias = _LAST_AXIS_BIAS * (np.arange(len(shape)) == len(shape) - 1)
+        prices = np.exp(rng.normal(bias, _PRICE_SPREAD, (draws, len(shape))))
         areas = ((grids - 1) / np.array(shape)) @ prices.T
-        grids = grids[np.argmin((areas + 1e-9) * waste[:, None] ** 8, axis=0)]
+        grids = grids[np.argmin((areas + 1e-9) * waste[:, None] ** _WASTE_POWER, axis=0)]
     return [tuple(grid) for grid in grids.tolist()]
 
 

@@ -28,6 +28,8 @@ class Comparison(Tabular, Mapping[Any, Profile]):
     @classmethod
     def ranked(cls, profiles: Mapping[Any, Profile]) -> "Comparison":
         """From any profiles, even of different graphs or targets."""
+        if not profiles:
+            raise ArgumentTypeError("there are no profiles to rank")
         return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].cycles))))
 
     def __getitem__(self, label: Hashable) -> Profile:

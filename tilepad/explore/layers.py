@@ -41,6 +41,17 @@ class Layer:
     """The bytes received and the cycles that would be saved if no window reached past its own
     stride: into a neighbour's halo, or into padding."""
 
+    def cells(self) -> list[str]:
+        cycles = self.cycles, self.sync_cycles, self.exchange_cycles, self.compute_cycles
+        return [
+            self.name,
+            self.op_type,
+            *(f"{count:,}" for count in cycles),
+            f"{self.utilisation:.0%}",
+            *map(format_bytes, (self.peak_bytes, self.padding_bytes, self.halo_bytes)),
+            f"{self.halo_cycles:,}",
+        ]
+
 
 @attrs.frozen(eq=False, repr=False)
 class Layers(Tabular):
@@ -52,28 +63,24 @@ class Layers(Tabular):
         return to_frame(columns).set_index("name")
 
     def tables(self) -> list[Table]:
-        totals = {
-            n: sum(getattr(r, n) for r in self.rows) for n in list(attrs.fields_dict(Layer))[2:]
-        }
-        used = sum(row.utilisation * row.cycles for row in self.rows)
-        totals["utilisation"] = used / max(1, totals["cycles"])
-        totals["peak_bytes"] = int(self.profile.peak_bytes.max())
-        rows = [
-            [
-                row.name,
-                row.op_type,
-                *(
-                    f"{getattr(row, f'{kind}cycles'):,}"
-                    for kind in ("", *(f"{p}_" for p in PHASES))
-                ),
-                f"{row.utilisation:.0%}",
-                *map(format_bytes, (row.peak_bytes, row.padding_bytes, row.halo_bytes)),
-                f"{row.halo_cycles:,}",
-            ]
-            for row in (*self.rows, Layer(name="Total", op_type="", **totals))
-        ]
+        rows = [row.cells() for row in (*self.rows, self._total())]
         figures = ["cycles", *PHASES, "used", "peak tile", "padding", "halos", "their cycles"]
         return [Table(["Layer", "op", *figures], rows, 2), self.profile.tables()[0]]
+
+    def _total(self) -> Layer:
+        """Its cycles are the program's. On several IPUs, layers also overlap and wait."""
+        profile, rows = self.profile, self.rows
+        return Layer(
+            name="Total",
+            op_type="",
+            cycles=profile.cycles,
+            **{f"{phase}_cycles": cycles for phase, cycles in profile.phase_cycles.items()},
+            utilisation=sum(row.utilisation * row.cycles for row in rows) / max(1, profile.cycles),
+            peak_bytes=int(profile.peak_bytes.max()),
+            padding_bytes=sum(row.padding_bytes for row in rows),
+            halo_bytes=sum(row.halo_bytes for row in rows),
+            halo_cycles=sum(row.halo_cycles for row in rows),
+        )
 
 
 def layers_of(
@@ -93,9 +100,8 @@ def layers_of(
         assert isinstance(op, Op)
         ops[op.name].append(op)
     kinds = dict.fromkeys([*op_types, *steps], "") | dict(op_types)
-    return Layers(
-        tuple(_layer(n, kind, steps[n], ops[n], placement) for n, kind in kinds.items()), profile
-    )
+    rows = (_layer(name, kind, steps[name], ops[name], placement) for name, kind in kinds.items())
+    return Layers(tuple(rows), profile)
 
 
 def _layer(
@@ -110,18 +116,16 @@ def _layer(
         timeline = simulator.run(target, lowering.steps(bare))
         halo_cycles = cycles - sum(span.end_cycle - span.start_cycle for span in timeline.spans)
         halo_bytes = sum(step.bytes_received for step in steps) - int(lowering.bytes_received.sum())
+    work_cycles = sum(op.least_cycles(target, 1) for op in ops)
+    inputs = [x for op in ops for x in op.inputs]
     return Layer(
         name=name,
         op_type=op_type,
         cycles=cycles,
         **phases,
-        utilisation=sum(op.least_cycles(target, 1) for op in ops)
-        / target.num_tiles
-        / max(1, cycles),
+        utilisation=work_cycles / target.num_tiles / max(1, cycles),
         peak_bytes=max((step.peak_bytes for step in steps), default=0),
-        padding_bytes=sum(
-            count_padding(x.view) * x.dtype.itemsize for op in ops for x in op.inputs
-        ),
+        padding_bytes=sum(count_padding(x.view) * x.dtype.itemsize for x in inputs),
         halo_bytes=max(0, halo_bytes),
         halo_cycles=max(0, halo_cycles),
     )

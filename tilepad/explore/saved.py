@@ -1,15 +1,17 @@
 """Mappings as JSON. A tensor is named by its place in the graph, and checked by name and shape."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tilepad.api.simulation import check_graph
-from tilepad.errors import FormatError, MappingError
+from tilepad.errors import ArgumentTypeError, FormatError
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.program import nodes_of
+from tilepad.graph.buffer import Kind
+from tilepad.graph.program import buffers_of, nodes_of
+from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import (
     BlockCyclic,
     Blocks,
@@ -34,27 +36,33 @@ _BY_VALUE: dict[str, type] = {
 def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
     """Write `{tensor: mapping}`. A mapping that is no stock strategy is kept as a snapshot.
 
-    Each tensor must be a variable, a constant, a result, or a view that an op reads or writes.
+    A view that no op uses is kept as snapshots of the tensors that it shares elements with.
     """
-    entries: list[dict[str, Any]] = []
-    for graph in dict.fromkeys(getattr(tensor, "graph", None) for tensor in list(mappings)[:1]):
-        check_graph(graph)
-        assert graph is not None
-        placement, places = graph.placement(mappings), {t: i for i, t in enumerate(_tensors(graph))}
-        for tensor, mapping in mappings.items():
-            if tensor not in places:
-                raise MappingError(f"cannot save a mapping of {tensor!r}, a view that no op uses")
-            if type(mapping) in _BY_VALUE.values():
-                kind, value = type(mapping).__name__, serial.to_data(mapping)
-            else:
-                found = (
-                    mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
-                )
-                cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
-                kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
-            entry = {"place": places[tensor], "name": tensor.name, "shape": tensor.shape}
-            entries.append({**entry, "kind": kind, "value": value})
-    write_json(path, "mappings", VERSION, entries)
+    if not isinstance(mappings, Mapping):
+        raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
+    write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
+
+
+def _entries(mappings: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
+    check_tensors(*mappings)
+    graph = next(iter(mappings)).graph
+    placement, places = graph.placement(mappings), {t: i for i, t in enumerate(_tensors(graph))}
+    kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in places}
+    beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in places)))
+    padding = {buffer for buffer in beneath if buffer.kind is Kind.PADDING}
+    for tensor in places:
+        if graph.declared.get(tensor) in beneath or padding.intersection(buffers_of(tensor)):
+            kept.pop(tensor, None)
+            kept[tensor] = placement.snapshot(tensor.view, settled=False)
+    for tensor, mapping in kept.items():
+        if type(mapping) in _BY_VALUE.values():
+            kind, value = type(mapping).__name__, serial.to_data(mapping)
+        else:
+            found = mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
+            cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
+            kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
+        entry = {"place": places[tensor], "name": tensor.name, "shape": tensor.shape}
+        yield {**entry, "kind": kind, "value": value}
 
 
 def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
@@ -86,12 +94,11 @@ def _tensors(graph: Graph) -> list[Tensor]:
 def _snapshot(shape: Shape, num_tiles: int, cuts: Any, tiles: Any) -> TileMapping:
     cuts, tiles = [serial.as_ints(axis_cuts) for axis_cuts in cuts], serial.as_ints(tiles)
     lengths = shape if len(cuts) > 1 else (math.prod(shape),)
-    is_grid = [(c[0], c[-1], bool((np.diff(c) > 0).all())) for c in cuts] == [
-        (0, n, True) for n in lengths
-    ]
+    ends = [(axis_cuts[0], axis_cuts[-1]) for axis_cuts in cuts]
     if (
-        not is_grid
-        or tiles.shape != (math.prod(len(c) - 1 for c in cuts),)
+        ends != [(0, length) for length in lengths]
+        or any((np.diff(axis_cuts) <= 0).any() for axis_cuts in cuts)
+        or tiles.shape != (math.prod(len(axis_cuts) - 1 for axis_cuts in cuts),)
         or (tiles < UNMAPPED).any()
     ):
         raise ValueError(f"its cuts and tiles are no layout of the shape {shape}")

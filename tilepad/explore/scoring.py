@@ -1,27 +1,27 @@
 """Costing many mappings of one graph, each time only where they differ from the best so far."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 import simulator
-from tilepad.compiler.lowering import Lowering, StepRecord
+from tilepad.compiler.lowering import Books, Lowering
 from tilepad.compiler.memory import analyse_memory
 from tilepad.compiler.selection import select
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
-from tilepad.graph.program import buffers_of, nodes_of
+from tilepad.graph.program import Loop, Node, buffers_of, with_runs
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.base import Op
 from tilepad.views.boxes import Ints
 
 Mappings = Mapping[Tensor, MappingLike]
 
 # Effort is counted, and never timed, so that a search does not depend on the machine. It is scaled
 # to be about seconds.
+_EFFORT_A_TRIAL, _EFFORT_AN_OP = 3e-4, 2e-5
 _EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_FRAGMENT, _EFFORT_A_CELL = 1e-3, 4e-6, 2e-8, 6e-7
 
 
@@ -33,88 +33,109 @@ class Score(NamedTuple):
     """Of the ops one after another. On several IPUs, overlap can make the program shorter."""
 
 
-class _OpCost(NamedTuple):
-    cycles: int
-    records: list[StepRecord]
-    fragments: Ints | int
-
-
 @attrs.frozen(eq=False)
 class Trial:
     mappings: Mappings
     placement: Placement
     score: Score
-    cycles_by_op: dict[Op, int]
+    cycles_by_op: dict[Node, int]
+    peak_bytes: Ints
+
+
+class _OpCost(NamedTuple):
+    cycles: int
+    books: Books
 
 
 class Scorer:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.selection = graph, select(graph, None)
-        self.effort = 0.0
-        self.ops_costed = 0
-        self._touched = {
-            op: [b for b in buffers_of(*op.inputs, *op.outputs) if b.kind is not Kind.HOST]
-            for op in nodes_of(graph.program)
-        }
-        self._costs: dict[Hashable, _OpCost] = {}
+    """Keeps the best of the mappings that it is offered, and holds `fixed` where it is."""
 
-    def start(self, mappings: Mappings) -> Trial:
-        trial = self._try(mappings, self.graph.placement(mappings), None)
-        assert trial is not None
+    def __init__(self, graph: Graph, fixed: Sequence[Tensor]) -> None:
+        self.effort = 0.0
+        self._selection, self._as_mapped = select(graph, None), graph.placement()
+        self._runs = dict(with_runs(graph.program))
+        self._touched = {op: _on_tiles(*op.inputs, *op.outputs) for op in self._runs}
+        self._fixed = {x: buffers for x in fixed if (buffers := _on_tiles(x))}
+        self._costs: dict[Hashable, _OpCost] = {}
+        self.best = self._trial({}, self._as_mapped, self._cycles_by_op(self._as_mapped))
+
+    def offer_afresh(self, mappings: Mappings) -> Trial:
+        """Try the graph as it is mapped, with `mappings`."""
+        mappings, placement = self._changed({}, self._as_mapped, mappings)
+        return self._trial_kept(mappings, placement, self._cycles_by_op(placement))
+
+    def offer(self, changes: Mappings) -> None:
+        """Try the best so far, with `changes`."""
+        mappings, placement = self._changed(self.best.mappings, self.best.placement, changes)
+        cycles_by_op = self._cycles_by_op(placement)
+        if Score(0, sum(cycles_by_op.values())) < self.best.score:  # Else memory cannot matter.
+            self._trial_kept(mappings, placement, cycles_by_op)
+
+    def _changed(
+        self, mappings: Mappings, placement: Placement, changes: Mappings
+    ) -> tuple[Mappings, Placement]:
+        """Make changes, and then put back any fixed elements that they carried along."""
+        while changes:
+            # The changes go last, so that they win wherever two views share elements.
+            mappings = {**{x: m for x, m in mappings.items() if x not in changes}, **changes}
+            placement = placement.changed(changes)
+            moved = (x for x in self._fixed if self._has_moved(x, placement))
+            changes = {x: self._as_mapped.snapshot(x.view, settled=False) for x in moved}
+        return mappings, placement
+
+    def _has_moved(self, x: Tensor, now: Placement) -> bool:
+        was = self._as_mapped
+        if all(now.layout(buffer).digest == was.layout(buffer).digest for buffer in self._fixed[x]):
+            return False
+        return now.layout_of_view(x.view).digest != was.layout_of_view(x.view).digest
+
+    def _trial_kept(
+        self, mappings: Mappings, placement: Placement, cycles_by_op: dict[Node, int]
+    ) -> Trial:
+        trial = self._trial(mappings, placement, cycles_by_op)
+        if trial.score < self.best.score:
+            self.best = trial
         return trial
 
-    def improve(self, best: Trial, changes: Mappings) -> Trial | None:
-        """`best` with `changes`, if that is better."""
-        # The changes go last, so that they win wherever two views share elements.
-        mappings = {**{t: m for t, m in best.mappings.items() if t not in changes}, **changes}
-        trial = self._try(mappings, best.placement.changed(changes), best.score)
-        return trial if trial is not None and trial.score < best.score else None
+    def _trial(
+        self, mappings: Mappings, placement: Placement, cycles_by_op: dict[Node, int]
+    ) -> Trial:
+        books = Books()
+        self._enter(self._selection.program, placement, books)
+        peak_bytes = analyse_memory(self._selection, placement, books).peak_bytes
+        excess = np.maximum(peak_bytes - placement.target.bytes_per_tile, 0).sum()
+        score = Score(int(excess), sum(cycles_by_op.values()))
+        return Trial(mappings, placement, score, cycles_by_op, peak_bytes)
 
-    def cost(self, op: Op, placement: Placement) -> _OpCost:
-        key = op, *(self._key(buffer, placement) for buffer in self._touched[op])
+    def _enter(self, program: Sequence[Node | Loop], placement: Placement, books: Books) -> None:
+        """Fill in the books from the ops' remembered costs."""
+        for item in program:
+            if isinstance(item, Node):
+                own = self._cost(item, placement).books
+                books.records += own.records
+                books.code_bytes += own.code_bytes
+            elif item.count:
+                with books.loop():
+                    self._enter(item.body, placement, books)
+
+    def _cycles_by_op(self, placement: Placement) -> dict[Node, int]:
+        self.effort += _EFFORT_A_TRIAL + _EFFORT_AN_OP * len(self._runs)
+        return {op: runs * self._cost(op, placement).cycles for op, runs in self._runs.items()}
+
+    def _cost(self, op: Node, placement: Placement) -> _OpCost:
+        layouts = {buffer: placement.layout(buffer) for buffer in self._touched[op]}
+        key = op, *((layout.digest, placement.is_planned(b)) for b, layout in layouts.items())
         if key not in self._costs:
             target, lowering = placement.target, Lowering(placement)
             cycles = simulator.run(target, lowering.steps([op])).cycles
-            fragments = lowering.fragments if target.exchange_code_bytes else 0
-            self._costs[key] = _OpCost(cycles, lowering.records, fragments)
-            self.ops_costed += 1
-            self.effort += len(lowering.records) * (
-                _EFFORT_A_STEP + _EFFORT_A_TILE * target.num_tiles
-            )
-            self.effort += _EFFORT_A_FRAGMENT * int(lowering.fragments.sum())
-            self.effort += _EFFORT_A_CELL * sum(
-                len(placement.layout(b).tiles) for b in self._touched[op]
+            self._costs[key] = _OpCost(cycles, lowering.books)
+            self.effort += (
+                len(lowering.books.records) * (_EFFORT_A_STEP + _EFFORT_A_TILE * target.num_tiles)
+                + _EFFORT_A_FRAGMENT * lowering.fragments
+                + _EFFORT_A_CELL * sum(len(layout.tiles) for layout in layouts.values())
             )
         return self._costs[key]
 
-    def _try(self, mappings: Mappings, placement: Placement, to_beat: Score | None) -> Trial | None:
-        replay = _Replay(placement, self)
-        for _ in replay.steps(self.selection.program):
-            pass
-        cycles = sum(replay.cycles_by_op.values())
-        self.effort += _EFFORT_A_STEP * (0.3 + 0.02 * len(replay.cycles_by_op))
-        if to_beat is not None and not to_beat.excess_bytes and cycles >= to_beat.cycles:
-            return None  # No need to look at its memory.
-        over = analyse_memory(self.selection, replay).peak_bytes - placement.target.bytes_per_tile
-        score = Score(int(np.maximum(over, 0).sum()), cycles)
-        return Trial(mappings, placement, score, replay.cycles_by_op)
 
-    @staticmethod
-    def _key(buffer: Buffer, placement: Placement) -> Hashable:
-        return placement.layout(buffer).digest, placement.is_planned(buffer)
-
-
-class _Replay(Lowering):
-    """Keeps the books from remembered costs, and gives the machine nothing to run."""
-
-    def __init__(self, placement: Placement, scorer: Scorer) -> None:
-        super().__init__(placement)
-        self.scorer = scorer
-        self.cycles_by_op: dict[Op, int] = {}
-
-    def op_steps(self, op: Op, runs: int) -> Iterator[simulator.Step]:
-        cost = self.scorer.cost(op, self.placement)
-        self.cycles_by_op[op] = runs * cost.cycles
-        self.records += cost.records
-        self.fragments += cost.fragments
-        return iter(())
+def _on_tiles(*tensors: Tensor) -> list[Buffer]:
+    return [buffer for buffer in buffers_of(*tensors) if buffer.kind is not Kind.HOST]

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 
@@ -16,13 +16,17 @@ from tilepad.explore.moves import Moves
 from tilepad.explore.saved import save_mappings
 from tilepad.explore.scoring import Mappings, Scorer, Trial
 from tilepad.graph import Graph, Tensor
+from tilepad.graph.program import with_runs
 from tilepad.mapping import Like, MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 from tilepad.report.tables import Table, Tabular
+from tilepad.views.resolve import covered_sources
 from tilepad.views.spelling import as_int
+
+Ending = Literal["converged", "out of budget", "interrupted"]
 
 _EFFORT_FOR_TWO_OPS = 4.0
 _IDLE_ROUNDS = 3
@@ -41,7 +45,7 @@ class Optimized(Tabular):
     """The graph as it was mapped."""
     lower_bound: int
     """Cycles that no mapping can beat."""
-    stopped: Literal["converged", "out of budget", "interrupted"]
+    stopped: Ending
 
     def save(self, path: PathLike) -> None:
         """Write the mappings as JSON, for `tp.load_mappings`."""
@@ -80,39 +84,35 @@ def optimize(
     fixed = as_outputs(fixed)
     graph.check_owns(*fixed)
     if not isinstance(effort, int | float) or not 0 < effort < math.inf or as_int(seed, "seed") < 0:
-        raise ArgumentTypeError(
-            f"effort must be above 0 and seed at least 0, not {effort!r}, {seed!r}"
-        )
-    moves = Moves(graph, fixed, seed)
-    least, capacity = bounds.least_peak_bytes(graph, moves.fixed), graph.target.bytes_per_tile
-    if least > capacity:
-        raise TileMemoryError(
-            f"no mapping can fit: some tile must hold at least {least:,} bytes, and a tile has "
-            f"{capacity:,}. Use more IPUs, a narrower dtype, smaller tensors or fewer fixed ones"
-        )
+        raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
+    whole = {buffer for x in fixed for buffer in covered_sources(x.view)}
+    bounds.check_can_fit(graph, whole)
     baseline = simulate(graph, allow_overflow=True)
-    budget = (
-        effort * _EFFORT_FOR_TWO_OPS * math.sqrt(max(1, len(moves.ops) / 2) * graph.target.ipus)
-    )
-    with progress_bar("Optimizing", show=progress) as report:
-        search = _Search(Scorer(graph), moves, budget, report)
-        stopped = search.run()
+    size = max(1, len(with_runs(graph.program)) / 2) * graph.target.ipus
+    budget, scorer = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(size), None
 
-    finalists: list[tuple[dict[Tensor, MappingLike], Profile]] = [({}, baseline)]
-    for trial in search.finalists():
+    def simulated(trial: Trial) -> tuple[dict[Tensor, MappingLike], Profile]:
         mappings = _settled(trial)
-        finalists.append((mappings, simulate(graph, mappings, allow_overflow=True)))
+        return mappings, simulate(graph, mappings, allow_overflow=True)
+
+    try:
+        with progress_bar("Optimizing", show=progress) as report:
+            scorer = Scorer(graph, fixed)
+            search = _Search(scorer, Moves(graph, whole, scorer, seed), budget, report)
+            stopped = search.run()
+        # Scores leave out the overlap of IPUs, so on several a stock mapping may yet be best.
+        rivals = search.stock if graph.target.ipus > 1 else []
+        finalists = [simulated(trial) for trial in (scorer.best, *rivals)]
+    except KeyboardInterrupt:
+        stopped, finalists = "interrupted", [simulated(scorer.best)] if scorer else []
+    finalists.insert(0, ({}, baseline))
     mappings, profile = min(finalists, key=lambda pair: (not pair[1].fits, pair[1].cycles))
     if not profile.fits and stopped != "interrupted":
-        why = (
-            "ran out of budget, so raise effort="
-            if stopped != "converged"
-            else "ran out of things to try"
-        )
+        lack = "things to try" if stopped == "converged" else "budget, so raise effort="
+        nearest = min(int(profile.peak_bytes.max()) for _, profile in finalists)
         raise TileMemoryError(
-            f"no mapping that fits was found, though none is ruled out: the search {why}. The "
-            f"nearest needs {min(int(p.peak_bytes.max()) for _, p in finalists):,} bytes on a tile "
-            f"of {capacity:,}, and the tensors alone need {least:,}"
+            f"no mapping that fits was found, though none is ruled out: the search ran out of {lack}. "
+            f"The nearest needs {nearest:,} bytes on a tile of {graph.target.bytes_per_tile:,}"
         )
     bound = bounds.least_cycles(graph)
     return Optimized(
@@ -120,52 +120,30 @@ def optimize(
     )
 
 
+@attrs.frozen(eq=False)
 class _Search:
     """Greedy descent from the best of the stock mappings."""
 
-    def __init__(
-        self, scorer: Scorer, moves: Moves, budget: float, report: Callable[[float, str], None]
-    ) -> None:
-        self.scorer, self.moves, self.budget, self.report = scorer, moves, budget, report
-        self.best: list[Trial] = []
-        """The best so far, once there is one."""
-        self.stock: list[Trial] = []
+    scorer: Scorer
+    moves: Moves
+    budget: float
+    report: Callable[[float, str], None]
+    stock: list[Trial] = attrs.Factory(list)
 
-    def run(self) -> Any:
-        try:
-            self._start()
-            idle = 0
-            while idle < _IDLE_ROUNDS:
-                before = self.best[0]
-                if not self._descend(self.moves.round(self.best)):
-                    return "out of budget"
-                if self.best[0] is before and not self._descend(self.moves.jumps(_JUMPS)):
-                    return "out of budget"
-                idle = idle + 1 if self.best[0] is before else 0
-        except KeyboardInterrupt:
-            return "interrupted"
-        return "converged"
-
-    def finalists(self) -> list[Trial]:
-        """Scores leave out the overlap of IPUs, so on several a stock mapping may yet be best."""
-        return self.best + (self.stock if self.scorer.graph.target.ipus > 1 else [])
-
-    def _start(self) -> None:
-        graph = self.scorer.graph
-        # What is fixed must not be carried along by something that it follows.
-        placement = graph.placement()
-        pins: dict[Tensor, MappingLike] = {
-            tensor: graph.get_tile_mapping(tensor)
-            for tensor, buffer in graph.declared.items()
-            if buffer in self.moves.fixed
-            and any(given.follows for given in placement.assignments[buffer].history())
-        }
-        self.best[:] = [self.scorer.start(pins)]
+    def run(self) -> Ending:
         for mappings in self.moves.stock():
             with contextlib.suppress(LimitError):
-                self.stock.append(self.scorer.start({**pins, **mappings}))
-                self.best[:] = [min(self.best[0], self.stock[-1], key=lambda trial: trial.score)]
-                self._report()
+                self.stock.append(self.scorer.offer_afresh(mappings))
+            self._report()
+        idle_rounds = 0
+        while idle_rounds < _IDLE_ROUNDS:
+            before = self.scorer.best
+            if not self._descend(self.moves.round()):
+                return "out of budget"
+            if self.scorer.best is before and not self._descend(self.moves.jumps(_JUMPS)):
+                return "out of budget"
+            idle_rounds = idle_rounds + 1 if self.scorer.best is before else 0
+        return "converged"
 
     def _descend(self, proposals: Iterable[Mappings]) -> bool:
         """Take each change that helps. Returns False if the budget ran out first."""
@@ -173,12 +151,12 @@ class _Search:
             if self.scorer.effort > self.budget:
                 return False
             with contextlib.suppress(MappingError, LimitError):  # Such as a circle of Like.
-                self.best[0] = self.scorer.improve(self.best[0], changes) or self.best[0]
+                self.scorer.offer(changes)
             self._report()
         return True
 
     def _report(self) -> None:
-        score = self.best[0].score
+        score = self.scorer.best.score
         note = "does not fit yet" if score.excess_bytes else f"{score.cycles:,} cycles"
         self.report(min(1, self.scorer.effort / self.budget), note)
 

@@ -1,16 +1,20 @@
 """`sweep`: one simulation for each combination of a function's arguments."""
 
+import collections
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
+from numbers import Real
 from typing import TYPE_CHECKING, Any, overload
 
 import attrs
 
+from simulator import Target
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
+from tilepad.mapping import BlockCyclic, Blocks, Linear
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import PHASES
@@ -65,25 +69,30 @@ class Sweep(Tabular, Sequence[Point]):
         from tilepad.report.plots.comparisons import plot_lines
 
         names = list(self[0].arguments)
-        x, lines = x or names[0], {}  # type: ignore[var-annotated]
-        for point in (point for point in self if point.profile):
-            record = point.record()
-            if x not in names or y not in record:
-                raise LabelError(
-                    f"x must be one of {names} and y of {list(record)}, not {x!r} and {y!r}"
-                )
-            label = ", ".join(str(record[name]) for name in names if name != x)
-            lines.setdefault(label, []).append((record[x], record[y]))
+        x = x or next(iter(names), "")
+        columns = list(next((point for point in self if point.profile), self[0]).record())
+        if x not in names or y not in columns:
+            raise LabelError(f"x must be one of {names} and y of {columns}, not {x!r} and {y!r}")
+        lines: dict[str, list[tuple[Any, float]]] = {}
+        for point, labels in zip(self, self._labels(), strict=True):
+            if point.profile:
+                line = ", ".join(f"{name}={labels[name]}" for name in names if name != x)
+                at = point.arguments[x] if isinstance(point.arguments[x], Real) else labels[x]
+                lines.setdefault(line, []).append((at, point.record()[y]))
         return plot_lines(lines, x, f"simulated {y.replace('_', ' ')}", ax)
 
     def tables(self) -> list[Table]:
-        names = list(self[0].arguments)
-        rows = [
-            [*map(str, point.arguments.values()), *_cells(point)] for point in self[:_MOST_ROWS]
-        ]
+        names, shown = list(self[0].arguments), zip(self[:_MOST_ROWS], self._labels(), strict=False)
+        rows = [[*labels.values(), *_cells(point)] for point, labels in shown]
         table = Table([*names, "", "cycles", *PHASES, "peak tile"], rows, len(names) + 1)
         more = [[f"and {len(self) - len(rows):,} more: see to_pandas()"]]
         return [table] if len(self) == len(rows) else [table, Table([], more)]
+
+    def _labels(self) -> list[dict[str, str]]:
+        """For each point, its arguments as text."""
+        names = list(self[0].arguments)
+        columns = {name: _told_apart([point.arguments[name] for point in self]) for name in names}
+        return [{name: columns[name][i] for name in names} for i in range(len(self))]
 
 
 def sweep(
@@ -109,11 +118,10 @@ def sweep(
     points = {}
     with progress_bar("Sweeping", show=progress) as report:
         for i, outcome in _outcomes(build, todo, executor):
-            points[i] = (
-                Point(todo[i], outcome)
-                if isinstance(outcome, Profile)
-                else Point(todo[i], None, outcome)
-            )
+            if isinstance(outcome, Profile):
+                points[i] = Point(todo[i], profile=outcome)
+            else:
+                points[i] = Point(todo[i], error=outcome)
             report(len(points) / len(todo), f"{len(points):,} of {len(todo):,}")
     return Sweep(tuple(points[i] for i in range(len(todo))))
 
@@ -174,3 +182,21 @@ def _cells(point: Point) -> list[str]:
         *numbers,
         format_bytes(profile.peak_bytes.max()),
     ]
+
+
+def _told_apart(values: Sequence[Any]) -> list[str]:
+    """Short labels. Targets and strategies show only what differs from others of their name."""
+    distinct = {id(value): value for value in values}
+    labels = {key: str(value) for key, value in distinct.items()}
+    namesakes: dict[str, dict[int, dict[str, Any]]] = collections.defaultdict(dict)
+    for key, value in distinct.items():
+        if isinstance(value, Target | Linear | Blocks | BlockCyclic):
+            name = value.name if isinstance(value, Target) else type(value).__name__
+            namesakes[name][key] = attrs.asdict(value, recurse=False)
+    for name, group in namesakes.items():
+        first = next(iter(group.values()))
+        varied = [f for f in first if any(str(each[f]) != str(first[f]) for each in group.values())]
+        for key, fields in group.items():
+            settings = ", ".join(f"{field}={fields[field]}" for field in varied)
+            labels[key] = f"{name}({settings})" if varied else name
+    return [labels[id(value)] for value in values]

@@ -12,9 +12,8 @@ from tilepad.graph.program import buffers_of
 from tilepad.graph.tensor import Tensor, check_tensors
 from tilepad.mapping import Like, MappingMethod, Planned
 from tilepad.mapping.forms import MappingLike, as_layout
-from tilepad.views.boxes import repeats, sizes
 from tilepad.views.nodes import Leaf, View
-from tilepad.views.resolve import resolve_whole, sources
+from tilepad.views.resolve import covered_sources, sources
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -84,21 +83,20 @@ class Assignments:
     def assign(self, tensor: Tensor, mapping: MappingLike) -> list[Assignment]:
         """Record a mapping, and return what it adds for each buffer that it touches."""
         if isinstance(mapping, MappingMethod) and tensor not in tensor.graph.declared:
+            strips = [buffer for buffer in buffers_of(tensor) if buffer.kind is Kind.PADDING]
+            covered = covered_sources(tensor.view)
             added = [
-                Assignment(buffer, buffer.view, mapping)
-                if len(boxes) == 1 and sizes(boxes)[0] == buffer.size and not repeats(boxes)[0]
-                else Assignment(buffer, tensor.view, mapping, self[buffer])
-                for buffer, boxes in resolve_whole(tensor.view)
-                if buffer.kind is Kind.PADDING
+                Assignment(strip, strip.view, mapping)
+                if strip in covered
+                else Assignment(strip, tensor.view, mapping, self[strip])
+                for strip in strips
             ]
         else:
-            rule, exact = as_rule(mapping, tensor), not tensor.view.may_alias
-            added = [
-                Assignment(
-                    b, tensor.view, rule, None if exact and tensor.size == b.size else self[b]
-                )
-                for b in buffers_of(tensor)
-            ]
+            rule, added = as_rule(mapping, tensor), []
+            for buffer in buffers_of(tensor):
+                replaces = not tensor.view.may_alias and tensor.size == buffer.size
+                earlier = None if replaces else self[buffer]
+                added.append(Assignment(buffer, tensor.view, rule, earlier))
         for assignment in added:
             buffer = assignment.buffer
             self._latest[buffer] = assignment

@@ -16,6 +16,8 @@ from tilepad.views.nodes import Shape, View
 Rule: TypeAlias = Layout | Like | Planned | MappingMethod
 """A mapping that has been checked. All but a `Layout` are worked out when they are needed."""
 
+next_serial = itertools.count().__next__
+
 
 class Kind(enum.Enum):
     VARIABLE = "variable"
@@ -40,7 +42,7 @@ class Buffer:
     """A constant's values; as a 0-d array if they are all one, as in padding."""
     nearest: View | None = None
     """For padding, each element's nearest source element, unless the source is empty."""
-    serial: int = attrs.field(factory=itertools.count().__next__, init=False)
+    serial: int = attrs.field(factory=next_serial, init=False)
     """Greater than that of every buffer made before it."""
 
     @property
@@ -50,6 +52,11 @@ class Buffer:
     @property
     def size_bytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether it is in the tiles' memory from the start of the program to the end."""
+        return self.kind in (Kind.VARIABLE, Kind.CONSTANT)
 
     @property
     def label(self) -> str:

@@ -12,11 +12,11 @@ from simulator import Target
 from tilepad.dtypes import Array, as_dtype
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph.assignments import Assignment, as_rule
-from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.buffer import Buffer, Kind, next_serial
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Loop, Node, nodes_of
 from tilepad.graph.tensor import Tensor
-from tilepad.limits import MAX_NESTING, MAX_OPS, MAX_REPEATS, check_limit
+from tilepad.limits import MAX_NESTING, MAX_OPS, MAX_REPEATS, check_limit, needs_memory
 from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.views import nodes
@@ -37,6 +37,8 @@ class Graph:
         self._declared: dict[Tensor, Buffer] = {}
         self._bodies: list[list[Node | Loop]] = [[]]
         """The program, and then the body of each loop that is still open."""
+        self._loop_serials: list[int] = []
+        """For each open loop, a serial that is greater than those of the buffers made before it."""
         self._resident: set[Buffer] = set()
         self._layer: str | None = None
         self._ops = 0
@@ -87,7 +89,8 @@ class Graph:
         except ValueError as error:
             raise ShapeError(f"a constant needs a regular array: {error}") from error
         is_one_value = given.size > 1 and not any(given.strides)  # As from numpy.broadcast_to.
-        data = np.array(given[(0,) * given.ndim + (...,)] if is_one_value else given, order="C")
+        with needs_memory("the constant"):
+            data = np.array(given[(0,) * given.ndim + (...,)] if is_one_value else given, order="C")
         data.flags.writeable = False
         tensor = self.new_tensor(Kind.CONSTANT, given.shape, data.dtype, name, mapping, data)
         return self._declare(tensor)
@@ -107,6 +110,7 @@ class Graph:
         body: list[Node | Loop] = []
         self._bodies[-1].append(Loop(count, body))
         self._bodies.append(body)
+        self._loop_serials.append(next_serial())
         try:
             yield
         except BaseException:
@@ -116,6 +120,7 @@ class Graph:
             raise
         finally:
             self._bodies.pop()
+            self._loop_serials.pop()
 
     @contextlib.contextmanager
     def naming(self, name: str) -> Iterator[None]:
@@ -196,6 +201,10 @@ class Graph:
         self._placement.check(Assignment(buffer, buffer.view, rule))
         return draft.with_view(buffer.view)
 
+    def predates_loop(self, buffer: Buffer) -> bool:
+        """Whether a loop is open, and the buffer was made before that."""
+        return bool(self._loop_serials) and buffer.serial < self._loop_serials[-1]
+
     def is_draft(self, tensor: Tensor) -> bool:
         """Whether this is a constant from `new_tensor` that is not yet part of the graph."""
         buffer = tensor.view.source if isinstance(tensor.view, nodes.Leaf) else None
@@ -216,7 +225,7 @@ class Graph:
         buffer = tensor.view.source
         self._declared[tensor] = buffer
         self._named[buffer.kind.value] += 1
-        if buffer.kind in (Kind.VARIABLE, Kind.CONSTANT):
+        if buffer.is_resident:
             self._resident.add(buffer)
             self._placement.replan(buffer.size_bytes)
         return tensor

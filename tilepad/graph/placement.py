@@ -19,7 +19,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.locate import places_by_tile
 from tilepad.views import flat
-from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, by_tag, join
+from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, Ints, by_tag, join
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import resolve, resolve_whole
 
@@ -87,6 +87,9 @@ class Placement:
             assert isinstance(buffer.rule, Layout)
             return buffer.rule
         return self._known.get((buffer, False)) or self._finish(_ask((buffer, False)))
+
+    def bytes_per_tile(self, buffer: Buffer) -> Ints:
+        return self.layout(buffer).elements_per_tile(self.target.num_tiles) * buffer.dtype.itemsize
 
     def layout_of_view(self, view: View) -> Layout:
         return self._finish(self._of_view(view, settled=False))

@@ -50,6 +50,17 @@ def nodes_of(program: Iterable[Node | Loop]) -> Iterator[Node]:
             yield item
 
 
+def with_runs(program: Iterable[Node | Loop], runs: int = 1) -> list[tuple[Node, int]]:
+    """Each op that ever runs, in order, with how often it does."""
+    found = []
+    for item in program:
+        if isinstance(item, Node):
+            found.append((item, runs))
+        elif item.count:
+            found += with_runs(item.body, runs * item.count)
+    return found
+
+
 def buffers_of(*tensors: Tensor) -> list[Buffer]:
     """The buffers that hold at least one element of the tensors."""
     return list(dict.fromkeys(buffer for tensor in tensors for buffer in sources(tensor.view)))

@@ -9,6 +9,7 @@ from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
 from tilepad.views import nodes, spelling
 from tilepad.views.nodes import Shape, View
+from tilepad.views.resolve import sources
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +25,17 @@ def _op(name: str, *operands: Any) -> "Tensor":
 
 
 def _operators(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
-    """An operator, and its reflection."""
-    return lambda a, b: _op(name, a, b), lambda b, a: _op(name, a, b)
+    """An operator, its reflection, and its augmented assignment, which also gives a new result."""
+
+    def augmented(a: "Tensor", b: Any) -> "Tensor":
+        if any(map(a.graph.predates_loop, sources(a.view))):
+            raise GraphError(
+                f"an operator such as += gives a new result, so the next round of this loop would "
+                f"not see it in {a.label}. To carry it over, write tp.ops.copy(x + y, x)"
+            )
+        return _op(name, a, b)
+
+    return lambda a, b: _op(name, a, b), lambda b, a: _op(name, a, b), augmented
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -88,12 +98,12 @@ class Tensor:
         )
 
     __array_ufunc__ = None  # So that NumPy leaves `array + tensor` to the operators here.
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
-    __pow__, __rpow__ = _operators("power")
-    __matmul__, __rmatmul__ = _operators("matmul")
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
 
     def __neg__(self) -> "Tensor":
         return _op("negative", self)
@@ -103,6 +113,11 @@ class Tensor:
 
     def __getitem__(self, key: Any) -> "Tensor":
         return self.with_view(spelling.index(self.view, key, self.label))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError(
+            f"a write to {self.label} is an op: tp.ops.copy(y, x[...]), or tp.ops.fill(x[...], 0)"
+        )
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "Tensor":
         """`start:stop:step` along one axis."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilepad.dtypes import Array, is_fixed_width
-from tilepad.errors import PaddingError, ResultTooLargeError
+from tilepad.errors import HostMemoryError, PaddingError
 from tilepad.graph.program import buffers_of
 from tilepad.host import forward
 from tilepad.host.cache import PlanCache
@@ -66,7 +66,7 @@ def _without_kernels(
     forward.check_addressable(shape, x.dtype)
     if out is not None:
         forward.check_suits((out.shape, out.strides, out.dtype), shape, x.dtype)
-    if padder is not None and (crops or padder is mode):
+    if padder is not None and (crops or not isinstance(mode, str)):
         padded = _by_index(x, widths, padder)
     else:
         padded = _by_numpy(x, widths, mode, keywords)
@@ -87,7 +87,7 @@ def _by_numpy(x: Array, widths: Widths, mode: Any, keywords: dict[str, Any]) -> 
             f"cannot pad an array of shape {x.shape} in {mode!r}: {error}"
         ) from error
     except MemoryError as error:
-        raise ResultTooLargeError(f"the result is too large: {error}") from error
+        raise HostMemoryError(f"the result is too large: {error}") from error
 
 
 def _by_index(x: Array, widths: Widths, padder: Padder) -> Array:

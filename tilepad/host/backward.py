@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepad.dtypes import Array, DType, is_float
-from tilepad.errors import DTypeError, ResultTooLargeError
+from tilepad.errors import DTypeError, HostMemoryError
 from tilepad.host import forward, moves, table
 from tilepad.host.cache import PlanCache
 from tilepad.host.casts import cast
@@ -34,7 +34,7 @@ class BackwardPlan(NamedTuple):
         try:
             out = (np.empty if covers else np.zeros)(shape, terms.dtype)
         except MemoryError as error:
-            raise ResultTooLargeError(f"the gradient is too large: {error}") from error
+            raise HostMemoryError(f"the gradient is too large: {error}") from error
         copies.run(terms, out)
         if sums is not None:
             sums.run(terms, out)

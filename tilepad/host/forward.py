@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ArgumentTypeError, LimitError, OutputError, ResultTooLargeError
+from tilepad.errors import ArgumentTypeError, HostMemoryError, LimitError, OutputError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer
 from tilepad.host import moves
@@ -42,7 +42,7 @@ class PadPlan(NamedTuple):
             try:
                 out = np.empty(shape, x.dtype, order)
             except MemoryError as error:
-                raise ResultTooLargeError(f"the result is too large: {error}") from error
+                raise HostMemoryError(f"the result is too large: {error}") from error
         launch(id(table), id(x), id(out))
         return out
 

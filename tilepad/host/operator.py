@@ -12,13 +12,12 @@ from tilepad.errors import PaddingError
 from tilepad.host import forward, moves
 from tilepad.host.cache import PlanCache
 from tilepad.host.placeholder import LABEL
-from tilepad.padding import Padder, ValuePadder
+from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_shape
 
-_UNSET = 0
 _ARRAY = np.ndarray
 
 
@@ -41,15 +40,14 @@ class PadOperator:
     array([2, 0, 1, 2])
     """
 
-    def __init__(
-        self, pad_width: Any, mode: Any = "constant", constant_values: Any = _UNSET
-    ) -> None:
-        padder = mode if isinstance(mode, Padder) else as_view_padder(mode, {}, 0, LABEL)
-        self._mode, self._pad_width = mode, copy.deepcopy(pad_width)
+    def __init__(self, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> None:
+        rank = len(mode) if isinstance(mode, list | tuple) else 0
+        as_view_padder(mode, {}, rank, LABEL)  # To refuse a bad mode at once.
+        self._mode, self._pad_width = copy.copy(mode) if rank else mode, copy.deepcopy(pad_width)
         self._keywords: dict[str, Any] = {}
-        if isinstance(padder, ValuePadder) and padder is not mode:
+        if any(isinstance(m, str) and as_mode(m) == "constant" for m in (mode if rank else [mode])):
             self._keywords["constant_values"] = copy.deepcopy(constant_values)
-        elif not (np.isscalar(constant_values) and constant_values == _UNSET):
+        elif not (np.isscalar(constant_values) and constant_values == 0):
             raise PaddingError(f"constant_values is for mode 'constant', not for {mode!r}")
         self._plans = PlanCache()
         self._last: _Shortcut | None = None

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ResultTooLargeError
 from tilepad.host import moves
+from tilepad.limits import needs_memory
 from tilepad.views.nodes import View
 
 Sources = Callable[[Any], Array]
@@ -19,10 +19,8 @@ _SOURCES_AT_ONCE = 16
 
 def gather(view: View, sources: Sources, dtype: DType) -> Array:
     """A new array of a view's elements."""
-    try:
+    with needs_memory("the array of values"):
         out = np.empty(view.shape, dtype)
-    except MemoryError as error:
-        raise ResultTooLargeError(f"the values are too many: {error}") from error
     found = moves.byte_boxes(view, out.strides, out.itemsize, _strides_in(sources))
     while batch := list(itertools.islice(found, _SOURCES_AT_ONCE)):
         arrays = [(sources(source), boxes) for source, boxes in batch]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepad.errors import MappingError
-from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit
+from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit, needs_memory
 from tilepad.mapping.assemble import all_runs
 from tilepad.mapping.layout import FILLED, Layout
 from tilepad.views.boxes import Ints
@@ -38,8 +38,9 @@ class TileMapping:
         check_limit(int(self.layout.cell_sizes.sum()), MAX_DENSE_ELEMENTS, "elements in an array")
         tiles = np.maximum(self.layout.tiles, FILLED).astype(np.int32)
         tiles = tiles.reshape([len(cuts) - 1 for cuts in self.layout.cuts])
-        for axis, cuts in enumerate(self.layout.cuts):
-            tiles = np.repeat(tiles, np.diff(cuts), axis)
+        with needs_memory("the array of tiles"):
+            for axis, cuts in enumerate(self.layout.cuts):
+                tiles = np.repeat(tiles, np.diff(cuts), axis)
         return tiles.reshape(self.shape)
 
     def intervals(self, tile: int) -> list[tuple[int, int]]:

@@ -1,7 +1,8 @@
 """Building a graph from a model, node by node."""
 
 import collections
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 from simulator import Target
 from tilepad import ops
 from tilepad.dtypes import Array, as_dtype, is_float
-from tilepad.errors import DTypeError, ModelError, TilepadError
+from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadError
 from tilepad.explore.layers import Layers, layers_of
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
@@ -20,8 +21,8 @@ from tilepad.onnx import folding
 from tilepad.onnx.inputs import input_shapes, real_inputs
 from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
-from tilepad.onnx.registry import BUILDERS, as_domain
-from tilepad.onnx.weights import Value, Weights
+from tilepad.onnx.registry import BUILDERS, as_domain, full_name
+from tilepad.onnx.weights import VALUE_TYPES, Value, Weights
 
 _MOST_NODES_LISTED = 5
 
@@ -78,27 +79,21 @@ def build(
 
     op_types: dict[str, str] = {}
     results = [output.name for output in proto.output]
-    needed = {*results, *(name for node in proto.node for name in node.input)}
+    needed = {*results, *(name for node in proto.node for name in node.input if name)}
     for node, name in zip(proto.node, _unique_names(proto.node), strict=True):
-        try:
-            with graph.naming(name), np.errstate(all="ignore"):
-                made = _outputs(source, node, name, values, weights, op_types)
-                for output, value in zip(node.output, made, strict=False):
-                    # Views cost nothing until they are read, and nothing else will read these.
-                    if output in results and isinstance(value, Tensor) and value.view.may_alias:
-                        value = ops.copy(value)
-                    values[output] = value
-            for output in needed.intersection(node.output[len(made) :]) - {""}:
-                raise ModelError(f"its output {output!r} is not supported")
-        except (
-            Exception
-        ) as error:  # Nothing checks a file's nodes before this, so anything may go wrong.
-            raise _at_node(error, name, node) from error
-    for name in set(results) - values.keys():
-        raise ModelError(f"no node gives the model's output {name!r}")
-    return Model(
-        graph, inputs, {name: weights.tensor(name, values[name]) for name in results}, op_types
-    )
+        with _blaming(name, node), graph.naming(name), np.errstate(all="ignore"):
+            made = _outputs(source, node, name, values, weights, op_types)
+            if lacking := needed.intersection(node.output[len(made) :]):
+                raise ModelError(f"its output {min(lacking)!r} is not supported")
+            for output, value in zip(node.output, made, strict=False):
+                # Views cost nothing until they are read, and nothing else will read these.
+                if output in results and isinstance(value, Tensor) and value.view.may_alias:
+                    value = ops.copy(value)
+                values[output] = value
+    if lacking := set(results) - values.keys():
+        raise ModelError(f"no node gives the model's output {min(lacking)!r}")
+    outputs = {name: weights.tensor(name, values[name]) for name in results}
+    return Model(graph, inputs, outputs, op_types)
 
 
 def _outputs(
@@ -109,8 +104,8 @@ def _outputs(
     weights: Weights,
     op_types: dict[str, str],
 ) -> Sequence[Value]:
-    for missing in set(proto.input) - values.keys() - {""}:
-        raise ModelError(f"no earlier node gives its input {missing!r}")
+    if missing := [given for given in proto.input if given and given not in values]:
+        raise ModelError(f"no earlier node gives its input {missing[0]!r}")
     versions = {as_domain(opset.domain): opset.version for opset in source.model.opset_import}
     node = Node(
         name=name,
@@ -128,40 +123,45 @@ def _outputs(
         raise ModelError("it is supported only on constants, and their data is absent")
     op_types[name] = proto.op_type
     made = BUILDERS[key](node)
-    return made if isinstance(made, list | tuple) else [made]
+    outputs = made if isinstance(made, list | tuple) else [made]
+    if not all(isinstance(output, VALUE_TYPES) for output in outputs):
+        raise ModelError(f"its function must return a Tensor or a list of them, not {made!r}")
+    return outputs
 
 
-def _at_node(error: Exception, name: str, node: onnx.NodeProto) -> ModelError:
-    cause = str(error) if isinstance(error, TilepadError) else f"{type(error).__name__}: {error}"
-    if isinstance(error, DTypeError) and "no such arithmetic" in cause:
-        cause = f"{cause.split(';')[0]}; import the model with another dtype"
-    message = f"cannot import node {name!r} ({node.op_type!r}): {cause}"
-    if isinstance(error, NotConstantError):
-        error.args = (message,)
-        return error
-    return ModelError(message)
+@contextlib.contextmanager
+def _blaming(name: str, node: onnx.NodeProto) -> Iterator[None]:
+    """Nothing checks a file's nodes before they are built, so anything may go wrong."""
+    at = f"cannot import node {name!r} ({node.op_type!r})"
+    try:
+        yield
+    except NotConstantError as error:
+        raise NotConstantError(f"{at}: {error}", error.input_name) from error
+    except NoArithmeticError as error:
+        raise ModelError(f"{at}: {error}, or import the model with another dtype") from error
+    except TilepadError as error:
+        raise ModelError(f"{at}: {error}") from error
+    except Exception as error:
+        raise ModelError(f"{at}: {type(error).__name__}: {error}") from error
 
 
 def _check_supported(graph: onnx.GraphProto, known: Mapping[str, Array]) -> None:
     constants = {"", *known, *(tensor.name for tensor in graph.initializer)}
     lacking = collections.defaultdict(list)
     for node, name in zip(graph.node, _unique_names(graph.node), strict=True):
-        is_constant = constants.issuperset(node.input) or node.op_type in (
-            *folding.OF_SHAPE,
-            "ConstantOfShape",
-        )
-        if is_constant and folding.can_fold(node):
+        needs_no_values = node.op_type in (*folding.OF_SHAPE, "ConstantOfShape")
+        if (needs_no_values or constants.issuperset(node.input)) and folding.can_fold(node):
             constants.update(node.output)
-        elif (as_domain(node.domain), node.op_type) not in BUILDERS:
-            lacking[f"{as_domain(node.domain)}.{node.op_type}".lstrip(".")].append(repr(name))
-    if lacking:
-        lines = (
-            f"\n  {op_type!r}: {', '.join(names[:_MOST_NODES_LISTED])}"
-            + f" and {len(names) - _MOST_NODES_LISTED} more" * (len(names) > _MOST_NODES_LISTED)
-            for op_type, names in lacking.items()
-        )
+        elif (key := (as_domain(node.domain), node.op_type)) not in BUILDERS:
+            lacking[full_name(*key)].append(repr(name))
+    lines = []
+    for op_type, names in lacking.items():
+        if len(names) > _MOST_NODES_LISTED:
+            names[_MOST_NODES_LISTED:] = [f"and {len(names) - _MOST_NODES_LISTED:,} more"]
+        lines.append(f"  {op_type!r}: {', '.join(names)}\n")
+    if lines:
         raise ModelError(
-            f"these ops are not supported, at these nodes:{''.join(lines)}\n"
+            f"these ops are not supported, at these nodes:\n{''.join(lines)}"
             "tilepad.onnx.register adds an op"
         )
 

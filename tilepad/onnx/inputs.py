@@ -26,11 +26,12 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
     symbols = [
         n for dims in declared.values() for n in dims or () if isinstance(n, str) and n != "?"
     ]
-    for name in shapes.keys() - declared.keys() - set(symbols):
-        choices = dict.fromkeys([*declared, *symbols])
-        raise ModelError(
-            f"the model has no input or symbolic size {name!r}. {suggest(name, choices)}"
-        )
+    choices = dict.fromkeys([*declared, *symbols])
+    for name in shapes:
+        if name not in choices:
+            raise ModelError(
+                f"the model has no input or symbolic size {name!r}. {suggest(name, choices)}"
+            )
 
     lengths = {
         s: as_int(shapes[s], f"the size {s!r}")
@@ -51,13 +52,14 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
                 )
 
     unset = []
-    for name, dims in declared.items():
-        known = (
-            None if dims is None else [lengths.get(n, n) if isinstance(n, str) else n for n in dims]
-        )
-        if name not in found and (known is None or any(isinstance(n, str) for n in known)):
-            unset.append(f"{name!r} is {'of unknown rank' if known is None else tuple(known)}")
-        elif name not in found:
+    for name in (name for name in declared if name not in found):
+        dims = declared[name]
+        known = tuple(lengths.get(n, n) if isinstance(n, str) else n for n in dims or ())
+        if dims is None:
+            unset.append(f"{name!r} is of unknown rank")
+        elif any(isinstance(n, str) for n in known):
+            unset.append(f"{name!r} is {known}")
+        else:
             found[name] = as_shape(known, repr(name))
     if unset:
         raise ModelError(

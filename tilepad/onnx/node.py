@@ -17,7 +17,9 @@ _REQUIRED: Any = object()
 class NotConstantError(ModelError):
     """An input that shapes the graph is known only when the model runs."""
 
-    input_name: str = ""
+    def __init__(self, message: str, input_name: str = "") -> None:
+        super().__init__(message)
+        self.input_name = input_name
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -51,12 +53,11 @@ class Node:
         if isinstance(value, Absent):
             raise ModelError(f"it needs the value of {self._input_name(i)!r}, whose data is absent")
         if isinstance(value, Tensor):
-            error = NotConstantError(
+            raise NotConstantError(
                 f"its input {self._input_name(i)!r} shapes the graph, and is known only at run time; "
-                "make it a constant, or use tilepad.onnx.Backend"
+                "make it a constant, or use tilepad.onnx.Backend",
+                self._input_name(i),
             )
-            error.input_name = self._input_name(i)
-            raise error
         return value
 
     def setting(self, attribute: str, i: int | None = None, default: Any = _REQUIRED) -> Any:

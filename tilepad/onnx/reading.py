@@ -1,5 +1,6 @@
 """Model files, and the tensors in them."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, inliner, numpy_helper
 
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ArgumentTypeError, FileError, ModelError
-from tilepad.limits import MAX_MODEL_BYTES, check_limit
+from tilepad.errors import ArgumentTypeError, ModelError
+from tilepad.limits import MAX_MODEL_BYTES
 from tilepad.onnx.weights import Absent
+from tilepad.report.files import read_bytes
 
 
 @attrs.frozen(eq=False)
@@ -27,12 +29,8 @@ class Source:
         """From a path, a model's bytes, or a ModelProto."""
         folder, label = None, "this"
         if isinstance(model, str | os.PathLike):
-            path, label = Path(model), repr(str(model))
-            try:
-                check_limit(path.stat().st_size, MAX_MODEL_BYTES, f"bytes in {label}")
-                folder, model = path.parent.resolve(), path.read_bytes()
-            except OSError as error:
-                raise FileError(f"cannot read {label}: {error.strerror}") from error
+            label, data = repr(str(model)), read_bytes(model, MAX_MODEL_BYTES)
+            folder, model = Path(model).parent.resolve(), data
         if isinstance(model, bytes):
             try:
                 model = onnx.load_model_from_string(model)
@@ -54,11 +52,8 @@ class Source:
             if not external_data_helper.uses_external_data(tensor):
                 return numpy_helper.to_array(tensor)
             if self.folder is not None and self._data_file(self.folder, tensor).exists():
-                own = (
-                    onnx.TensorProto()
-                )  # Loading changes the tensor, and would keep a second copy.
-                own.CopyFrom(tensor)
-                return numpy_helper.to_array(own, str(self.folder))
+                # Loading changes the tensor, in which the model would keep a second copy.
+                return numpy_helper.to_array(copy.copy(tensor), str(self.folder))
             return Absent(tuple(tensor.dims), dtype_of(tensor.data_type))
         except (LookupError, OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from error

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tilepad.errors import ArgumentTypeError
 from tilepad.onnx.node import Node
 
 Builder = Callable[[Node], Any]
@@ -17,6 +18,8 @@ def register(*op_types: str, domain: str = "") -> Callable[[F], F]:
 
     It replaces any function that the op had.
     """
+    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
+        raise ArgumentTypeError('register takes the names of ops, as in @register("Softsign")')
 
     def add(builder: F) -> F:
         BUILDERS.update({(as_domain(domain), op_type): builder for op_type in op_types})
@@ -27,7 +30,11 @@ def register(*op_types: str, domain: str = "") -> Callable[[F], F]:
 
 def supported() -> list[str]:
     """The ops that can run on the tiles. Other standard ops work only on constants."""
-    return sorted(f"{domain}.{op_type}".lstrip(".") for domain, op_type in BUILDERS)
+    return sorted(full_name(*key) for key in BUILDERS)
+
+
+def full_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def as_domain(domain: str) -> str:

@@ -22,6 +22,7 @@ class Absent:
 
 
 Value: TypeAlias = Tensor | Array | Absent
+VALUE_TYPES = (Tensor, np.ndarray, Absent)
 
 
 class Weights:
@@ -42,11 +43,8 @@ class Weights:
             return value
         if name not in self._placed:
             dtype = self.dtype(value.dtype)
-            mapping = (
-                Planned()
-                if is_operand
-                else self._next_free(math.prod(value.shape) * dtype.itemsize)
-            )
+            size_bytes = math.prod(value.shape) * dtype.itemsize
+            mapping = Planned() if is_operand else self._next_free(size_bytes)
             if isinstance(value, Absent):
                 tensor = self.graph.add_variable(value.shape, dtype, name=name, mapping=mapping)
             else:

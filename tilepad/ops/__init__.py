@@ -2,10 +2,10 @@
 
 from tilepad.ops.convolution import conv
 from tilepad.ops.copying import copy, copy_many, fill
-from tilepad.ops.elementwise import (
+from tilepad.ops.elementwise import cast
+from tilepad.ops.functions import (
     abs,
     add,
-    cast,
     clip,
     divide,
     elu,
@@ -36,9 +36,9 @@ from tilepad.ops.streams import stream_in, stream_out
 from tilepad.ops.vertices import Vertex, compute_set
 
 __all__ = [
-    "Vertex", "abs", "add", "avg_pool", "cast", "clip", "compute_set", "conv", "copy", "copy_many",
-    "divide", "elu", "erf", "exp", "fill", "gelu", "leaky_relu", "log", "matmul", "max", "max_pool",
-    "maximum", "mean", "min", "minimum", "multiply",
-    "multiply_add", "negative", "power", "relu", "sigmoid", "silu",
-    "softplus", "sqrt", "stencil", "stream_in", "stream_out", "subtract", "sum", "tanh",
+    "Vertex", "abs", "add", "avg_pool", "cast", "clip", "compute_set", "conv", "copy",
+    "copy_many", "divide", "elu", "erf", "exp", "fill", "gelu", "leaky_relu", "log", "matmul",
+    "max", "max_pool", "maximum", "mean", "min", "minimum", "multiply", "multiply_add",
+    "negative", "power", "relu", "sigmoid", "silu", "softplus", "sqrt", "stencil", "stream_in",
+    "stream_out", "subtract", "sum", "tanh",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 
 from simulator.kernels import Number
 from tilepad.dtypes import Array, DType, as_dtype, is_float
-from tilepad.errors import DTypeError
+from tilepad.errors import DTypeError, NoArithmeticError
 from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_same_dtype, check_tensors
 from tilepad.host.casts import cast
@@ -25,14 +25,12 @@ def number_of(*tensors: Tensor, floats_only: str = "") -> Number:
         return Number.INTEGER
     if dtype.name in ("float16", "float32") or (dtype.name in _FLOAT8 and target.float8_macs):
         return Number(dtype.itemsize)
-    lack = (
-        f"{floats_only} needs floats"
-        if dtype.kind in "biu"
-        else f"{target.name} has no such arithmetic"
-    )
     to = "float16" if is_float(dtype) and dtype.itemsize == 1 else "float32"
-    raise DTypeError(
-        f"{first.label} is {dtype}, and {lack}; convert it first, with tp.ops.cast(..., {to!r})"
+    way_out = f"convert it first, with tp.ops.cast(..., {to!r})"
+    if dtype.kind in "biu":
+        raise DTypeError(f"{first.label} is {dtype}, and {floats_only} needs floats; {way_out}")
+    raise NoArithmeticError(
+        f"{first.label} is {dtype}, and {target.name} has no such arithmetic; {way_out}"
     )
 
 

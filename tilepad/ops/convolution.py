@@ -25,6 +25,7 @@ from tilepad.views.resolve import Query
 from tilepad.views.spelling import as_int
 
 _BATCH, _GROUP, _CHANNEL, _SPACE = range(4)  # The axes of the problem; the summed one is last.
+_SPACE_NAMES = ("depth", "height", "width")
 _COLUMN_ELEMENTS = 1 << 21  # How much of the unfolded input is made at a time.
 
 
@@ -60,13 +61,7 @@ def conv(
     problem = Problem(
         shape=(batch, groups, channels, *space, summed),
         roles=(Role.POSITION, Role.GROUP, Role.CHANNEL, *[Role.POSITION] * len(space), Role.SUMMED),
-        names=(
-            "batch",
-            "groups",
-            "outputs",
-            *("depth", "height", "width")[-len(space) :],
-            "inputs",
-        ),
+        names=("batch", "groups", "outputs", *_SPACE_NAMES[-len(space) :], "inputs"),
         window=window,
         number=number,
         partials=as_partials(partials, number),
@@ -94,9 +89,9 @@ def conv(
             w.reshape(groups, channels, *w.shape[1:]).view,
             [_GROUP, _CHANNEL, sum_axis, *[None] * len(space)],
         ),
-        bias=next(
-            (Operand(b.reshape(groups, channels).view, [_GROUP, _CHANNEL]) for b in biases), None
-        ),
+        bias=Operand(biases[0].reshape(groups, channels).view, [_GROUP, _CHANNEL])
+        if biases
+        else None,
     )
 
 
@@ -144,9 +139,7 @@ class Convolution(Contraction):
         items = max(1, rows // first)
         for n in range(0, batch, items):
             for i in range(0, first, rows):
-                slab = windows[
-                    (slice(n, n + items), *[slice(None)] * (1 + rank), slice(i, i + rows))
-                ]
+                slab = windows[n : n + items, *[slice(None)] * (1 + rank), i : i + rows]
                 into = out[n : n + items, :, :, i * row : (i + rows) * row]
                 columns = slab.reshape(len(slab), groups, depth, into.shape[-1])
                 np.matmul(w.reshape(groups, channels, depth), columns, out=into)

@@ -22,6 +22,7 @@ from tilepad.ops.blocks import owned_blocks
 from tilepad.ops.windows import Pairs, Window
 from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.modes import as_view_mode
+from tilepad.views.boxes import Ints, ints
 
 
 def max_pool(
@@ -41,9 +42,8 @@ def max_pool(
     `stride` defaults to `kernel`. The result is `Linear()` by default.
     """
     number, window = number_of(x), _window(x, kernel, stride, dilation)
-    padded = _padded(
-        x, window, window.widths(padding, x), padding_mode, _lowest(x.dtype), ceil_mode
-    )
+    widths = window.widths(padding, x)
+    padded = _padded(x, window, widths, padding_mode, _lowest(x.dtype), ceil_mode)
     shape, fields = window.output_shape(padded), {"window": window, "number": number}
     return Pool.record("max_pool", [padded], shape, x.dtype, name, mapping, **fields)
 
@@ -64,14 +64,7 @@ def avg_pool(
     """The mean of each window, as in PyTorch. The arguments are otherwise those of `max_pool`."""
     number, window = number_of(x, floats_only="avg_pool"), _window(x, kernel, stride, dilation)
     widths = window.widths(padding, x)
-    is_zeros = (
-        type(padding_mode) is ValuePadder
-        and np.isscalar(padding_mode.value)
-        and not padding_mode.value
-        if isinstance(padding_mode, Padder)
-        else as_view_mode(padding_mode) == "constant"
-    )
-    if not (count_include_pad or is_zeros):
+    if not (count_include_pad or _is_zeros(padding_mode)):
         raise PaddingError(
             f"count_include_pad=False leaves padding out, so it cannot be {padding_mode!r}"
         )
@@ -101,15 +94,8 @@ class Pool(Op):
         return [Stage(self._work(placement))]
 
     def least_cycles(self, target: Target, tiles: int) -> int:
-        share, taps, is_max = (
-            self.largest_share(tiles),
-            math.prod(self.window.kernel),
-            not self.counted,
-        )
-        return int(
-            share
-            and pool_cycles(target, self.number, share, np.ones_like(share), taps, is_max=is_max)
-        )
+        share = self.largest_share(tiles)
+        return int(share and self._cycles(target, share, ints(1)))
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         # One axis at a time, which takes the sum of the kernel's lengths and not their product.
@@ -129,12 +115,13 @@ class Pool(Op):
             values = np.moveaxis(rows, 0, i - window.rank)
         return rounded(values, result.dtype)
 
+    def _cycles(self, target: Target, outputs: Ints, rows: Ints) -> Ints:
+        taps = math.prod(self.window.kernel)
+        return pool_cycles(target, self.number, outputs, rows, taps, is_max=self.counted is None)
+
     def _work(self, placement: Placement) -> Iterator[Work]:
-        taps, is_max = math.prod(self.window.kernel), self.counted is None
         for blocks in owned_blocks(placement, self.outputs[0].view):
-            cycles = pool_cycles(
-                placement.target, self.number, blocks.sizes, blocks.rows, taps, is_max=is_max
-            )
+            cycles = self._cycles(placement.target, blocks.sizes, blocks.rows)
             read = self.window.reads if self.has_halos else self.window.core_reads
             yield Work(read(blocks, self.inputs[0].view), blocks.tiles, cycles)
 
@@ -159,8 +146,14 @@ def _padded(
     ):
         last_start = -(-(length - span) // stride) * stride
         starts_inside = 0 <= last_start < length - max(high, 0)  # Else PyTorch drops the window.
-        extra.append((0, (last_start + span - length) * starts_inside))
+        extra.append((0, last_start + span - length if starts_inside else 0))
     return window.pad(padded, extra, "constant", fill)
+
+
+def _is_zeros(mode: Any) -> bool:
+    if not isinstance(mode, Padder):
+        return as_view_mode(mode) == "constant"
+    return type(mode) is ValuePadder and np.isscalar(mode.value) and not mode.value
 
 
 def _lowest(dtype: DType) -> Any:

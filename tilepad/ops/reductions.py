@@ -8,7 +8,7 @@ several        each tile combines what it holds; in any middle stages, a few til
 import builtins
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import attrs
 import numpy as np
@@ -28,6 +28,7 @@ from tilepad.mapping.locate import places_by_tile
 from tilepad.ops.arithmetic import number_of, rounded, widened
 from tilepad.ops.base import OWNERS_COMPUTE, Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, operand_pitches, owned_blocks, totals
+from tilepad.ops.levels import Level, among_neighbours, within_tiles
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import (
     COUNT,
@@ -35,7 +36,6 @@ from tilepad.views.boxes import (
     PITCH,
     PLACE,
     TAG,
-    Ints,
     by_tag,
     ints,
     join,
@@ -43,7 +43,7 @@ from tilepad.views.boxes import (
     sizes,
 )
 from tilepad.views.nodes import Shape, View
-from tilepad.views.resolve import sources
+from tilepad.views.resolve import Query, sources
 from tilepad.views.spelling import as_axes
 
 _MOST_MIDDLE_STAGES = 2
@@ -70,7 +70,7 @@ def _reducer(stem: str) -> _Reducer:
         name: str | None = None,
         mapping: MappingLike | None = None,
     ) -> Tensor:
-        number = number_of(x, floats_only=stem * (stem == "mean"))
+        number = number_of(x, floats_only="mean" if stem == "mean" else "")
         axes = as_axes(axis, x.ndim, x.label)
         if stem == "sum" and x.dtype.kind == "b":
             raise DTypeError(f"{x.label} is bool; to count it, first tp.ops.cast(..., 'int32')")
@@ -88,21 +88,6 @@ def _reducer(stem: str) -> _Reducer:
 
 
 sum, mean, max, min = map(_reducer, ["sum", "mean", "max", "min"])
-
-
-@attrs.frozen(eq=False)
-class _Level:
-    """Partial results: blocks of the result, in order of tile, laid end to end in one buffer."""
-
-    blocks: WorkBlocks
-    feeds: Ints
-    """For each block or region of the level before, the block here that it goes into."""
-    terms: Ints
-    """How many values each block combines."""
-
-    @property
-    def addresses(self) -> Ints:
-        return np.append(0, np.cumsum(self.blocks.sizes))
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -138,7 +123,7 @@ class Reduction(Op):
         owned = int(layout.elements_per_tile(target.num_tiles).max())
         regions = join(list(placement.regions(x.view)))
         held = WorkBlocks.around(regions, x.ndim).along(self.kept, self._result.shape)
-        first = _by_tile(held, sizes(regions))
+        first = within_tiles(held, sizes(regions))
         fan_in = int(first.blocks.sizes.sum()) / self._result.size
 
         ends = (held.starts, held.starts + held.counts - 1)
@@ -146,20 +131,19 @@ class Reduction(Op):
         is_home = np.all([layout.tiles_at(end @ strides) == held.tiles for end in ends], axis=0)
         away = 1 - int(sizes(regions)[is_home].sum()) / x.size
 
-        choices: list[list[_Level]] = [[]]
+        choices: list[list[Level]] = [[]]
         for middles in range(_MOST_MIDDLE_STAGES + 1):
             choices.append([first])
             for _ in range(middles):
                 group = math.ceil(fan_in ** (1 / (middles + 1)))
-                choices[-1].append(_by_neighbours(choices[-1][-1].blocks, group))
+                choices[-1].append(among_neighbours(choices[-1][-1].blocks, group))
         levels = builtins.min(
             choices, key=lambda levels: self._estimate(target, levels, owned, away)
         )
         if not levels:
             return [Stage(self._by_owners(placement), plan="one stage")]
-        regions[:, 1 : 1 + x.ndim, PITCH] = operand_pitches(
-            regions[:, 1 : 1 + x.ndim, COUNT], x.view
-        )
+        axes = regions[:, 1 : 1 + x.ndim]
+        axes[..., PITCH] = operand_pitches(axes[..., COUNT], x.view)
         return self._in_stages(levels, (x.view, regions), layout, target)
 
     @property
@@ -189,7 +173,7 @@ class Reduction(Op):
             yield Work([blocks.along(axes, x.shape).read(x.view)], tiles, cycles)
 
     def _in_stages(
-        self, levels: Sequence[_Level], read: Any, layout: Layout, target: Target
+        self, levels: Sequence[Level], read: Query, layout: Layout, target: Target
     ) -> Iterator[Stage]:
         for i, level in enumerate(levels):
             blocks, addresses = level.blocks, level.addresses
@@ -205,10 +189,8 @@ class Reduction(Op):
             )
             if i + 1 < len(levels):
                 readers = levels[i + 1].blocks.tiles[levels[i + 1].feeds]
-                read = (
-                    partials.view,
-                    rectangles(readers, addresses[:-1, None], blocks.sizes[:, None]),
-                )
+                boxes = rectangles(readers, addresses[:-1, None], blocks.sizes[:, None])
+                read = partials.view, boxes
 
         boxes = rectangles(0, blocks.starts, blocks.counts)
         boxes[:, HEAD, PLACE] = addresses[:-1]
@@ -219,7 +201,7 @@ class Reduction(Op):
         work = Work([read], tiles, reduce_cycles(target, self._partials, outputs, terms))
         yield Stage([work], plan=f"stage {len(levels) + 1} of {len(levels) + 1}")
 
-    def _estimate(self, target: Target, levels: Sequence[_Level], owned: int, away: float) -> float:
+    def _estimate(self, target: Target, levels: Sequence[Level], owned: int, away: float) -> float:
         """`owned` outputs are on the fullest tile, and a share `away` of the terms not with theirs."""
 
         def stage(number: Number, outputs: int, terms: float, fetched: float) -> float:
@@ -241,34 +223,3 @@ class Reduction(Op):
         ]
         left = owned * int(levels[-1].blocks.sizes.sum()) / self._result.size
         return builtins.sum(cycles) + stage(self._partials, owned, left, away)
-
-
-def _by_tile(held: WorkBlocks, terms: Ints) -> _Level:
-    """A tile's blocks become one, unless that would be larger than they are together."""
-    firsts = np.flatnonzero(np.diff(held.tiles, prepend=-1))
-    owner = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(held.tiles)))
-    starts = np.minimum.reduceat(held.starts, firsts)
-    counts = np.maximum.reduceat(held.starts + held.counts, firsts) - starts
-    merges = (counts.prod(axis=1) <= np.add.reduceat(held.sizes, firsts))[owner]
-    is_new = ~merges | (np.diff(owner, prepend=-1) > 0)
-    merged = WorkBlocks(
-        held.tiles,
-        np.where(merges[:, None], starts[owner], held.starts),
-        np.where(merges[:, None], counts[owner], held.counts),
-    )
-    return _Level(
-        merged[is_new], np.cumsum(is_new) - 1, np.add.reduceat(terms, np.flatnonzero(is_new))
-    )
-
-
-def _by_neighbours(blocks: WorkBlocks, group: int) -> _Level:
-    """Up to `group` blocks of the same outputs become one, on the first one's tile."""
-    outputs = np.column_stack([blocks.starts, blocks.counts])
-    order = np.lexsort((blocks.tiles, *outputs.T))
-    is_other = np.append(True, (np.diff(outputs[order], axis=0) != 0).any(axis=1))
-    places = np.arange(len(order))
-    rank = places - np.maximum.accumulate(places * is_other)
-    leaders = np.empty_like(order)
-    leaders[order] = order[places - rank % group]
-    kept, feeds, members = np.unique(leaders, return_inverse=True, return_counts=True)
-    return _Level(blocks[kept], feeds, members * blocks[kept].sizes)

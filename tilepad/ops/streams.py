@@ -58,8 +58,9 @@ def _check_side(tensor: Tensor, *, on_host: bool) -> None:
     check_tensors(tensor)
     for buffer in buffers_of(tensor):
         if (buffer.kind is Kind.HOST) != on_host:
+            side = "on the tiles" if on_host else "on the host"
             raise GraphError(
-                f"{buffer.label} is {'not ' * on_host}on the host. stream_in goes from a tensor of "
+                f"{buffer.label} is {side}. stream_in goes from a tensor of "
                 "graph.add_host_tensor to the tiles, and stream_out the other way"
             )
 

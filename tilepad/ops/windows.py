@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilepad.dtypes import Array
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import MappingMethod
 from tilepad.ops.blocks import WorkBlocks
 from tilepad.padding import Padder, ValuePadder
@@ -64,8 +65,10 @@ class Window:
             raise PaddingError(
                 f"padding is widths, 'valid', 'same' or 'same_lower', not {padding!r}"
             )
+        if word == "valid":
+            return [(0, 0)] * self.rank
         axes = zip(self.lengths(x), self.stride, self.spans, strict=True)
-        needs = [max(0, (-(-n // s) - 1) * s + span - n) * (word != "valid") for n, s, span in axes]
+        needs = [max(0, (-(-n // s) - 1) * s + span - n) for n, s, span in axes]
         lows = [(need + (word == "same_lower")) // 2 for need in needs]
         return [(low, need - low) for low, need in zip(lows, needs, strict=True)]
 
@@ -96,6 +99,9 @@ class Window:
     def reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
         """Exactly the elements of `view` that blocks of outputs need, none twice for one block."""
         first = len(view.shape) - self.rank
+        taps = (kernel for i, kernel in enumerate(self.kernel) if not self._is_gapless(i))
+        what = "pieces read by a window with gaps, one for each tap in each tile's block,"
+        check_limit(math.prod(taps) * len(outputs.tiles), MAX_PIECES, what)
         per_axis = [list(self._progressions(i, outputs, first + i)) for i in range(self.rank)]
         queries = []
         for progressions in itertools.product(*per_axis):
@@ -113,9 +119,8 @@ class Window:
     def core_reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
         """As `reads`, but of only the middle of each window, one stride wide."""
         kernel = tuple(map(min, self.kernel, self.stride))
-        for axis, (span, core) in enumerate(
-            zip(self.spans, kernel, strict=True), len(view.shape) - self.rank
-        ):
+        for axis, span, core in zip(range(-self.rank, 0), self.spans, kernel, strict=True):
+            axis += len(view.shape)
             view = take(view, axis, range((span - core) // 2, view.shape[axis]))
         return Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view)
 
@@ -126,13 +131,18 @@ class Window:
         picks = [slice(None, None, step) for step in self.stride + self.dilation]
         return np.asarray(windows[(..., *picks)])
 
+    def _is_gapless(self, i: int) -> bool:
+        """Whether the windows along an axis, taken together, read evenly spaced elements."""
+        stride, dilation = self.stride[i], self.dilation[i]
+        return stride % dilation == 0 and self.kernel[i] * dilation >= stride
+
     def _progressions(
         self, i: int, outputs: WorkBlocks, axis: int
     ) -> Iterator[tuple[Ints, Ints, int]]:
         kernel, stride, dilation = self.kernel[i], self.stride[i], self.dilation[i]
         start, count = outputs.starts[:, axis] * stride, outputs.counts[:, axis]
         unit = math.gcd(stride, dilation)
-        if dilation == unit and kernel * unit >= stride:  # The windows touch, and leave no gaps.
+        if self._is_gapless(i):
             yield start, (count - 1) * (stride // unit) + kernel, unit
             return
         for tap in range(kernel):

@@ -1,6 +1,7 @@
 """The arguments of `numpy.pad`, in every spelling, brought to widths and a Padder."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -9,7 +10,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, PaddingError
 from tilepad.graph import Tensor
-from tilepad.padding.modes import VIEW_MODES, as_mode, no_view_error
+from tilepad.padding.modes import VIEW_MODES, as_mode, as_view_mode, no_view_error
 from tilepad.padding.padders import Padder, ValuePadder
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_axis
@@ -52,6 +53,8 @@ def as_padder(mode: Any, keywords: dict[str, Any], rank: int, label: str) -> Pad
         return mode
     if callable(mode):
         return None
+    if isinstance(mode, list | tuple):
+        return _by_axis(mode, keywords, rank, label)
     name = as_mode(mode)
     _check_keywords(keywords, _KEYWORDS.get(name, ()), f"mode {name!r}")
     reflect_type = keywords.get("reflect_type", "even")
@@ -94,6 +97,29 @@ class _BySide(Padder):
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         return self.padders[dim][not is_low].get_padding_tensor(t, dim, size, is_low)
+
+
+@attrs.frozen(eq=False)
+class _ByAxis(Padder):
+    """A different Padder for each axis."""
+
+    padders: list[Padder]
+
+    def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
+        return self.padders[dim].get_padding_tensor(t, dim, size, is_low)
+
+    def get_part_padded_tensor(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
+        return self.padders[dim].get_part_padded_tensor(t, dim, lower, upper)
+
+
+def _by_axis(modes: Sequence[Any], keywords: dict[str, Any], rank: int, label: str) -> Padder:
+    if len(modes) != rank:
+        raise PaddingError(f"{label} has {rank} axes, so give one mode or {rank}, not {modes!r}")
+    named = [mode if isinstance(mode, Padder) else as_view_mode(mode) for mode in modes]
+    _check_keywords(keywords, _KEYWORDS["constant"] if "constant" in named else (), f"{modes!r}")
+    return _ByAxis(
+        [as_view_padder(m, keywords if m == "constant" else {}, rank, label) for m in named]
+    )
 
 
 def _check_keywords(keywords: dict[str, Any], allowed: tuple[str, ...], taker: str) -> None:

@@ -10,6 +10,7 @@ from tilepad.mapping import TileMapping
 from tilepad.report.tables import Table, format_bytes
 
 _MOST_ROWS = 30
+_MOST_INPUTS = 4
 
 
 def graph_html(graph: Graph) -> str:
@@ -18,21 +19,14 @@ def graph_html(graph: Graph) -> str:
     counts["ops"] = sum(1 for _ in nodes_of(graph.program))
     holds = ", ".join(f"{what}: {count:,}" for what, count in counts.items())
     makers = {t: op for op in nodes_of(graph.program) for t in op.outputs}
-    rows = [
-        [
-            t.name,
-            f"from {', '.join(x.name for x in makers[t].inputs[:4])}"
-            if t in makers
-            else buffer.kind.value,
-            str(t.shape),
-            str(t.dtype),
-            format_bytes(t.size * t.dtype.itemsize),
-        ]
-        for t, buffer in itertools.islice(graph.declared.items(), _MOST_ROWS)
-    ]
-    rows += [[f"and {len(graph.declared) - len(rows):,} more", *[""] * 4]] * (
-        len(graph.declared) > len(rows)
-    )
+    rows = []
+    for tensor, buffer in itertools.islice(graph.declared.items(), _MOST_ROWS):
+        inputs = makers[tensor].inputs[:_MOST_INPUTS] if tensor in makers else ()
+        origin = f"from {', '.join(x.name for x in inputs)}" if inputs else buffer.kind.value
+        size = format_bytes(buffer.size_bytes)
+        rows.append([tensor.name, origin, str(tensor.shape), str(tensor.dtype), size])
+    if more := len(graph.tensors) - len(rows):
+        rows.append([f"and {more:,} more", "", "", "", ""])
     facts = Table([], [["Graph on", str(graph.target)], ["Holds", holds]], 2)
     return facts.to_html() + Table(["Tensor", "", "shape", "dtype", "size"], rows, 4).to_html()
 

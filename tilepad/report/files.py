@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tilepad.errors import FileError, FormatError, TilepadError
+from tilepad.errors import FileError, FormatError, LimitError, TilepadError
 from tilepad.limits import MAX_FILE_BYTES, check_limit
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -17,18 +17,37 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def write_text(path: PathLike, text: str) -> None:
     """An interrupted write leaves whatever was there before."""
     try:
-        place = Path(path).resolve()
-        draft = place.with_name(f".{secrets.token_hex(8)}.tmp")
-        try:
-            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-            if place.exists():
-                draft.chmod(place.stat().st_mode)
-            draft.replace(place)
-        finally:
-            draft.unlink(missing_ok=True)
+        data = text.encode(errors="backslashreplace")
+        if Path(path).exists() and not Path(path).is_file():  # Such as a pipe, or /dev/null.
+            Path(path).write_bytes(data)
+        else:
+            _replace(Path(path).resolve(), data)
     except (OSError, TypeError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise FileError(f"cannot write {str(path)!r}: {reason}") from error
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """A file's content, if it has at most `limit` bytes."""
+    name = repr(str(path))
+    try:
+        check_limit(Path(path).stat().st_size, limit, f"bytes in {name}")
+        return Path(path).read_bytes()
+    except LimitError:
+        raise
+    except (OSError, TypeError, ValueError) as error:
+        raise FileError(f"cannot read {name}: {getattr(error, 'strerror', error)}") from error
 
 
 def write_json(path: PathLike, kind: str, version: int, content: Any) -> None:
@@ -38,12 +57,7 @@ def write_json(path: PathLike, kind: str, version: int, content: Any) -> None:
 @contextlib.contextmanager
 def reading_json(path: PathLike, kind: str, version: int) -> Iterator[Any]:
     """Give a file's content. Whatever goes wrong with it in the block is put down to damage."""
-    name = repr(str(path))
-    try:
-        check_limit(Path(path).stat().st_size, MAX_FILE_BYTES, f"bytes in {name}")
-        data = Path(path).read_bytes()
-    except (OSError, TypeError) as error:
-        raise FileError(f"cannot read {name}: {getattr(error, 'strerror', error)}") from error
+    name, data = repr(str(path)), read_bytes(path, MAX_FILE_BYTES)
     try:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != f"tilepad {kind}":

@@ -16,7 +16,7 @@ from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import LabelError, ShapeError
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
 from tilepad.report.page import page
-from tilepad.report.step import PHASES, StepProfile
+from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
     Paragraphs,
     Table,
@@ -55,15 +55,11 @@ def _per_tile() -> Any:
     return attrs.field(converter=_frozen_ints, eq=attrs.cmp_using(np.array_equal), hash=False)
 
 
-def _plots() -> Any:
-    from tilepad.report.plots import profiles  # Only now, since it loads matplotlib.
-
-    return profiles
-
-
 def _picture(name: str, summary: str) -> Callable[..., "Axes"]:
     def plot(self: "Profile", ax: "Axes | None" = None) -> Any:
-        return getattr(_plots(), name)(self, ax)
+        from tilepad.report.plots import profiles  # Only now, since it loads matplotlib.
+
+        return getattr(profiles, name)(self, ax)
 
     plot.__name__, plot.__doc__ = name, summary
     return plot
@@ -79,7 +75,7 @@ class Profile(Tabular):
 
     target: Target
     cycles: int
-    phase_cycles: dict[str, int] = attrs.field(hash=False)
+    phase_cycles: dict[str, int] = dict_field(PHASES)
     """`cycles`, split by the phase that the machine was in; of several IPUs, the last to end."""
     steps: tuple[StepProfile, ...]
     compute_cycles: Ints = _per_tile()
@@ -91,7 +87,7 @@ class Profile(Tabular):
     """Those of `bytes_received` that came from another IPU."""
     host_bytes: Ints = _per_tile()
     """Those of `bytes_sent` and `bytes_received` that passed to or from the host."""
-    memory_bytes: dict[str, Ints] = attrs.field(eq=attrs.cmp_using(_same_arrays), hash=False)
+    memory_bytes: dict[str, Ints] = dict_field(CATEGORIES, eq=attrs.cmp_using(_same_arrays))
     """`peak_bytes`, by category."""
     traffic_between_tiles: Ints = _per_tile()
     """Bytes received, by sender and then receiver. Past 128 tiles, by 128 even bands of tiles."""
@@ -99,12 +95,9 @@ class Profile(Tabular):
     def __attrs_post_init__(self) -> None:
         tiles, phases = self.target.num_tiles, [getattr(self, f"{p}_cycles") for p in PHASES]
         arrays = [*phases, self.bytes_sent, self.bytes_received, self.link_bytes, self.host_bytes]
-        keys = [tuple(self.memory_bytes), *(tuple(step.memory_bytes) for step in self.steps)]
         if (
             any(array.shape != (tiles,) for array in [*arrays, *self.memory_bytes.values()])
             or self.traffic_between_tiles.shape != (min(tiles, MOST_BANDS),) * 2
-            or set(keys) != {CATEGORIES}
-            or [*self.phase_cycles.items()] != [(p, self.phase_cycles.get(p)) for p in PHASES]
             or (np.sum(phases, axis=0) != self.cycles).any()
         ):
             raise ShapeError(f"the figures are no profile of {self.cycles} cycles on {tiles} tiles")
@@ -162,8 +155,9 @@ class Profile(Tabular):
         """A row for each "tile", or for each "step"."""
         if by not in ("tile", "step"):
             raise LabelError(f"a profile has rows by 'tile' or by 'step', not by {by!r}")
-        rows = {name: getattr(self, name) for name in _BY_TILE} if by == "tile" else None
-        return to_frame(rows or [step.record() for step in self.steps]).rename_axis(by)
+        if by == "step":
+            return to_frame([step.record() for step in self.steps]).rename_axis(by)
+        return to_frame({name: getattr(self, name) for name in _BY_TILE}).rename_axis(by)
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, which `Profile.load` reads back equal."""
@@ -190,11 +184,13 @@ class Profile(Tabular):
         self, figure: str | ArrayLike = "busy_cycles", ax: "Axes | None" = None
     ) -> "Axes":
         """The chip as a heat map of a figure for each tile: one of ours by name, or any array."""
+        from tilepad.report.plots.profiles import plot_chip
+
         if not isinstance(figure, str):
-            return _plots().plot_chip(self, np.asarray(figure), "value", ax)  # type: ignore[no-any-return]
+            return plot_chip(self, np.asarray(figure), "value", ax)
         if figure not in _BY_TILE:
             raise LabelError(f"no figure is called {figure!r}. {suggest(figure, _BY_TILE)}")
-        return _plots().plot_chip(self, getattr(self, figure), figure.replace("_", " "), ax)  # type: ignore[no-any-return]
+        return plot_chip(self, getattr(self, figure), figure.replace("_", " "), ax)
 
     plot_timeline = _picture(
         "plot_timeline", "The sync, exchange and compute of each IPU over time."

@@ -19,10 +19,8 @@ def progress_bar(title: str, *, show: bool = True) -> Iterator[Callable[[float, 
     if not (show and seen):
         yield lambda share, note: None
         return
-    text = (
-        TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[note]")
-    )
-    columns = next(text), BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), next(text)
+    notes = TextColumn("{task.fields[note]}", markup=False)
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), notes
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=1, note="")
         yield lambda share, note: progress.update(task, completed=share, note=note)

@@ -1,6 +1,7 @@
 """One step of a profile."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -8,6 +9,8 @@ import attrs
 from simulator import Span
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.lowering import StepFacts
+from tilepad.compiler.memory import CATEGORIES
+from tilepad.errors import LabelError
 from tilepad.mapping import MappingMethod
 from tilepad.ops.base import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
@@ -17,6 +20,18 @@ PHASES = ("sync", "exchange", "compute")
 _UNEVEN = 2
 """A tile that takes this many times the mean is worth spreading out."""
 _NARROW_BYTES = 16
+_NOTABLE_SHARE = 0.15
+
+
+def dict_field(keys: Sequence[str], **options: Any) -> Any:
+    """A field for a dict that has just these keys, and keeps them in this order."""
+
+    def convert(given: Mapping[str, Any]) -> dict[str, Any]:
+        if given.keys() != set(keys):
+            raise LabelError(f"expected figures for {', '.join(keys)}, not for {list(given)}")
+        return {key: given[key] for key in keys}
+
+    return attrs.field(converter=convert, hash=False, **options)
 
 
 @attrs.frozen(kw_only=True)
@@ -25,7 +40,7 @@ class StepProfile(StepFacts):
 
     spans: tuple[Span, ...] = attrs.field(validator=attrs.validators.min_len(1))
     """One for each IPU that takes part. The properties below are of the one that ends last."""
-    memory_bytes: dict[str, int] = attrs.field(hash=False)
+    memory_bytes: dict[str, int] = dict_field(CATEGORIES)
     """On the fullest tile, by category."""
 
     @functools.cached_property
@@ -79,17 +94,32 @@ class StepProfile(StepFacts):
         share = format_share(min(found.cycles, self.cycles), self.cycles)
         is_planned = self.plan not in ("", OWNERS_COMPUTE)
         plan = f". Plan: {self.plan}" if self.plan else ""
-        return f"{_describe(found)}: {share} of this step; {_advise(found, is_planned)}{plan}"
+        advice = _advise(found, is_planned)
+        return f"{_describe(found)}: {share} of this step; {advice}{self._rest()}{plan}"
+
+    def _rest(self) -> str:
+        """Arithmetic is no mapping's fault, so where it comes first, say what comes next."""
+        parts = {
+            "links": self.link_cycles,
+            "the exchange": self.exchange_cycles - self.link_cycles,
+            "gathering operands within tiles": self.copy_cycles,
+        }
+        notable = [
+            f"{format_share(cycles, self.cycles)} on {part}"
+            for part, cycles in parts.items()
+            if cycles > _NOTABLE_SHARE * self.cycles and self.bottleneck.activity == "compute"
+        ]
+        return f". It also spends {' and '.join(notable)}" if notable else ""
 
 
 def _describe(found: Bottleneck) -> str:
     what = f"{format_bytes(found.subject_bytes)} of {found.subject}"
     if _is_narrow(found):
         what += f" in {found.subject_pieces:,} pieces"
+    if found.activity in ("link", "host"):
+        return f"{found.subject} carries {format_bytes(found.subject_bytes)}"
     return {
         "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
-        "link": (carries := f"{found.subject} carries {format_bytes(found.subject_bytes)}"),
-        "host": carries,
         "send": f"tile {found.tile} sends {what}",
         "receive": f"tile {found.tile} receives {what}",
         "copy": f"tile {found.tile} copies {what} within its own memory",
@@ -109,7 +139,7 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
         return "try MappingMethod.EDGE"
     if found.padding_method is MappingMethod.EDGE:
         return "try MappingMethod.LOCAL"
-    if found.cycles > _UNEVEN * found.mean_cycles:
+    if found.cycles > _UNEVEN * found.mean_cycles > 0:
         ratio = found.cycles / found.mean_cycles
         return f"that is {ratio:,.1f} times the mean tile, so try a mapping that spreads the load"
     if _is_narrow(found):

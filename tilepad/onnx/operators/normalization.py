@@ -1,7 +1,6 @@
 """Normalisations and Softmax."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tilepad.mapping import Like, MappingMethod
 from tilepad.onnx.node import Node
 from tilepad.onnx.registry import register
 from tilepad.onnx.weights import Absent, Value
+from tilepad.views.spelling import as_axis
 
 
 @register("BatchNormalization")
@@ -39,35 +39,50 @@ def _batch_normalization(node: Node) -> Tensor:
 
 @register("InstanceNormalization")
 def _instance_normalization(node: Node) -> Tensor:
-    return _in_float32(node, _standardised)
-
-
-def _standardised(node: Node, x: Tensor) -> Tensor:
+    x = _widened(node.tensor(0))
     gain, bias = (_by_channel(_as(node.tensor(i), x.dtype), x) for i in (1, 2))
-    space = range(2, x.ndim)
-    centred = x - ops.mean(x, space, keepdims=True)
-    variance = ops.mean(centred * centred, space, keepdims=True)
-    deviation = ops.sqrt(variance + node.setting("epsilon", default=1e-5))
-    return ops.multiply_add(centred, gain / deviation, bias)
+    _, centred, deviation = _moments(node, x, range(2, x.ndim))
+    return _as(ops.multiply_add(centred, gain / deviation, bias), node.tensor(0).dtype)
+
+
+@register("LayerNormalization")
+def _layer_normalization(node: Node) -> list[Tensor]:
+    x = _widened(node.tensor(0))
+    first = as_axis(node.setting("axis", default=-1), x.ndim, x.label)
+    mean, centred, deviation = _moments(node, x, range(first, x.ndim))
+    inverse = 1 / deviation
+    factors = centred * inverse, _as(node.tensor(1), x.dtype)
+    if node.has(2):
+        y = ops.multiply_add(*factors, _as(node.tensor(2), x.dtype))
+    else:
+        y = ops.multiply(*factors)
+    return [_as(y, node.tensor(0).dtype), mean, inverse]
+
+
+def _moments(node: Node, x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, `x` less that, and the standard deviation."""
+    mean = ops.mean(x, axes, keepdims=True)
+    centred = x - mean
+    variance = ops.mean(centred * centred, axes, keepdims=True)
+    return mean, centred, ops.sqrt(variance + node.setting("epsilon", default=1e-5))
 
 
 @register("LRN")
 def _lrn(node: Node) -> Tensor:
-    return _in_float32(node, _local_response)
-
-
-def _local_response(node: Node, x: Tensor) -> Tensor:
+    x = _widened(node.tensor(0))
     size = node.setting("size")
     squares = pad(x * x, {1: ((size - 1) // 2, size // 2)}, mapping_method=MappingMethod.LOCAL)
     weights = np.full((size, *[1] * (x.ndim - 2)), node.setting("alpha", default=1e-4) / size)
     sums = ops.stencil(squares, weights, mapping=Like(x))
     base = ops.add(sums, node.setting("bias", default=1.0))
-    return ops.divide(x, ops.power(base, node.setting("beta", default=0.75)))
+    return _as(x / base ** node.setting("beta", default=0.75), node.tensor(0).dtype)
 
 
 @register("Softmax")
 def _softmax(node: Node) -> Tensor:
     given = x = node.tensor(0)
+    if not x.size:
+        return x
     axis = node.setting("axis", default=-1 if node.opset >= 13 else 1)
     if node.opset < 13:  # Then, it ran over all the axes from this one on.
         x, axis = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1
@@ -75,10 +90,9 @@ def _softmax(node: Node) -> Tensor:
     return (powers / ops.sum(powers, axis, keepdims=True)).reshape(given.shape)
 
 
-def _in_float32(node: Node, function: Callable[[Node, Tensor], Tensor]) -> Tensor:
+def _widened(x: Tensor) -> Tensor:
     """Squares overflow float16 from 256 on."""
-    x = node.tensor(0)
-    return _as(function(node, _as(x, np.dtype("float32")) if x.dtype == "float16" else x), x.dtype)
+    return ops.cast(x, "float32") if x.dtype == "float16" else x
 
 
 def _as(x: Tensor, dtype: DType) -> Tensor:

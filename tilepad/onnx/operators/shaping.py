@@ -71,6 +71,17 @@ def _transpose(node: Node) -> Tensor:
     return node.tensor(0).transpose(node.setting("perm", default=None))
 
 
+@register("DepthToSpace")
+def _depth_to_space(node: Node) -> Tensor:
+    x, size = node.tensor(0), node.setting("blocksize")
+    batch, _, height, width = x.shape
+    if node.setting("mode", default="DCR") == "DCR":
+        blocks = x.reshape(batch, size, size, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, -1, size, size, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, -1, height * size, width * size)
+
+
 @register("Squeeze")
 def _squeeze(node: Node) -> Tensor:
     return node.tensor(0).squeeze(node.setting("axes", 1, None))

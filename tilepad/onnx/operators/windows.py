@@ -24,10 +24,10 @@ def _pad(node: Node) -> Tensor:
     widths = dict(zip(axes, pairs, strict=True))
     if mode != "constant":
         return pad(x, widths, mode)
-    value = node.values[2] if node.has(2) else node.setting("value", default=0)
+    value: Any = node.values[2] if node.has(2) else node.setting("value", default=0)
     if node.has(2) and not isinstance(value, np.ndarray):
         return pad(x, widths, constant_values=node.tensor(2))
-    scalar = np.ravel(value)[0] if np.size(value) else 0  # type: ignore[arg-type]
+    scalar = np.ravel(value)[0] if np.size(value) else 0
     return pad(x, widths, constant_values=scalar, mapping_method=MappingMethod.LOCAL)
 
 
@@ -45,9 +45,8 @@ def _pool(node: Node) -> Tensor:
     if tuple(kernel) == x.shape[2:] and options["padding"] in ("valid", [(0, 0)] * len(kernel)):
         return _global_pool(node)  # Which can share each window among tiles.
     # With auto_pad, ONNX gives the same shape whichever way it rounds.
-    ceil_mode = bool(node.setting("ceil_mode", default=0)) and not isinstance(
-        options["padding"], str
-    )
+    is_explicit = not isinstance(options["padding"], str)
+    ceil_mode = is_explicit and bool(node.setting("ceil_mode", default=0))
     options |= {"ceil_mode": ceil_mode, "mapping": Blocks()}
     if node.op_type == "MaxPool":
         return ops.max_pool(x, kernel, **options)

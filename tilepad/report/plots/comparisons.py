@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
 _LINES = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, "black")
+_MARKERS = "os^Dv"
+_ROOM_FOR_TICKS = 50  # Characters.
 
 
 def plot_ranking(profiles: Mapping[Any, "Profile"], ax: Axes | None) -> Axes:
@@ -44,10 +46,22 @@ def plot_lines(
     lines: Mapping[str, Sequence[tuple[Any, float]]], xlabel: str, ylabel: str, ax: Axes | None
 ) -> Axes:
     ax = axes_or_new(ax)
+    names = list({x: None for points in lines.values() for x, _ in points})
+    is_numeric = not any(isinstance(x, str) for x in names)
+    places = {x: x if is_numeric else i for i, x in enumerate(names)}
     for i, (label, points) in enumerate(lines.items()):
-        x = [x if isinstance(x, int | float | np.number) else as_label(x) for x, _ in points]
-        look = {"color": _LINES[i % len(_LINES)], "marker": "os^Dv"[i % 5]}
-        ax.plot(x, [y for _, y in points], label=f" {as_label(label)}", **look)  # type: ignore[arg-type]
+        ax.plot(
+            [places[x] for x, _ in points],
+            [y for _, y in points],
+            label=f" {as_label(label)}",  # The space keeps a leading underscore from hiding it.
+            color=_LINES[i % len(_LINES)],
+            marker=_MARKERS[i % len(_MARKERS)],
+        )
+    if not is_numeric:
+        labels = [as_label(x) for x in names]
+        is_crowded = sum(map(len, labels)) > _ROOM_FOR_TICKS
+        slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if is_crowded else {}
+        ax.set_xticks(range(len(names)), labels, **slant)
     ax.set(xlabel=as_label(xlabel), ylabel=ylabel, ylim=(0, None))
     short_numbers(ax.yaxis)
     if len(lines) > 1:

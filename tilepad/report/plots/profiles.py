@@ -19,25 +19,28 @@ from tilepad.report.plots.style import (
     short_numbers,
     whole_ticks,
 )
+from tilepad.report.tables import format_share
 
 if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
 _MEMORY_COLOURS = (style.BLUE, style.SKY, style.ORANGE, style.GREEN, style.PINK, style.YELLOW)
 _MOST_BARS = 200  # So that one tall bar is still a pixel wide.
+_CHARACTERS_ACROSS = 55
 
 
 def plot_chip(profile: "Profile", values: Array, label: str, ax: Axes | None) -> Axes:
     """Each IPU is a rectangle of its tiles, row by row. Several are laid out as their ladder is."""
     target = profile.target
-    if values.shape != (target.num_tiles,):
+    if values.shape != (target.num_tiles,) or values.dtype.kind not in "biuf":
         raise ShapeError(
-            f"a heat map needs one figure for each of {target.num_tiles} tiles, not {values.shape}"
+            f"a heat map needs one number for each of {target.num_tiles} tiles, "
+            f"not {values.dtype} of shape {values.shape}"
         )
     width = math.ceil(math.sqrt(target.tiles_per_ipu))
     height = -(-target.tiles_per_ipu // width)
     down = min(target.ipus, 2 if target.ipus <= 8 else 4)
-    across, gap = -(-target.ipus // down), (target.ipus > 1) * max(1, height // 4)
+    across, gap = -(-target.ipus // down), max(1, height // 4) if target.ipus > 1 else 0
     picture = np.full((down * (height + gap), across * (width + gap) - gap), np.nan)
     ax = axes_or_new(ax, height=4.5)
     for ipu, figures in enumerate(values.reshape(target.ipus, -1)):
@@ -81,12 +84,15 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
         ax.vlines(
             [start for _, _, start, _ in names], lanes - 0.3, lanes + 0.3, "white", linewidth=0.8
         )
-    for name, ipu, start, cycles in names if profile.target.ipus <= 2 else ():
-        if cycles / total > (len(style.as_label(name)) + 1) / 55:
-            ax.text(start + cycles / 2, ipu - 0.33, style.as_label(name), ha="center", va="bottom")
-    loops = ", with each loop drawn once" * any(step.runs > 1 for step in profile.steps)
+    for name, ipu, start, cycles in names:  # Only the first lane has room above it for names.
+        label = style.as_label(name)
+        if ipu == 0 and cycles / total > (len(label) + 1) / _CHARACTERS_ACROSS:
+            ax.text(start + cycles / 2, -0.33, label, ha="center", va="bottom")
+    looping = sum(step.total_cycles for step in profile.steps if step.runs > 1)
+    share = format_share(min(looping, profile.cycles), profile.cycles)
+    loops = f", with each loop drawn once; in full, loops take {share}" if looping else ""
     ax.set(xlabel=f"simulated cycles{loops}", ylabel="IPU")
-    ax.set(xlim=(0, total), ylim=(profile.target.ipus - 0.5, -0.7))
+    ax.set(xlim=(0, total), ylim=(profile.target.ipus - 0.5, -0.6 - profile.target.ipus / 12))
     ax.set_yticks(range(0, profile.target.ipus, -(-profile.target.ipus // 16)))
     short_numbers(ax.xaxis)
     legend_beside(ax, handles=[Patch(color=c, label=phase) for phase, c in PHASE_COLOURS.items()])
@@ -113,7 +119,8 @@ def plot_traffic(profile: "Profile", ax: Axes | None) -> Axes:
         extent=(-0.5, edge, edge, -0.5),
         interpolation="nearest",
     )
-    bands = f", between {len(traffic)} bands of tiles" * (len(traffic) < profile.target.num_tiles)
+    is_banded = len(traffic) < profile.target.num_tiles
+    bands = f", between {len(traffic)} bands of tiles" if is_banded else ""
     ax.figure.colorbar(image, ax=ax, label=f"bytes{bands} (white: none)")
     ax.set(xlabel="receiving tile", ylabel="sending tile")
     whole_ticks(ax.xaxis, ax.yaxis)

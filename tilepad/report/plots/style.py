@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ BLUE, ORANGE, GREEN, SKY, PINK, YELLOW, RED = (
 )  # fmt: skip
 GREY = "#BBBBBB"
 PHASE_COLOURS = {"sync": GREY, "exchange": ORANGE, "compute": BLUE}
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 50
 
 
 def axes_or_new(ax: Axes | None, height: float = 3.6) -> Axes:
@@ -31,7 +32,8 @@ def axes_or_new(ax: Axes | None, height: float = 3.6) -> Axes:
 def as_label(name: object) -> str:
     """A user's text, which matplotlib must not read as TeX."""
     text = printable(str(name))
-    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
+    if len(text) > _LONGEST_LABEL:  # Long names tend to differ at their ends.
+        text = f"{text[: _LONGEST_LABEL // 2 - 3]}...{text[-_LONGEST_LABEL // 2 :]}"
     return text.replace("$", r"\$")
 
 
@@ -52,6 +54,8 @@ def as_html(draw: Callable[[Axes], object], description: str, size: tuple[float,
     """An <img> that holds its own picture."""
     figure, out = Figure(size, layout="constrained"), io.BytesIO()
     draw(figure.subplots())
-    figure.savefig(out, format="png", dpi=100, metadata={"Software": None})
+    with warnings.catch_warnings():  # The tables beside it have every name in full.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(out, format="png", dpi=100, metadata={"Software": None})
     data = base64.b64encode(out.getvalue()).decode()
     return f'<img alt="{description}" src="data:image/png;base64,{data}">'

@@ -1,0 +1,53 @@
+"""The levels of partial results that a reduction passes through."""
+
+import attrs
+import numpy as np
+
+from tilepad.ops.blocks import WorkBlocks
+from tilepad.views.boxes import Ints
+
+
+@attrs.frozen(eq=False)
+class Level:
+    """Partial results: blocks of the result, in order of tile, laid end to end in one buffer."""
+
+    blocks: WorkBlocks
+    feeds: Ints
+    """For each block or region of the level before, the block here that it goes into."""
+    terms: Ints
+    """How many values each block combines."""
+
+    @property
+    def addresses(self) -> Ints:
+        return np.append(0, np.cumsum(self.blocks.sizes))
+
+
+def within_tiles(held: WorkBlocks, terms: Ints) -> Level:
+    """A tile's blocks become one, unless that would be larger than they are together."""
+    firsts = np.flatnonzero(np.diff(held.tiles, prepend=-1))
+    owner = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(held.tiles)))
+    starts = np.minimum.reduceat(held.starts, firsts)
+    counts = np.maximum.reduceat(held.starts + held.counts, firsts) - starts
+    merges = (counts.prod(axis=1) <= np.add.reduceat(held.sizes, firsts))[owner]
+    is_new = ~merges | (np.diff(owner, prepend=-1) > 0)
+    merged = WorkBlocks(
+        held.tiles,
+        np.where(merges[:, None], starts[owner], held.starts),
+        np.where(merges[:, None], counts[owner], held.counts),
+    )
+    return Level(
+        merged[is_new], np.cumsum(is_new) - 1, np.add.reduceat(terms, np.flatnonzero(is_new))
+    )
+
+
+def among_neighbours(blocks: WorkBlocks, group: int) -> Level:
+    """Up to `group` blocks of the same outputs become one, on the first one's tile."""
+    outputs = np.column_stack([blocks.starts, blocks.counts])
+    order = np.lexsort((blocks.tiles, *outputs.T))
+    is_other = np.append(True, (np.diff(outputs[order], axis=0) != 0).any(axis=1))
+    places = np.arange(len(order))
+    rank = places - np.maximum.accumulate(places * is_other)
+    leaders = np.empty_like(order)
+    leaders[order] = order[places - rank % group]
+    kept, feeds, members = np.unique(leaders, return_inverse=True, return_counts=True)
+    return Level(blocks[kept], feeds, members * blocks[kept].sizes)
