@@ -84,7 +84,7 @@ def test_only_streams_reach_the_host(graph):
         lambda: tp.ops.stream_out(host),
         lambda: tp.ops.stream_out(x, x),
     ):
-        with pytest.raises(tp.TilepadError, match="on the host"):
+        with pytest.raises(tp.TilepadError, match="stream_out the other way"):
             call()
     tp.ops.copy(host)
     with pytest.raises(tp.TilepadError, match="'h' is on the host"):

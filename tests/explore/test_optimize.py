@@ -183,7 +183,7 @@ def test_it_is_within_2_percent_of_trying_every_plain_mapping(graph, shape, op):
         tp.simulate(graph, dict(zip((x, y, padded), choice, strict=True))).cycles
         for choice in itertools.product(*options)
     )
-    found = tp.optimize(graph, effort=0.08)
+    found = tp.optimize(graph, effort=0.5)
     assert found.lower_bound <= least
     assert found.profile.cycles <= 1.02 * least
 

@@ -81,7 +81,7 @@ class Lowering:
         self.bytes_sent, self.bytes_received = np.zeros((2, tiles), np.int64)
         self.link_bytes, self.host_bytes = np.zeros((2, tiles), np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, tiles),) * 2, np.int64)
-        self.fragments = self._moved = 0
+        self.boxes_counted = self.fragments = self._moved = 0
 
     def steps(self, program: Sequence[Node | Loop], runs: int = 1) -> Iterator[Step | Repeat]:
         for item in program:
@@ -112,6 +112,7 @@ class Lowering:
             host_bytes=int(host.sum()),
             bottleneck=find_bottleneck(traffic, self.placement),
         )
+        self.boxes_counted += traffic.boxes_counted
         self._moved += runs * max(facts.bytes_sent, facts.bytes_received)
         check_limit(self._moved, MAX_MOVED_BYTES, "bytes moved by the loops")
         if facts.bytes_sent or facts.bytes_received:

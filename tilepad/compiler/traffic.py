@@ -34,6 +34,8 @@ class Traffic:
     transfers: list[Transfer]
     kernel_cycles: Ints
     read: tuple[Buffer, ...]
+    boxes_counted: int
+    """A measure of the work that the analysis took."""
 
     @functools.cached_property
     def total(self) -> Ints:
@@ -100,7 +102,7 @@ def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
     transfers += counter.stream(stage.stream) if stage.stream else []
     read = (*counter.marks, *stage.read_in_place)
     found = counter.by_subject, counter.between_bands, transfers
-    return Traffic(placement.target, *found, kernel_cycles, read)
+    return Traffic(placement.target, *found, kernel_cycles, read, counter.boxes_counted)
 
 
 class _Counter:
@@ -108,6 +110,7 @@ class _Counter:
         self.placement, self.target = placement, placement.target
         self.delivery, self.name = int(stage.delivery), name
         self.by_subject: dict[str, Ints] = {}
+        self.boxes_counted = 0
         self.marks: dict[Buffer, Marks] = {}
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
@@ -127,6 +130,7 @@ class _Counter:
         )
         books = self.marks[buffer], self._tally(buffer.label), self.between_ipus, self.between_bands
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
+            self.boxes_counted += len(pieces)
             reader = tally.count(pieces, *books, tally.sites(target), ints(sizes), self.delivery)
             if reader >= 0:
                 raise MappingError(

@@ -15,21 +15,27 @@ from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 
 _MOST_GRIDS = 20_000
-_FEW_GRIDS = 40  # No more than this, and all are tried.
+_FEW_GRIDS = 64  # No more than this, and all are tried.
+_ROOMY = _FEW_GRIDS**2  # A length that each of those numbers of parts cuts differently.
 _BALANCE = 1.12  # A grid is drawn only if its largest block is within this factor of the least.
 _WASTE_POWER = 8  # How much more a larger block counts against a grid than a larger surface does.
 _PRICE_SPREAD = 1.8  # Of the logarithm of a cut's price.
 _LAST_AXIS_BIAS = 1.5  # Cutting the last axis shortens the rows, which costs more than a halo does.
-_STRETCHES = (1.5, 1.1)  # The factors by which a neighbouring grid is taller or wider.
+_STRETCHES = (2, 1.5, 1.1)  # The factors by which a neighbouring grid is taller or wider.
 _MOST_HALVINGS = 6  # Of the number of tiles.
 
 
-def strategies(x: Tensor, rng: np.random.Generator, draws: int) -> list[Strategy]:
+def strategies(
+    x: Tensor, rng: np.random.Generator, draws: int, *, shifted: bool = False
+) -> list[Strategy]:
     """Grids, grains, offsets and fewer tiles: the plain ones, and then some drawn at random."""
     tiles = x.graph.target.num_tiles
     found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(x.shape, tiles, rng, draws))]
-    found += [Linear(grain=math.prod(x.shape[axis:])) for axis in range(1, x.ndim)][::-1]
-    found += [Linear(grain=1, min_elements=1), Blocks((1,) * x.ndim)]
+    # Padding shifts a result against its source, which a shift by one tile can make up for.
+    rows = [math.prod(x.shape[axis:]) for axis in range(x.ndim, 0, -1)]
+    offsets = (0, 1, -1) if shifted else (0,)
+    found += [Linear(grain, 1, offset) for offset in offsets for grain in rows]
+    found.append(Blocks((1,) * x.ndim))
     fewer = max(1, int(tiles / 2 ** rng.uniform(0.5, _MOST_HALVINGS)))
     found += map(Blocks, _grids(x.shape, fewer, rng, 1)[-1:])
     found += [Linear(min_elements=-(-x.size // fewer)), Linear(offset=int(rng.integers(tiles)))]
@@ -76,6 +82,10 @@ def aligned(x: Tensor, other: Tensor) -> Like | None:
 def _grids(shape: Shape, tiles: int, rng: np.random.Generator, draws: int) -> list[Shape]:
     """Each draw prices a cut across each axis at random, and takes the cheapest balanced grid."""
     grids = all_grids(shape, tiles, _MOST_GRIDS)
+    if len(grids) <= _FEW_GRIDS and tiles <= _FEW_GRIDS and draws > 1:
+        # More parts with the same longest one still move the cuts, which is worth a try here.
+        grids = all_grids(tuple(_ROOMY if n > 1 else 1 for n in shape), tiles, _MOST_GRIDS)
+        return [tuple(grid) for grid in grids[(grids <= shape).all(axis=1)].tolist()]
     if len(grids) > _FEW_GRIDS or draws == 1:
         largest = (-(-np.array(shape, np.int64) // grids)).prod(axis=1)
         balanced = largest <= _BALANCE * largest.min()

@@ -1,12 +1,14 @@
 """The changes that a search tries: to one tensor, and to tensors that should move together."""
 
+import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from simulator.partition import partition
+from tilepad.errors import LimitError
 from tilepad.explore import candidates
 from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.graph import Graph, Tensor
@@ -14,20 +16,27 @@ from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import Node, buffers_of, with_runs
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
-from tilepad.views.nodes import storage_order
+from tilepad.views.nodes import storage_order, unpadded
 
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
-_FAMILY_DRAWS = 8
+_FAMILY_DRAWS, _TENSOR_DRAWS = 10, 2
 _OPERANDS_ALIGNED = 3
 _MOST_PIECES = 1 << 16
 _CHANGES_A_JUMP = 3
 
 
 class Moves:
-    """Each move starts from the scorer's best so far, which changes as the moves are taken."""
+    """`offer` tries a change on the scorer's best so far, and returns the cycles that it gives."""
 
-    def __init__(self, graph: Graph, fixed: Collection[Buffer], scorer: Scorer, seed: int) -> None:
-        self.scorer, self.rng = scorer, np.random.default_rng(seed)
+    def __init__(
+        self,
+        graph: Graph,
+        fixed: Collection[Buffer],
+        scorer: Scorer,
+        offer: Callable[[Mappings], float],
+        seed: int,
+    ) -> None:
+        self.scorer, self.offer, self.rng = scorer, offer, np.random.default_rng(seed)
         self.ops = [op for op, _ in with_runs(graph.program)]
         self.free = {
             buffer: tensor
@@ -40,6 +49,13 @@ class Moves:
         flows = ([*self._free_of(*op.outputs), *self._feeding(op)] for op in self.ops)
         self.families = partition(flow for flow in flows if flow)
         """Tensors of one rank that data flows through, and that so want like layouts."""
+        self._as_read: dict[Tensor, Tensor] = {}
+        """For a tensor that ops read transposed, as they do channels-last images: that view."""
+        for x in (x.with_view(unpadded(x.view)) for x in inputs):
+            for tensor in self._free_of(x):
+                is_whole = (x.size, x.ndim) == (tensor.size, tensor.ndim) and not x.view.may_alias
+                if is_whole and not _keeps_order(x):
+                    self._as_read.setdefault(tensor, x)
 
     def stock(self) -> Iterator[Mappings]:
         """Each stock strategy with each placement of padding: on what is not planned, on
@@ -51,74 +67,92 @@ class Moves:
         for tensors, strategy, method in itertools.product(groups, (Blocks(), Linear()), methods):
             yield dict.fromkeys(tensors, strategy) | dict.fromkeys(self.padded, method)
 
-    def round(self) -> Iterator[Mappings]:
+    def round(self) -> None:
         """One pass: over whole families, then the costliest ops, and then the largest tensors."""
-        yield {t: Planned() for b, t in self.free.items() if _wants_plan(b)}
+        self.offer({t: Planned() for b, t in self.free.items() if _wants_plan(b)})
         for family in self.families:
-            yield from self._together(family)
-        for op in sorted(self.ops, key=self.scorer.best.cycles_by_op.__getitem__, reverse=True):
-            yield from ({x: method} for x in op.inputs if x in self.padded for method in METHODS)
-            yield from self._alignments(op)
+            self._together(family)
+        for op in self._costliest_first():
+            for x, method in itertools.product(op.inputs, METHODS):
+                if x in self.padded:
+                    self.offer({x: method})
+            self._align(op)
         used = set(buffers_of(*(x for op in self.ops for x in (*op.inputs, *op.outputs))))
         for buffer in sorted(self.free, key=lambda buffer: -buffer.size):
             tensor, best = self.free[buffer], self.scorer.best
             if best.score.excess_bytes:
                 others = best.peak_bytes - best.placement.bytes_per_tile(buffer)
-                yield {tensor: candidates.where_there_is_room(tensor, others)}
+                self.offer({tensor: candidates.where_there_is_room(tensor, others)})
             if best.score.excess_bytes or buffer in used:
-                yield {tensor: Planned()}
-                yield from ({tensor: s} for s in candidates.strategies(tensor, self.rng, 2))
+                self.offer({tensor: Planned()})
+                for strategy in self._strategies(tensor, _TENSOR_DRAWS):
+                    self.offer({tensor: strategy})
 
-    def jumps(self, count: int) -> Iterator[Mappings]:
+    def pair(self) -> None:
+        """Change each op's result and its input at once: every pair, the likeliest results first."""
+        for op in self._costliest_first():
+            for result, x in itertools.product(self._free_of(op.outputs[0]), self._feeding(op)):
+                self._pair(result, x, [view for view in op.inputs if view in self.padded])
+
+    def jump(self, count: int) -> None:
         """Random changes to several things at once, which no single change would lead to."""
         options: dict[Tensor, Sequence[Any]] = dict.fromkeys(self.padded, METHODS)
-        options |= {t: candidates.strategies(t, self.rng, 4) for t in self.free.values()}
+        options |= {t: self._strategies(t, _TENSOR_DRAWS) for t in self.free.values()}
         for _ in range(count):
             picked = (t for t in options if self.rng.random() < _CHANGES_A_JUMP / len(options))
-            yield {t: options[t][int(self.rng.integers(len(options[t])))] for t in picked}
+            self.offer({t: options[t][int(self.rng.integers(len(options[t])))] for t in picked})
 
-    def _together(self, members: Sequence[Tensor]) -> Iterator[Mappings]:
-        """One strategy for a whole family; and then, while that helps, the grids next to it."""
-        largest = max(members, key=lambda tensor: tensor.size)
+    def _costliest_first(self) -> list[Node]:
+        return sorted(self.ops, key=self.scorer.best.cycles_by_op.__getitem__, reverse=True)
+
+    def _pair(self, result: Tensor, x: Tensor, padded: Sequence[Tensor]) -> None:
+        def cycles_if_followed(strategy: Strategy) -> float:
+            return self.offer({result: strategy, x: candidates.aligned(x, result) or Linear()})
+
+        results, inputs = (self._strategies(tensor, _FAMILY_DRAWS) for tensor in (result, x))
+        for strategy in sorted(results, key=cycles_if_followed):
+            for other, method in itertools.product(inputs, METHODS[: 2 if padded else 1]):
+                self.offer({result: strategy, x: other} | dict.fromkeys(padded, method))
+
+    def _strategies(self, tensor: Tensor, draws: int) -> list[Strategy]:
+        return candidates.strategies(tensor, self.rng, draws, shifted=True)
+
+    def _together(self, members: Sequence[Tensor]) -> None:
+        """One strategy for a whole family; and then a walk downhill from the best of the grids."""
+        largest = max((self._as_read.get(t, t) for t in members), key=lambda tensor: tensor.size)
         family = [tensor for tensor in members if tensor.ndim == largest.ndim]
-        for strategy in candidates.strategies(largest, self.rng, _FAMILY_DRAWS):
-            yield from self._alike(family, strategy)
-        before = None
-        while self.scorer.best is not before:
-            before = self.scorer.best
-            for tensor in family:
-                if isinstance(now := before.mappings.get(tensor), Blocks):
-                    for strategy in candidates.neighbours(tensor, now):
-                        yield from self._alike(family, strategy)
-                    break
+        untried: Iterable[Strategy] = candidates.strategies(largest, self.rng, _FAMILY_DRAWS)
+        cycles: dict[Strategy, float] = {}
+        while fresh := [strategy for strategy in dict.fromkeys(untried) if strategy not in cycles]:
+            cycles |= {strategy: self._alike(family, strategy) for strategy in fresh}
+            best = min((s for s in cycles if isinstance(s, Blocks)), key=cycles.__getitem__)
+            untried = candidates.neighbours(largest, best)
 
-    def _alike(self, family: Sequence[Tensor], strategy: Strategy) -> Iterator[Mappings]:
+    def _alike(self, family: Sequence[Tensor], strategy: Strategy) -> float:
         """`strategy` for all; and the same, with each result laid over what its op reads."""
-        alike: dict[Tensor, MappingLike] = dict.fromkeys(family, strategy)
-        yield alike
+        is_grid = isinstance(strategy, Blocks)
+        alike: dict[Tensor, MappingLike] = {
+            self._as_read.get(t, t) if is_grid else t: strategy for t in family
+        }
         follows = {}
         for op in self.ops:
             result = op.outputs[0]
-            if result in alike and op.inputs and result.graph.declared[result].kind is Kind.RESULT:
-                is_compact = isinstance(strategy, Blocks) or _keeps_order(op.inputs[0])
-                if is_compact and (like := candidates.aligned(result, op.inputs[0])):
-                    follows[result] = like
-        if follows:
-            yield alike | follows
+            is_made_here = result in alike and result.graph.declared[result].kind is Kind.RESULT
+            if is_made_here and op.inputs and (is_grid or _keeps_order(op.inputs[0])):
+                follows[result] = candidates.aligned(result, op.inputs[0])
+        overlaid = alike | {result: like for result, like in follows.items() if like}
+        return min(self.offer(alike), self.offer(overlaid))
 
-    def _alignments(self, op: Node) -> Iterator[Mappings]:
+    def _align(self, op: Node) -> None:
         """Each side of an op, laid over where the other side is now."""
         result = op.outputs[0]
         for x in op.inputs[:_OPERANDS_ALIGNED]:
-            if (
-                x.size
-                and result.size
-                and all(b.kind is not Kind.HOST for b in buffers_of(x, result))
-            ):
-                yield from self._laid_over(result, x)
-                yield from self._laid_over(x, result)
+            is_on_tiles = all(buffer.kind is not Kind.HOST for buffer in buffers_of(x, result))
+            if x.size and result.size and is_on_tiles:
+                self._lay_over(result, x)
+                self._lay_over(x, result)
 
-    def _laid_over(self, moved: Tensor, other: Tensor) -> Iterator[Mappings]:
+    def _lay_over(self, moved: Tensor, other: Tensor) -> None:
         placement = self.scorer.best.placement
         # Seen across its rows, a tensor in intervals has as many pieces as elements.
         shatters = not (_keeps_order(moved) and _keeps_order(other)) and any(
@@ -129,8 +163,10 @@ class Moves:
             return
         is_plain_view = not moved.view.may_alias and all(b in self.free for b in buffers_of(moved))
         for tensor in [moved] if is_plain_view else self._free_of(moved):
+            tensor = self._as_read.get(tensor, tensor)
             if like := candidates.aligned(tensor, other):
-                yield {tensor: placement.snapshot(like.tensor.view)}
+                with contextlib.suppress(LimitError):
+                    self.offer({tensor: placement.snapshot(like.tensor.view)})
 
     def _free_of(self, *tensors: Tensor) -> list[Tensor]:
         return [self.free[buffer] for buffer in buffers_of(*tensors) if buffer in self.free]

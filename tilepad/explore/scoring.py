@@ -19,10 +19,10 @@ from tilepad.views.boxes import Ints
 
 Mappings = Mapping[Tensor, MappingLike]
 
-# Effort is counted, and never timed, so that a search does not depend on the machine. It is scaled
-# to be about seconds.
-_EFFORT_A_TRIAL, _EFFORT_AN_OP = 3e-4, 2e-5
-_EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_FRAGMENT, _EFFORT_A_CELL = 1e-3, 4e-6, 2e-8, 6e-7
+# Effort is counted, and never timed, so that a search does not depend on the machine. These weights
+# are a least-squares fit to seconds on the graphs of benchmarks/optimize.py.
+_EFFORT_A_TRIAL, _EFFORT_AN_OP, _EFFORT_A_STEP, _EFFORT_A_TILE = 8e-4, 2e-5, 1e-3, 7e-7
+_EFFORT_A_BOX, _EFFORT_A_FRAGMENT, _EFFORT_A_BYTE, _EFFORT_A_CELL = 1.1e-7, 2e-9, 5e-11, 2e-7
 
 
 class Score(NamedTuple):
@@ -64,12 +64,14 @@ class Scorer:
         mappings, placement = self._changed({}, self._as_mapped, mappings)
         return self._trial_kept(mappings, placement, self._cycles_by_op(placement))
 
-    def offer(self, changes: Mappings) -> None:
-        """Try the best so far, with `changes`."""
+    def offer(self, changes: Mappings) -> int:
+        """Try the best so far, with `changes`. Returns its cycles."""
         mappings, placement = self._changed(self.best.mappings, self.best.placement, changes)
         cycles_by_op = self._cycles_by_op(placement)
-        if Score(0, sum(cycles_by_op.values())) < self.best.score:  # Else memory cannot matter.
+        cycles = sum(cycles_by_op.values())
+        if Score(0, cycles) < self.best.score:  # Else its memory cannot matter.
             self._trial_kept(mappings, placement, cycles_by_op)
+        return cycles
 
     def _changed(
         self, mappings: Mappings, placement: Placement, changes: Mappings
@@ -131,7 +133,9 @@ class Scorer:
             self._costs[key] = _OpCost(cycles, lowering.books)
             self.effort += (
                 len(lowering.books.records) * (_EFFORT_A_STEP + _EFFORT_A_TILE * target.num_tiles)
+                + _EFFORT_A_BOX * lowering.boxes_counted
                 + _EFFORT_A_FRAGMENT * lowering.fragments
+                + _EFFORT_A_BYTE * int(lowering.bytes_received.sum())
                 + _EFFORT_A_CELL * sum(len(layout.tiles) for layout in layouts.values())
             )
         return self._costs[key]

@@ -28,7 +28,7 @@ from tilepad.views.spelling import as_int
 
 Ending = Literal["converged", "out of budget", "interrupted"]
 
-_EFFORT_FOR_TWO_OPS = 4.0
+_EFFORT_FOR_TWO_OPS = 3.0
 _IDLE_ROUNDS = 3
 _JUMPS = 100
 _MOST_ROWS = 20
@@ -98,8 +98,8 @@ def optimize(
     try:
         with progress_bar("Optimizing", show=progress) as report:
             scorer = Scorer(graph, fixed)
-            search = _Search(scorer, Moves(graph, whole, scorer, seed), budget, report)
-            stopped = search.run()
+            search = _Search(scorer, budget, report)
+            stopped = search.run(Moves(graph, whole, scorer, search.offer, seed))
         # Scores leave out the overlap of IPUs, so on several a stock mapping may yet be best.
         rivals = search.stock if graph.target.ipus > 1 else []
         finalists = [simulated(trial) for trial in (scorer.best, *rivals)]
@@ -120,40 +120,45 @@ def optimize(
     )
 
 
+class _OutOfBudgetError(Exception):
+    pass
+
+
 @attrs.frozen(eq=False)
 class _Search:
     """Greedy descent from the best of the stock mappings."""
 
     scorer: Scorer
-    moves: Moves
     budget: float
     report: Callable[[float, str], None]
     stock: list[Trial] = attrs.Factory(list)
 
-    def run(self) -> Ending:
-        for mappings in self.moves.stock():
+    def run(self, moves: Moves) -> Ending:
+        for mappings in moves.stock():
             with contextlib.suppress(LimitError):
                 self.stock.append(self.scorer.offer_afresh(mappings))
             self._report()
         idle_rounds = 0
-        while idle_rounds < _IDLE_ROUNDS:
-            before = self.scorer.best
-            if not self._descend(self.moves.round()):
-                return "out of budget"
-            if self.scorer.best is before and not self._descend(self.moves.jumps(_JUMPS)):
-                return "out of budget"
-            idle_rounds = idle_rounds + 1 if self.scorer.best is before else 0
-        return "converged"
+        with contextlib.suppress(_OutOfBudgetError):
+            while idle_rounds < _IDLE_ROUNDS:
+                before = self.scorer.best
+                moves.round()
+                if self.scorer.best is before:
+                    moves.jump(_JUMPS)
+                if self.scorer.best is before and not idle_rounds:
+                    moves.pair()
+                idle_rounds = idle_rounds + 1 if self.scorer.best is before else 0
+            return "converged"
+        return "out of budget"
 
-    def _descend(self, proposals: Iterable[Mappings]) -> bool:
-        """Take each change that helps. Returns False if the budget ran out first."""
-        for changes in proposals:
-            if self.scorer.effort > self.budget:
-                return False
-            with contextlib.suppress(MappingError, LimitError):  # Such as a circle of Like.
-                self.scorer.offer(changes)
-            self._report()
-        return True
+    def offer(self, changes: Mappings) -> float:
+        if self.scorer.effort > self.budget:
+            raise _OutOfBudgetError
+        self._report()
+        try:
+            return self.scorer.offer(changes)
+        except (MappingError, LimitError):  # Such as a circle of Like.
+            return math.inf
 
     def _report(self) -> None:
         score = self.scorer.best.score

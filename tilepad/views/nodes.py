@@ -172,6 +172,13 @@ def padded(low: Sequence[View], source: View, high: Sequence[View], axis: int) -
     return joined
 
 
+def unpadded(view: View) -> View:
+    """The view that was padded to give this one, or else this one."""
+    while isinstance(view, Concat) and view.source_part is not None:
+        view = view.parts[view.source_part]
+    return view
+
+
 def _rejoined(a: View, b: View, axis: int) -> View | None:
     """One slice for two of which the second goes on where the first stops."""
     if not (isinstance(a, Strided) and isinstance(b, Strided) and a.axes[axis] != NEW):
