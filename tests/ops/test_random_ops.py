@@ -7,6 +7,7 @@ import pytest
 import tilepad as tp
 from tests.ops.random_ops import MAKERS, conv, matmul, reduction
 from tests.oracle import NOWHERE, World
+from tilepad.compiler import traffic
 from tilepad.views.resolve import resolve
 from tilepad.views.runs import runs
 
@@ -112,3 +113,13 @@ def test_a_large_matmul_comes_near_the_peak_rate_and_never_beats_it(chip, dtype,
     mk1, others = {"float32": (8, 16), "float16": (32, 64 if partials == "float16" else 32)}[dtype]
     least = 1024**3 / 2 / (mk1 if chip == "mk1" else others)
     assert least < tp.simulate(graph).phase_cycles["compute"] < 1.2 * least
+
+
+@every_op
+@pytest.mark.parametrize("seed", range(20))
+def test_an_op_costs_the_same_where_the_count_keeps_no_marks(make, seed, monkeypatch):
+    world = World(seed, "float32")
+    make(world).build()
+    with_marks = tp.simulate(world.graph)
+    monkeypatch.setattr(traffic, "_FEW_ELEMENTS", 0)
+    assert tp.simulate(world.graph) == with_marks

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simulator import Target
 from tilepad.compiler.marks import Marks, mark
@@ -54,6 +55,7 @@ def sites(target: Target) -> Ints:
 def count(
     pieces: Boxes,
     marks: Marks,
+    needs_marks: NDArray[np.bool_],
     tally: Ints,
     between_ipus: Ints,
     between_bands: Ints,
@@ -63,15 +65,17 @@ def count(
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
-    `given` holds `Sizes`. Returns a tile that reads an unmapped element, or else -1.
+    `needs_marks` says which tiles may own an element that is read twice. `given` holds `Sizes`.
+    Returns a tile that reads an unmapped element, or else -1.
     """
     sizes = Sizes(given[0], given[1], given[2], given[3], given[4])
     itemsize, last = sizes.itemsize, pieces.shape[1] - 1
     for i in range(len(pieces)):
         tile, owner = pieces[i, HEAD, TAG], pieces[i, HEAD, OWNER]
-        size = itemsize
+        elements = 1
         for row in range(1, last + 1):
-            size *= pieces[i, row, COUNT]
+            elements *= pieces[i, row, COUNT]
+        size = elements * itemsize
         unbroken = pieces[i, last, STEP] == 1 and pieces[i, last, PITCH] == 1
         width = itemsize * (pieces[i, last, COUNT] if unbroken else 1)
         to_copy = size
@@ -84,7 +88,10 @@ def count(
         if owner != tile:
             run, row = source_run(pieces, i)
             pair, chip = sites[tile, _FIRST_OF_PAIR], sites[tile, _FIRST_OF_IPU]
-            received, sent, paired, arrived = mark(pieces, i, run, row, marks, pair, chip)
+            if needs_marks[owner]:
+                received, sent, paired, arrived = mark(pieces, i, run, row, marks, pair, chip)
+            else:
+                received, sent, paired, arrived = elements, elements, 0, elements
             received, run = received * itemsize, run * itemsize
             least = sizes.word_bytes if width == run else sizes.path_bytes
             lands = delivery != _STAGED and width >= least and _is_in_order(pieces, i)

@@ -1,5 +1,6 @@
 """The one analysis of what a stage's reads cost: exchange, rearrangement and buffers."""
 
+import collections
 import functools
 
 import attrs
@@ -10,17 +11,31 @@ from tilepad.compiler import tally
 from tilepad.compiler.marks import Marks, new_marks
 from tilepad.compiler.selection import check_size
 from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
+from tilepad.dtypes import Array
 from tilepad.errors import MappingError
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
-from tilepad.mapping.layout import FILLED
+from tilepad.mapping.layout import FILLED, Layout
 from tilepad.mapping.locate import locate
 from tilepad.ops.base import Stage, Stream
 from tilepad.views import flat
-from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints, ints
-from tilepad.views.resolve import resolve
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    OWNER,
+    PITCH,
+    STEP,
+    TAG,
+    Boxes,
+    Ints,
+    ints,
+    join,
+    largest_apart,
+)
+from tilepad.views.resolve import resolve, resolve_whole
 
 _MOST_SUBJECTS = 16
+_FEW_ELEMENTS, _FEW_BOXES = 1 << 18, 100
 
 
 @attrs.frozen(eq=False)
@@ -111,7 +126,9 @@ class _Counter:
         self.delivery, self.name = int(stage.delivery), name
         self.by_subject: dict[str, Ints] = {}
         self.boxes_counted = 0
-        self.marks: dict[Buffer, Marks] = {}
+        self.marks: dict[Buffer, tuple[Marks, Array]] = {}
+        """For each buffer: the marks, and which owners need them."""
+        self.read_once = stage.read_once
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
@@ -119,8 +136,10 @@ class _Counter:
         target, layout = self.target, self.placement.layout(buffer)
         is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
         if buffer not in self.marks:
-            check_size(0 if is_filled else buffer.size, buffer.label, target)
-            self.marks[buffer] = new_marks(0 if is_filled else buffer.size, target.ipus)
+            stored = 0 if is_filled else buffer.size
+            check_size(stored, buffer.label, target)
+            needed = self._owners_of_rereads(buffer, layout)
+            self.marks[buffer] = new_marks(stored if needed.any() else 0, target.ipus), needed
         sizes = tally.Sizes(
             itemsize=buffer.dtype.itemsize,
             word_bytes=target.exchange_word_bytes,
@@ -128,10 +147,11 @@ class _Counter:
             least_long_moves=min(costs.least_long_moves(target), 1 << 24),
             columns=-(-target.tiles_per_ipu // target.tiles_per_column),
         )
-        books = self.marks[buffer], self._tally(buffer.label), self.between_ipus, self.between_bands
+        tables = self._tally(buffer.label), self.between_ipus, self.between_bands
+        books = *self.marks[buffer], *tables, tally.sites(target), ints(sizes), self.delivery
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
             self.boxes_counted += len(pieces)
-            reader = tally.count(pieces, *books, tally.sites(target), ints(sizes), self.delivery)
+            reader = tally.count(pieces, *books)
             if reader >= 0:
                 raise MappingError(
                     f"tile {reader} reads {buffer.label} in {self.name!r}, and it is unmapped "
@@ -151,6 +171,29 @@ class _Counter:
             for ipu, size in by_ipu
             if size
         ]
+
+    def _owners_of_rereads(self, buffer: Buffer, layout: Layout) -> Array:
+        """Which tiles may own an element that is read twice: all, unless it is quick to tell."""
+        owners = np.ones(self.target.num_tiles, bool)
+        if self.read_once is None or buffer.size < _FEW_ELEMENTS:
+            return owners
+        if not self.read_once.may_alias:
+            return ~owners
+        _, rereads = largest_apart(join(self._boxes_read_once[buffer]))
+        if len(rereads) > (_FEW_BOXES if layout.is_blocks else 0):
+            return owners
+        owners[:] = False
+        for pieces in locate(rereads, layout):
+            owners[pieces[:, HEAD, OWNER].clip(0)] = True
+        return owners
+
+    @functools.cached_property
+    def _boxes_read_once(self) -> dict[Buffer, list[Boxes]]:
+        assert self.read_once is not None
+        found = collections.defaultdict(list)
+        for buffer, boxes in resolve_whole(self.read_once):
+            found[buffer].append(boxes[: _FEW_BOXES + 2])  # Enough to tell that they are too many.
+        return found
 
     def _tally(self, label: str) -> Ints:
         if label not in self.by_subject and len(self.by_subject) >= _MOST_SUBJECTS:

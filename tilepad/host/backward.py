@@ -11,7 +11,7 @@ from tilepad.host.cache import PlanCache
 from tilepad.host.casts import cast
 from tilepad.host.placeholder import LABEL, padded_placeholder
 from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
-from tilepad.views.boxes import Boxes, join, repeats, sizes
+from tilepad.views.boxes import Boxes, join, largest_apart, sizes
 from tilepad.views.nodes import Shape, View
 
 _plans = PlanCache()
@@ -77,12 +77,8 @@ def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan:
 
 
 def _boxes(view: View, strides: Shape, itemsize: int, source: Any) -> tuple[Boxes, Boxes]:
-    """The largest box in which no element repeats, if there is one, and the others."""
     found = moves.byte_boxes(view, strides, itemsize, lambda _: (itemsize,))
-    boxes = join([boxes for beneath, boxes in found if beneath is source])
-    plain = np.flatnonzero(~repeats(boxes))
-    largest = plain[np.argsort(-sizes(boxes[plain]), kind="stable")[:1]]
-    return boxes[largest], np.delete(boxes, largest, axis=0)
+    return largest_apart(join([boxes for beneath, boxes in found if beneath is source]))
 
 
 def _sum_type(dtype: DType) -> tuple[DType, int]:

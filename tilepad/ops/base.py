@@ -16,7 +16,7 @@ from tilepad.graph.program import Node
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import Query
 
 OWNERS_COMPUTE = "the owners compute"
@@ -64,6 +64,9 @@ class Stage:
     scratch: Sequence[Buffer] = ()
     """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
     stream: Stream | None = None
+    read_once: View | None = None
+    """A view that holds all that `work` reads, and of which no place is read twice. Optional, and
+    only for speed."""
     read_in_place: Sequence[Buffer] = ()
     """What it reads beside the reads in `work`, with no exchange between tiles and no copy."""
     writes_outputs: bool = True

@@ -155,7 +155,9 @@ class Contraction(Op, abc.ABC):
                 plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
             )
         if parts > 1:
-            yield Stage(self._reduction(partials, placement), plan=f"adding {parts} partial sums")
+            once = None if self.bias else partials.view
+            work = self._reduction(partials, placement)
+            yield Stage(work, read_once=once, plan=f"adding {parts} partial sums")
 
     def _products(self, blocks: WorkBlocks, target: Target, *, finishes: bool) -> Work:
         reads = [*self.read_left(blocks), self.right.read(blocks)]

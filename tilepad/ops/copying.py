@@ -104,8 +104,10 @@ class Copy(Op):
             for src, dst in zip(self.inputs, self.outputs, strict=True)
             for regions in placement.regions(dst.view)
         )
-        work = (Work([read]) for read in reads) if len(self.inputs) == 1 else [Work(list(reads))]
-        return [Stage(work, Delivery.STAGED if self.overlaps else Delivery.RESULT)]
+        delivery = Delivery.STAGED if self.overlaps else Delivery.RESULT
+        if len(self.inputs) > 1:
+            return [Stage([Work(list(reads))], delivery)]
+        return [Stage((Work([read]) for read in reads), delivery, read_once=self.inputs[0].view)]
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         # Every byte is received, at best by a pair of tiles, or else moved on its tile.

@@ -56,7 +56,8 @@ class Elementwise(Op):
             for regions in (layout.regions(self.outputs[0].shape) if fetched else ())
         )
         work = itertools.chain([Work([], tiles, cycles)], reads)
-        return [Stage(work, read_in_place=[*aligned.values()])]
+        once = fetched[0].view if [x.shape for x in fetched] == [self.outputs[0].shape] else None
+        return [Stage(work, read_once=once, read_in_place=[*aligned.values()])]
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         share = self.largest_share(tiles)

@@ -199,7 +199,9 @@ class Reduction(Op):
         outputs = layout.elements_per_tile(target.num_tiles)[tiles]
         read = partials.view, join(list(flat.unflatten(pieces, partials.shape)))
         work = Work([read], tiles, reduce_cycles(target, self._partials, outputs, terms))
-        yield Stage([work], plan=f"stage {len(levels) + 1} of {len(levels) + 1}")
+        yield Stage(
+            [work], read_once=partials.view, plan=f"stage {len(levels) + 1} of {len(levels) + 1}"
+        )
 
     def _estimate(self, target: Target, levels: Sequence[Level], owned: int, away: float) -> float:
         """`owned` outputs are on the fullest tile, and a share `away` of the terms not with theirs."""

@@ -81,6 +81,13 @@ def repeats(boxes: Boxes) -> NDArray[np.bool_]:
     return np.asarray(((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1))
 
 
+def largest_apart(boxes: Boxes) -> tuple[Boxes, Boxes]:
+    """The largest box in which no element repeats, if there is one, and the others."""
+    plain = np.flatnonzero(~repeats(boxes))
+    largest = plain[np.argsort(-sizes(boxes[plain]), kind="stable")[:1]]
+    return boxes[largest], np.delete(boxes, largest, axis=0)
+
+
 def by_tag(boxes: Boxes) -> Boxes:
     return boxes.take(np.argsort(boxes[:, HEAD, TAG], kind="stable"), axis=0)
 
