@@ -1,15 +1,12 @@
 """Padded tensor graphs on a simulated Graphcore IPU: exact values, and predicted cycle counts."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from simulator import Target
 from tilepad import errors, mapping, ops
-from tilepad.api.execution import Result, run
 from tilepad.api.padding import pad, pad_backward, pad_to_multiple
-from tilepad.api.simulation import simulate
 from tilepad.errors import TileMemoryError, TilepadError
-from tilepad.explore.comparison import Comparison, compare
-from tilepad.explore.saved import load_mappings, save_mappings
-from tilepad.explore.search import Optimized, optimize
-from tilepad.explore.sweeps import Sweep, sweep
 from tilepad.graph import Graph, Tensor, concat
 from tilepad.host.moves import set_num_threads
 from tilepad.host.operator import PadOperator
@@ -22,7 +19,15 @@ from tilepad.padding import (
     ValuePadder,
     WrapPadder,
 )
-from tilepad.report.profile import Profile
+
+if TYPE_CHECKING:
+    from tilepad.api.execution import Result, run
+    from tilepad.api.simulation import simulate
+    from tilepad.explore.comparison import Comparison, compare
+    from tilepad.explore.saved import load_mappings, save_mappings
+    from tilepad.explore.search import Optimized, optimize
+    from tilepad.explore.sweeps import Sweep, sweep
+    from tilepad.report.profile import Profile
 
 __all__ = [
     "Comparison",
@@ -60,3 +65,30 @@ __all__ = [
     "simulate",
     "sweep",
 ]
+
+# These load when they are first used, so that importing tilepad is quick.
+_LATER = {
+    "api.execution": ("Result", "run"),
+    "api.simulation": ("simulate",),
+    "explore.comparison": ("Comparison", "compare"),
+    "explore.saved": ("load_mappings", "save_mappings"),
+    "explore.search": ("Optimized", "optimize"),
+    "explore.sweeps": ("Sweep", "sweep"),
+    "report.profile": ("Profile",),
+}
+
+
+def _load(name: str) -> Any:
+    for module, names in _LATER.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"tilepad.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'tilepad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # Type checkers would let any misspelt name pass.
+    __getattr__ = _load

@@ -1,9 +1,9 @@
 """Element types, and values converted to them."""
 
+import importlib
 import warnings
 from typing import Any, TypeAlias
 
-import ml_dtypes  # Importing it also teaches NumPy the names bfloat16 and float8_*
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -28,9 +28,11 @@ def as_dtype(spec: DTypeLike) -> DType:
     """A fixed-width element type, from anything that NumPy takes or a usual name in any case."""
     if isinstance(spec, str):
         name = spec.strip().lower()
-        # Short codes such as "U3" and "M8" depend on their case.
-        if name in _ALIASES or name in np.sctypeDict:
-            spec = _ALIASES.get(name, name)
+        name = _ALIASES.get(name, name)
+        if name not in np.sctypeDict and ("float" in name or "int" in name):
+            _ml_dtypes()
+        if name in np.sctypeDict:  # Short codes such as "U3" and "M8" depend on their case.
+            spec = name
     try:
         dtype = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError) as error:
@@ -40,6 +42,17 @@ def as_dtype(spec: DTypeLike) -> DType:
     if spec is None or not is_fixed_width(dtype):
         raise DTypeError(f"a tensor needs elements of a fixed width, and {spec!r} gives none")
     return dtype
+
+
+def _ml_dtypes() -> Any:
+    """Importing it teaches NumPy the names bfloat16 and float8_*, and can take most of a second."""
+    return importlib.import_module("ml_dtypes")
+
+
+def range_of(dtype: DType) -> Any:
+    """The `iinfo` or `finfo` of any type of real numbers."""
+    module = np if issubclass(dtype.type, np.number) else _ml_dtypes()
+    return module.iinfo(dtype) if is_integer(dtype) else module.finfo(dtype)
 
 
 def is_fixed_width(dtype: DType) -> bool:
@@ -63,10 +76,7 @@ def as_scalar(value: Any, dtype: DType) -> Array:
             value = value.real
         # A Python int is exact at any size, where NumPy would wrap one of its own.
         exact = int(value) if is_integer(dtype) else value
-        if (
-            is_integer(dtype)
-            and not ml_dtypes.iinfo(dtype).min <= exact <= ml_dtypes.iinfo(dtype).max
-        ):
+        if is_integer(dtype) and not range_of(dtype).min <= exact <= range_of(dtype).max:
             raise OverflowError
         scalar[()] = exact
         if is_float(dtype) and np.isnan(scalar) and value == value:
@@ -74,7 +84,7 @@ def as_scalar(value: Any, dtype: DType) -> Array:
     except (TypeError, ValueError, OverflowError) as error:
         reason = str(error)
         if is_integer(dtype):
-            limits = ml_dtypes.iinfo(dtype)
+            limits = range_of(dtype)
             reason = f"it holds whole numbers from {limits.min} to {limits.max}"
         raise FillValueError(f"the value {value!r} does not fit {dtype}: {reason}") from error
     return scalar
@@ -108,6 +118,6 @@ def as_values(data: Any, dtype: DType, label: str) -> Array:
                 changed &= (given == given) | (back == back)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the data for {label} cannot be made {dtype}: {error}") from error
-    for lost in given[changed][:1]:
-        raise InputError(f"the data for {label} holds {lost}, which {dtype} cannot")
+    if changed.any():
+        raise InputError(f"the data for {label} holds {given[changed][0]}, which {dtype} cannot")
     return values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilepad.api import padding
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, as_dtype
 from tilepad.errors import ArgumentTypeError, DTypeError, PaddingError, TorchPadError
 from tilepad.extras import needs_extra
 from tilepad.graph import Tensor
@@ -28,7 +28,7 @@ _TENSORS = (torch.Tensor, Tensor)
 _TORCH_MODES = ("constant", "reflect", "replicate", "circular")
 _BITS = {1: torch.uint8, 2: torch.int16}
 _NOT_IN_NUMPY = {
-    getattr(torch, name): np.dtype(name)
+    getattr(torch, name): name
     for name in ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 }
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -132,7 +132,9 @@ def _to_numpy(x: Any) -> Array:
                 "move it with .cpu(), or use torch.nn.functional.pad"
             ) from None
         if x.dtype in _NOT_IN_NUMPY:
-            array = x.detach().view(_BITS[x.itemsize]).numpy().view(_NOT_IN_NUMPY[x.dtype])
+            array = (
+                x.detach().view(_BITS[x.itemsize]).numpy().view(as_dtype(_NOT_IN_NUMPY[x.dtype]))
+            )
         elif x.requires_grad or x.is_conj() or x.is_neg():
             array = x.numpy(force=True)
         else:

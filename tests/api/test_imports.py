@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-HEAVY = {"numba", "matplotlib", "pandas", "onnx", "torch"}
+import tilepad
+
+HEAVY = {"numba", "matplotlib", "pandas", "onnx", "torch", "ml_dtypes", "rich"}
 
 
 @pytest.mark.parametrize(
@@ -15,3 +17,18 @@ def test_importing_loads_nothing_heavy(package, barred):
     loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
     assert package in loaded
     assert barred.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(("name", "itemsize"), [("BFloat16", 2), ("fp8", 1), ("float8_e5m2", 1)])
+def test_narrow_floats_are_known_by_name_in_a_new_interpreter(name, itemsize):
+    variable = f"tp.Graph(tp.Target.mk2()).add_variable(1, {name!r})"
+    program = f"import tilepad as tp; print({variable}.dtype.itemsize)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[2]
+    )
+    assert int(printed) == itemsize
+
+
+def test_every_public_name_is_there_and_no_other():
+    assert all(getattr(tilepad, name).__name__.endswith(name) for name in tilepad.__all__)
+    assert not hasattr(tilepad, "simulat")

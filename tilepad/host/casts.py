@@ -7,15 +7,15 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.jit import inline, kernel
 
-_FLOAT32, _FLOAT16, _BFLOAT16 = np.dtype("float32"), np.dtype("float16"), np.dtype("bfloat16")
+_FLOAT32, _FLOAT16 = np.dtype("float32"), np.dtype("float16")
 _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _INFINITY = 0x7F800000
 
 
 def cast(values: Array, dtype: DType) -> Array:
     """A C-contiguous, aligned array of `dtype`, which may be `values` itself."""
-    widens = dtype == _FLOAT32 and values.dtype in (_FLOAT16, _BFLOAT16)
-    narrows = values.dtype == _FLOAT32 and dtype in (_FLOAT16, _BFLOAT16)
+    widens = dtype == _FLOAT32 and _is_16_bit(values.dtype)
+    narrows = values.dtype == _FLOAT32 and _is_16_bit(dtype)
     if not (widens or narrows):
         return np.require(values, dtype, ["C", "A"])
     out = np.empty(values.shape, dtype)
@@ -25,6 +25,10 @@ def cast(values: Array, dtype: DType) -> Array:
     else:
         _narrow(given.view(np.uint32), out.reshape(-1).view(np.uint16), dtype == _FLOAT16)
     return out
+
+
+def _is_16_bit(dtype: DType) -> bool:
+    return dtype.isnative and dtype.type.__name__ in ("float16", "bfloat16")
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from simulator.kernels import Operation
 from tilepad.dtypes import Array
 from tilepad.graph import Tensor
+from tilepad.jit import kernel
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.elementwise import apply
 
@@ -57,7 +58,19 @@ def _multiply_add(a: Array, b: Array, c: Array) -> Any:
 
 
 def _gelu(x: Array) -> Any:
-    return x / 2 * np.vectorize(math.erfc, [float])(-x / math.sqrt(2))
+    return x / 2 * _erf(-x / math.sqrt(2), complement=True)
+
+
+def _erf(x: Array, *, complement: bool = False) -> Array:
+    values = np.array(x, np.float64, order="C")
+    _erf_in_place(values.reshape(-1), complement)
+    return values
+
+
+@kernel
+def _erf_in_place(values: Array, complement: bool) -> None:  # NumPy has neither function.
+    for i in range(len(values)):
+        values[i] = math.erfc(values[i]) if complement else math.erf(values[i])
 
 
 add = _binary("add", Operation.ADD)
@@ -79,7 +92,7 @@ sigmoid = _unary("sigmoid", _sigmoid, Operation.TRANSCENDENTAL)
 silu = _unary("silu", lambda x: x * _sigmoid(x), Operation.TRANSCENDENTAL)
 gelu = _unary("gelu", _gelu, Operation.TRANSCENDENTAL)
 softplus = _unary("softplus", lambda x: np.logaddexp(0, x), Operation.TRANSCENDENTAL)
-erf = _unary("erf", np.vectorize(math.erf, [float]), Operation.TRANSCENDENTAL)
+erf = _unary("erf", _erf, Operation.TRANSCENDENTAL)
 
 
 def multiply_add(

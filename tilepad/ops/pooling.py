@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from simulator import Target
 from simulator.kernels import Number, pool_cycles
-from tilepad.dtypes import Array, DType
+from tilepad.dtypes import Array, DType, range_of
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.placement import Placement
@@ -157,6 +156,6 @@ def _is_zeros(mode: Any) -> bool:
 
 
 def _lowest(dtype: DType) -> Any:
-    if dtype.kind in "biu":
-        return False if dtype.kind == "b" else np.iinfo(dtype).min
-    return ml_dtypes.finfo(dtype).min if dtype.itemsize == 1 else -np.inf
+    if dtype.kind == "b":
+        return False
+    return -np.inf if dtype.name in ("float16", "float32") else range_of(dtype).min

@@ -3,9 +3,10 @@
 import contextlib
 import importlib.util
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 @contextlib.contextmanager
@@ -14,13 +15,21 @@ def progress_bar(title: str, *, show: bool = True) -> Iterator[Callable[[float, 
 
     It shows in a terminal, on standard error, and in a notebook that has ipywidgets.
     """
-    console = Console(stderr=True)
-    seen = importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
-    if not (show and seen):
+    if not (show and (console := _console_in_view())):
         yield lambda share, note: None
         return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     notes = TextColumn("{task.fields[note]}", markup=False)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), notes
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=1, note="")
         yield lambda share, note: progress.update(task, completed=share, note=note)
+
+
+def _console_in_view() -> "Console | None":
+    from rich.console import Console  # Only now, to keep `import tilepad` quick.
+
+    console = Console(stderr=True)
+    seen = importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+    return console if seen else None

@@ -7,10 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
 
 from tilepad.extras import needs_extra
 
@@ -27,6 +23,11 @@ class Table:
     """How many columns, from the first, are set to the left. The rest hold numbers."""
 
     def to_text(self) -> str:
+        from rich import box  # Only now, to keep `import tilepad` quick.
+        from rich.console import Console
+        from rich.table import Table as RichTable
+        from rich.text import Text
+
         table = RichTable(
             box=box.SIMPLE_HEAD, show_header=bool(self.headers), show_edge=False, pad_edge=False
         )

@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 from tilepad import ops
+from tilepad.dtypes import range_of
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node
@@ -118,7 +117,7 @@ def _cast(node: Node) -> Tensor:
     if dtype.name == "float8_e8m0fnu":
         raise ModelError(f"a cast to {dtype} is not supported")
     if dtype.name.startswith("float8") and node.setting("saturate", default=1):
-        most = float(ml_dtypes.finfo(dtype).max)
+        most = float(range_of(dtype).max)
         x = ops.clip(x if x.dtype == "float32" else ops.cast(x, "float32"), -most, most)
     return x if x.dtype == dtype else ops.cast(x, dtype)
 
