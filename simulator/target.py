@@ -178,6 +178,8 @@ class Target:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise TargetError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            if not fields:
+                raise TargetError("it sets nothing")
             known = ["base", *attrs.fields_dict(cls)]
             for key in fields:
                 if key not in known:

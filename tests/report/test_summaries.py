@@ -103,3 +103,15 @@ def test_a_plot_shows_each_elements_tile(graph):
     assert graph.get_tile_mapping(padded).plot(ax) is ax
     shown = np.ma.filled(ax.images[0].get_array(), -1)
     np.testing.assert_array_equal(shown, np.pad(owners, 1, constant_values=-1))
+
+
+def test_a_summary_prints_in_any_encoding(graph):
+    tp.ops.copy(tp.pad(graph.add_variable(64), 3))
+    profile = tp.simulate(graph)
+    assert f"{profile}{profile.explain()}".isascii()
+
+
+def test_a_step_that_arithmetic_bounds_also_names_what_else_it_spends_much_on():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    tp.ops.stencil(graph.add_variable((64, 64), mapping=0), [[1] * 3] * 3)
+    assert re.search(r"computes for .* also spends \d+% on", tp.simulate(graph).explain())

@@ -65,9 +65,9 @@ def test_toml_from_any_editor(tmp_path, bom, newline):
     assert Target.from_toml(path) == Target.from_toml(str(path)) == expected
 
 
-def test_an_empty_file_is_a_mk2_named_after_it(tmp_path):
-    (tmp_path / "mine.toml").touch()
-    assert Target.from_toml(tmp_path / "mine.toml") == attrs.evolve(Target.mk2(), name="mine")
+def test_a_file_with_no_base_is_a_mk2_named_after_it(tmp_path):
+    (tmp_path / "mine.toml").write_text("ipus = 2")
+    assert Target.from_toml(tmp_path / "mine.toml") == attrs.evolve(Target.mk2(2), name="mine")
 
 
 @pytest.mark.parametrize(
@@ -89,3 +89,15 @@ def test_a_bad_file_is_refused_by_name(tmp_path, content, cause):
         path.write_bytes(content)
     with pytest.raises(TargetError, match=f"chip.toml.*{cause}" if content else cause):
         Target.from_toml(path)
+
+
+def test_an_empty_file_is_not_taken_for_the_default_chip(tmp_path):
+    (tmp_path / "chip.toml").write_text("# To do\n")
+    with pytest.raises(TargetError, match="sets nothing"):
+        Target.from_toml(tmp_path / "chip.toml")
+
+
+def test_a_what_if_chip_says_how_it_differs():
+    assert str(attrs.evolve(Target.bow(2), sync_cycles=1000)) == (
+        "2 x Bow (2,944 tiles, 1.85 GHz, sync_cycles=1,000)"
+    )

@@ -13,6 +13,9 @@ from tilepad.extras import needs_extra
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+# One line under the headers, in ASCII, which prints in any encoding.
+_RULES = "\n".join(["    ", "    ", " -- ", *["    "] * 5])
+
 
 @attrs.frozen
 class Table:
@@ -23,13 +26,16 @@ class Table:
     """How many columns, from the first, are set to the left. The rest hold numbers."""
 
     def to_text(self) -> str:
-        from rich import box  # Only now, to keep `import tilepad` quick.
+        from rich.box import Box  # Only now, to keep `import tilepad` quick.
         from rich.console import Console
         from rich.table import Table as RichTable
         from rich.text import Text
 
         table = RichTable(
-            box=box.SIMPLE_HEAD, show_header=bool(self.headers), show_edge=False, pad_edge=False
+            box=Box(_RULES, ascii=True),
+            show_header=bool(self.headers),
+            show_edge=False,
+            pad_edge=False,
         )
         for i, header in enumerate(self.headers):
             table.add_column(Text(header), justify="left" if i < self.text_columns else "right")

@@ -21,6 +21,7 @@ from tilepad.views.spelling import as_axes
 
 _MOST_SAMPLES = 600
 _MOST_NUMBERED = 32
+_LEAST_ROOM = 1 / 18  # Of the picture's height and width.
 
 
 def plot_mapping(
@@ -48,7 +49,7 @@ def plot_mapping(
     image = ax.imshow(np.ma.masked_less(tiles, 0), colours, **shown)
     whole_ticks(ax.xaxis, ax.yaxis, ax.figure.colorbar(image, ax=ax, label="tile").ax.yaxis)
     _outline(ax, tiles, steps, "white", 0.5)
-    _number(ax, tiles, steps, image)
+    _number(ax, np.where(padding, -1, tiles), steps, image)
     keys = [Patch(color=GREY, label="on no tile")] if (tiles < 0).any() else []
     if padding.any():
         ax.imshow(np.ma.masked_equal(padding, 0), ListedColormap(["white"]), alpha=0.45, **shown)
@@ -104,11 +105,14 @@ def _outline(ax: Axes, values: Array, steps: tuple[int, int], colour: str, width
 
 
 def _number(ax: Axes, tiles: Array, steps: tuple[int, int], image: Any) -> None:
-    """Write each tile's number on the middle one of its elements, if they are few and roomy."""
+    """If the tiles are few, write the number of each that has one roomy patch in its middle."""
     present = np.unique(tiles[tiles >= 0])
     for tile in present if len(present) <= _MOST_NUMBERED else ():
         places = np.argwhere(tiles == tile)
-        if (np.ptp(places, axis=0) + 1 >= np.divide(tiles.shape, 18)).all():
+        extent = np.ptp(places, axis=0) + 1
+        if (extent >= _LEAST_ROOM * np.array(tiles.shape)).all() and 2 * len(
+            places
+        ) > extent.prod():
             y, x = places[np.abs(places - places.mean(axis=0)).sum(axis=1).argmin()]
             colour = "white" if image.norm(tile) < 0.6 else "black"
             ax.text(x * steps[0], y * steps[1], str(tile), color=colour, ha="center", va="center")
