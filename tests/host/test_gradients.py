@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -40,3 +41,18 @@ def test_our_casts_equal_numpys(dtype):
         ours, numpys = cast(values, np.dtype(to)), values.astype(to)
         np.testing.assert_array_equal(np.isnan(ours), np.isnan(numpys))
         assert ours[~np.isnan(ours)].tobytes() == numpys[~np.isnan(ours)].tobytes()
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_narrow_floats_with_a_thin_border_are_summed_wide_and_rounded_once(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(70_000,), (250, 300), (2, 3, 110, 120), (3, 80, 90, 4), (41, 42, 43)][seed % 5]
+    widths = [rng.integers(0, 3, 2).tolist() if n > 40 else [0, 0] for n in shape]
+    mode = rng.choice(["edge", "reflect", "symmetric", "wrap"]).item()
+    dtype = rng.choice([np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ">f2"])
+    sources = np.pad(np.arange(np.prod(shape)).reshape(shape), widths, mode)
+    grad = rng.integers(-2000, 2000, sources.shape).astype(
+        dtype
+    )  # Their sums are exact in float32.
+    expected = np.bincount(sources.ravel(), grad.ravel().astype(float)).reshape(shape).astype(dtype)
+    np.testing.assert_array_equal(tp.pad_backward(grad, widths, mode), expected, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType, is_float
 from tilepad.errors import DTypeError, HostMemoryError
 from tilepad.host import forward, moves, table
+from tilepad.host.borders import BorderPlan, plan_borders
 from tilepad.host.cache import PlanCache
 from tilepad.host.casts import cast
 from tilepad.host.placeholder import LABEL, padded_placeholder
@@ -31,7 +32,7 @@ class BackwardPlan(NamedTuple):
     def run(self, grad: Array) -> Array:
         shape, sum_dtype, copies, covers, sums = self
         terms = grad if sum_dtype is None else cast(grad, sum_dtype)
-        try:
+        try:  # Quicker than `needs_memory`, which shows in a small call.
             out = (np.empty if covers else np.zeros)(shape, terms.dtype)
         except MemoryError as error:
             raise HostMemoryError(f"the gradient is too large: {error}") from error
@@ -45,7 +46,7 @@ def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
     grad = np.asarray(grad)
     grad = grad if grad.flags.aligned else grad.copy()
     form = grad.shape, grad.strides, grad.dtype
-    plan: BackwardPlan | None
+    plan: BackwardPlan | BorderPlan | None
     plan, spelling = _plans.find(form, (pad_width, mode))
     if plan is None:
         widths = as_widths(pad_width, grad.ndim, LABEL)
@@ -58,18 +59,20 @@ def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
     return plan.run(grad)
 
 
-def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan:
+def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan | BorderPlan:
     """For gradients of `view`, with respect to one of its sources."""
     shape, strides, dtype = grad
     sum_dtype, action = _sum_type(dtype)
     forward.check_addressable(source.shape, sum_dtype)
+    is_narrow = is_float(dtype) and dtype.itemsize < sum_dtype.itemsize
+    is_dense = moves.is_dense(shape, strides, dtype.itemsize)
+    if is_narrow and is_dense and (plan := plan_borders(dtype, view, source)):
+        return plan
     first, rest = _boxes(view, strides, dtype.itemsize, source)
     converts = len(rest) > 0 and sum_dtype != dtype
     if converts:
-        dtype = sum_dtype
-        first, rest = _boxes(
-            view, moves.dense_strides(shape, dtype.itemsize), dtype.itemsize, source
-        )
+        dtype, strides = sum_dtype, moves.dense_strides(shape, sum_dtype.itemsize)
+        first, rest = _boxes(view, strides, dtype.itemsize, source)
     covers = int(sizes(first).sum()) == source.size * dtype.itemsize
     copies = moves.writing(first, dtype.itemsize)
     sums = moves.writing(rest, dtype.itemsize, action) if len(rest) else None

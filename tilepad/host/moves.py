@@ -126,6 +126,14 @@ def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
     return Moves(table.make_table(flat.tidy(boxes), itemsize, action), pool().launcher(size_bytes))
 
 
+def of_elements(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
+    """As `writing`, for flat boxes that count elements of two C-contiguous arrays."""
+    scaled = boxes.copy()
+    scaled[:, HEAD, PLACE] *= itemsize
+    scaled[:, 1:, PITCH] *= itemsize
+    return writing(_in_bytes(scaled, ints([]), itemsize, itemsize), itemsize, action)
+
+
 @kernel
 def _in_bytes(boxes: Boxes, strides: Ints, stride: int, itemsize: int) -> Boxes:
     """Scale rectangles by `strides`, or flat boxes by `stride`, and add a row for the bytes."""

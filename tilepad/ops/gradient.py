@@ -13,6 +13,7 @@ from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.host.backward import BackwardPlan, plan_backward
+from tilepad.host.borders import BorderPlan
 from tilepad.host.moves import dense_strides
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.locate import places_by_tile
@@ -70,7 +71,7 @@ class PadBackward(Op):
         return [self._host_plan.run(inputs[0])]
 
     @functools.cached_property
-    def _host_plan(self) -> BackwardPlan:
+    def _host_plan(self) -> BackwardPlan | BorderPlan:
         shape, dtype = self.inputs[0].shape, self.inputs[0].dtype
         form = shape, dense_strides(shape, dtype.itemsize), dtype
         return plan_backward(form, self.padded, self.source)

@@ -1,0 +1,103 @@
+"""The backward pass for narrow floats, widening only the border, where sums are taken.
+
+. b . . . b .       The gradient is copied as it is. The border's elements and the terms that
+b b b b b b b       they lack are then packed side by side, widened, added, rounded, and put
+. b . . . b .       back.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepad.dtypes import Array, DType
+from tilepad.host import moves, table
+from tilepad.host.casts import cast
+from tilepad.mapping.layout import Layout
+from tilepad.mapping.locate import locate
+from tilepad.views import flat
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    OFFSET,
+    PITCH,
+    PLACE,
+    START,
+    STEP,
+    Boxes,
+    dense_pitches,
+    join,
+    largest_apart,
+    sizes,
+)
+from tilepad.views.nodes import Shape, View
+from tilepad.views.resolve import resolve_whole
+
+_FLOAT32 = np.dtype("float32")
+_LEAST_ELEMENTS = 1 << 16
+_MOST_BOXES, _MOST_CELLS, _MOST_SHARE = 256, 4096, 0.25
+
+
+class BorderPlan(NamedTuple):
+    shape: Shape
+    border_size: int
+    packed_size: int
+    copy: moves.Moves
+    pack_border: moves.Moves
+    pack_terms: moves.Moves
+    add: moves.Moves
+    put_back: moves.Moves
+
+    def run(self, grad: Array) -> Array:
+        out, packed = np.empty(self.shape, grad.dtype), np.empty(self.packed_size, grad.dtype)
+        self.copy.run(grad, out)
+        self.pack_border.run(out, packed)
+        self.pack_terms.run(grad, packed)
+        wide = cast(packed, _FLOAT32)
+        self.add.run(wide, wide)
+        self.put_back.run(cast(wide[: self.border_size], grad.dtype), out)
+        return out
+
+
+def plan_borders(dtype: DType, view: View, source: Any) -> BorderPlan | None:
+    """For a C-contiguous gradient of `view`. None unless the source is large, and its border thin."""
+    if source.size < _LEAST_ELEMENTS:
+        return None
+    whole, rest = largest_apart(join([b for found, b in resolve_whole(view) if found is source]))
+    if sizes(whole).sum() < source.size or not 0 < len(rest) <= _MOST_BOXES:
+        return None
+    if sizes(rest).sum() > _MOST_SHARE * source.size or not (layout := _around(rest, source.shape)):
+        return None
+    border = layout.flat_cells(np.flatnonzero(layout.tiles == 0))
+    terms = join(list(locate(rest, layout)))
+    border_size = int(sizes(border).sum())
+
+    added = terms.copy()  # From their packed places, to the border.
+    added[:, HEAD, PLACE] = border_size + np.cumsum(sizes(terms)) - sizes(terms)
+    added[:, 1:, PITCH] = dense_pitches(terms[:, 1:, COUNT])
+    packed = terms.copy()  # From the gradient, to those places.
+    packed[:, HEAD, OFFSET], packed[:, 1:, STEP] = added[:, HEAD, PLACE], added[:, 1:, PITCH]
+    return BorderPlan(
+        shape=source.shape,
+        border_size=border_size,
+        packed_size=border_size + int(sizes(terms).sum()),
+        copy=moves.of_elements(whole, dtype.itemsize),
+        pack_border=moves.of_elements(flat.swap_sides(border), dtype.itemsize),
+        pack_terms=moves.of_elements(packed, dtype.itemsize),
+        add=moves.of_elements(added, _FLOAT32.itemsize, table.ADD_FLOAT32),
+        put_back=moves.of_elements(border, dtype.itemsize),
+    )
+
+
+def _around(boxes: Boxes, shape: Shape) -> Layout | None:
+    """A grid whose cells on "tile" 0 cover the boxes, so that its addresses pack those together."""
+    rectangles = join(list(flat.unflatten(boxes, shape)))[:, 1 : 1 + len(shape)]
+    starts = rectangles[..., START]
+    stops = starts + (rectangles[..., COUNT] - 1) * rectangles[..., STEP] + 1
+    cuts = tuple(np.unique([0, n, *starts[:, i], *stops[:, i]]) for i, n in enumerate(shape))
+    grid = [len(axis_cuts) - 1 for axis_cuts in cuts]
+    if np.prod(grid, dtype=float) > _MOST_CELLS:
+        return None
+    tiles = np.ones(grid, np.int64)
+    for ends in np.stack([starts, stops], axis=-1):
+        tiles[tuple(slice(*np.searchsorted(c, e)) for c, e in zip(cuts, ends, strict=True))] = 0
+    return Layout(shape, cuts, tiles.ravel())
