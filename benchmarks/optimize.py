@@ -112,7 +112,7 @@ def every_mapping(shape, tiles):
     return [*map(tp.mapping.Blocks, grids), *itertools.starmap(tp.mapping.Linear, linear)]
 
 
-def small_graphs(count=12):
+def small_graphs(count=24):
     """Against every pair of stock mappings for the input and the result, with every method."""
     gaps = []
     for rng in map(np.random.default_rng, range(count)):

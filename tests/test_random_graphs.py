@@ -5,7 +5,7 @@ import pytest
 
 import tilepad as tp
 from tests.oracle import Twin, World, as_intervals
-from tilepad.compiler import traffic
+from tilepad.compiler import analysis
 from tilepad.mapping import layout
 from tilepad.views import boxes, resolve
 
@@ -51,7 +51,7 @@ def test_the_count_is_the_same_where_it_keeps_no_marks(seed, monkeypatch):
     src = world.chain(world.variable(), world.view)
     tp.ops.copy(src.tensor, mapping=world.result_mapping(src)[0])
     with_marks = tp.simulate(world.graph)
-    monkeypatch.setattr(traffic, "_FEW_ELEMENTS", 0)
+    monkeypatch.setattr(analysis, "_FEW_ELEMENTS", 0)
     assert tp.simulate(world.graph) == with_marks
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simulator.names import suggest
-from tilepad.errors import DTypeError, FillValueError, InputError
+from tilepad.errors import DTypeError, FillValueError, InputError, ShapeError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -37,7 +37,8 @@ def as_dtype(spec: DTypeLike) -> DType:
         dtype = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError) as error:
         raise DTypeError(
-            f"unknown dtype {spec!r}. {suggest(spec, _COMMON)} So is any fixed-width NumPy dtype."
+            f"unknown dtype {spec!r}. {suggest(spec, _COMMON, _ALIASES)} "
+            "So is any fixed-width NumPy dtype."
         ) from error
     if spec is None or not is_fixed_width(dtype):
         raise DTypeError(f"a tensor needs elements of a fixed width, and {spec!r} gives none")
@@ -78,6 +79,10 @@ def as_scalar(value: Any, dtype: DType) -> Array:
         exact = int(value) if is_integer(dtype) else value
         if is_integer(dtype) and not range_of(dtype).min <= exact <= range_of(dtype).max:
             raise OverflowError
+        if type(exact) is int and dtype.kind in "fc":
+            exact = np.array(
+                exact
+            )  # NumPy would take a Python int through float64, and round twice.
         scalar[()] = exact
         if is_float(dtype) and np.isnan(scalar) and value == value:
             raise OverflowError("it would become NaN")
@@ -97,6 +102,13 @@ def is_float(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype.type.__name__.startswith(("int", "uint"))
+
+
+def as_array(data: Any, what: str) -> Array:
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"{what} needs a regular array: {error}") from error
 
 
 def as_values(data: Any, dtype: DType, label: str) -> Array:

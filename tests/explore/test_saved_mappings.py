@@ -154,6 +154,26 @@ def test_a_view_that_no_op_uses_is_kept_through_the_tensors_beneath_it(graph, tm
     assert tp.simulate(graph, loaded) == tp.simulate(graph, mappings) != tp.simulate(graph)
 
 
+def test_a_mapped_strip_of_padding_leaves_its_source_planned(tmp_path):
+    graph = tp.Graph(tp.Target.mk2(2, 4))
+    x, w = (graph.add_variable((24, 24), mapping=tp.mapping.Planned()) for _ in "xw")
+    w @ x
+    padded = tp.pad(x, 1)
+    tp.ops.stencil(padded, np.ones((3, 3)))
+    mappings = {x: tp.mapping.Planned(), padded[0]: 0}
+    tp.save_mappings(tmp_path / "saved.json", mappings)
+    loaded = tp.load_mappings(tmp_path / "saved.json", graph)
+    assert tp.simulate(graph, loaded) == tp.simulate(graph, mappings)
+
+
+def test_what_was_found_around_a_fixed_view_loads_back_equal(graph, tmp_path):
+    x = graph.add_variable((40, 40), mapping=0)
+    tp.ops.copy(x.flip(0))
+    found = tp.optimize(graph, fixed=[x[0]], effort=0.05)
+    found.save(tmp_path / "saved.json")
+    assert tp.load_mappings(tmp_path / "saved.json", graph) == found.mappings
+
+
 @pytest.mark.parametrize("change", [{"shape": (8, 6)}, {"name": "z"}], ids=str)
 def test_mappings_of_another_graph_are_refused(saved, change):
     with pytest.raises(FormatError, match=r"another graph.*'x'"):

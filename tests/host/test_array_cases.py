@@ -188,3 +188,23 @@ def test_a_result_that_is_too_large_is_refused(mode, width, kind):
 def test_bad_input(call, words):
     with pytest.raises(tp.TilepadError, match=words):
         call(np.arange(4))
+
+
+@pytest.mark.parametrize("value", [2**60 + 2**36 + 1, 2**63 + 2**39 + 1, 10**30])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_large_integer_fill_is_rounded_as_numpy_rounds_it(value, dtype):
+    x = np.ones(2, dtype)
+    assert tp.pad(x, 1, constant_values=value)[0] == np.pad(x, 1, constant_values=value)[0]
+
+
+@pytest.mark.parametrize(
+    "door", [tp.pad, tp.pad_backward, tp.pad_to_multiple, lambda x, n: tp.PadOperator(n)(x)]
+)
+def test_ragged_lists_are_refused(door):
+    with pytest.raises(tp.errors.ShapeError, match="regular array"):
+        door([[1], [1, 2]], 1)
+
+
+def test_a_near_miss_of_an_alias_suggests_that_alias():
+    with pytest.raises(tp.TilepadError, match="Did you mean 'replicate'"):
+        tp.pad([1], 1, "Replicat")

@@ -120,6 +120,13 @@ def test_conv_transpose_equals_onnx_runtimes(seed):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(("op", "answer"), [("MaxPool", 3), ("AveragePool", 2)])
+def test_a_dilated_pool_as_long_as_its_input_is_no_global_pool(op, answer):
+    body = f"y = {op}<kernel_shape=[3], dilations=[2], strides=[3], ceil_mode=1>(x)"
+    (y,) = Backend.run_model(model(body, "float[1,1,3]"), [np.float32([[[1, 100, 3]]])])
+    assert y.tolist() == [[[answer]]]
+
+
 def test_a_registration_that_cannot_work_is_refused(monkeypatch):
     with pytest.raises(tp.TilepadError, match="names of ops"):
         register(lambda node: node.tensor(0))

@@ -173,3 +173,9 @@ def test_a_batch_is_shared_among_ipus_so_that_only_weights_cross_links():
 def test_a_product_too_large_for_one_ipu_is_spread_over_slow_links():
     target = attrs.evolve(SMALL, ipus=4, link_bytes_per_second=1e6, card_link_bytes_per_second=1e6)
     assert tp.simulate(product(target, (128, 160), (160, 128), operands=PLANNED)[0]).fits
+
+
+def test_a_plan_cuts_channels_finer_than_the_matrix_unit_if_nothing_else_fits():
+    target = attrs.evolve(tp.Target.mk2(2, 16), bytes_per_tile=2048)
+    options = {"stride": (2, 4, 1), "dilation": (1, 1, 2), "padding": (3, 0, 0)}
+    assert tp.simulate(product(target, (1, 5, 1, 4, 11), (17, 5, 1, 3, 3), **options)[0]).fits

@@ -7,7 +7,7 @@ import pytest
 import tilepad as tp
 from tests.ops.random_ops import MAKERS, conv, matmul, reduction
 from tests.oracle import NOWHERE, World
-from tilepad.compiler import traffic
+from tilepad.compiler import analysis
 from tilepad.views.resolve import resolve
 from tilepad.views.runs import runs
 
@@ -121,5 +121,5 @@ def test_an_op_costs_the_same_where_the_count_keeps_no_marks(make, seed, monkeyp
     world = World(seed, "float32")
     make(world).build()
     with_marks = tp.simulate(world.graph)
-    monkeypatch.setattr(traffic, "_FEW_ELEMENTS", 0)
+    monkeypatch.setattr(analysis, "_FEW_ELEMENTS", 0)
     assert tp.simulate(world.graph) == with_marks

@@ -6,7 +6,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, as_array
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
 from tilepad.host.arrays import pad_array, plans
@@ -51,8 +51,8 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     and takes `name=` and `mapping=`.
     """
     is_tensor = isinstance(grad, Tensor)
-    for option in options.keys() - ({"name", "mapping"} if is_tensor else set()):
-        raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {option}=")
+    if unknown := options.keys() - ({"name", "mapping"} if is_tensor else set()):
+        raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {min(unknown)}=")
     if is_tensor:
         return pad_tensor_backward(grad, pad_width, mode, **options)
     return pad_array_backward(grad, pad_width, mode)
@@ -60,7 +60,7 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
 
 def pad_to_multiple(x: Any, multiples: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     """Pad the high side of each axis up to a multiple: one for all axes, or one for each."""
-    x = x if isinstance(x, Tensor) else np.asarray(x)
+    x = x if isinstance(x, Tensor) else as_array(x, "the input")
     sizes = as_ints(multiples, "multiples")
     sizes = sizes * x.ndim if len(sizes) == 1 else sizes
     if len(sizes) != x.ndim or min(sizes, default=1) < 1:

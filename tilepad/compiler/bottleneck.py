@@ -42,32 +42,12 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
     tile = int(np.argmax(cycles[activity]))
     longest = int(cycles[activity][tile])
 
-    # A link that is shared takes at least as long as all that crosses it.
-    routes = [links.route(target, transfer) for transfer in traffic.transfers]
-    loads: collections.Counter[links.Link] = collections.Counter()
-    for route in routes:
-        loads.update(route.busy_cycles)
-    for link, busy in loads.most_common(1):
-        busy += routes[0].start_cycles + routes[0].hop_cycles
-        if busy > longest:
-            on_it = (
-                t for t, r in zip(traffic.transfers, routes, strict=True) if link in r.busy_cycles
-            )
-            return Bottleneck(
-                activity="host" if HOST in link else "link",
-                tile=max(link[0], 0) * target.tiles_per_ipu,
-                cycles=busy,
-                mean_cycles=busy,
-                subject="the host link"
-                if HOST in link
-                else f"the link from IPU {link[0]} to {link[1]}",
-                subject_bytes=sum(transfer.size_bytes for transfer in on_it),
-            )
-
-    fixed = target.sync_cycles + target.exchange_latency_cycles * bool(cycles["send"].any())
-    startup = target.copy_startup_cycles * (activity == "copy")
-    if longest - startup < fixed:
-        fixed = (fixed + startup) * (longest > 0)
+    if (link := _busiest_link(traffic)) and link.cycles > longest:
+        return link
+    fixed = target.sync_cycles + (target.exchange_latency_cycles if cycles["send"].any() else 0)
+    fixed += target.copy_startup_cycles if activity == "copy" else 0
+    if longest < fixed:
+        fixed = fixed if longest else 0
         return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed)
     found = Bottleneck(
         activity=activity, tile=tile, cycles=longest, mean_cycles=float(cycles[activity].mean())
@@ -84,4 +64,26 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
         subject_bytes=int(counts[subject][BYTES]),
         subject_pieces=int(counts[subject][PIECES]),
         padding_method=next((rule for rule in rules if isinstance(rule, MappingMethod)), None),
+    )
+
+
+def _busiest_link(traffic: Traffic) -> Bottleneck | None:
+    """A link that is shared takes at least as long as all that crosses it."""
+    busy: collections.Counter[links.Link] = collections.Counter()
+    carried: collections.Counter[links.Link] = collections.Counter()
+    for transfer in traffic.transfers:
+        route = links.route(traffic.target, transfer)
+        busy.update(route.busy_cycles)
+        carried.update(dict.fromkeys(route.busy_cycles, transfer.size_bytes))
+    if not busy:
+        return None
+    link = max(busy, key=busy.__getitem__)
+    cycles = busy[link] + route.start_cycles + route.hop_cycles  # Those are alike for all routes.
+    return Bottleneck(
+        activity="host" if HOST in link else "link",
+        tile=max(link[0], 0) * traffic.target.tiles_per_ipu,
+        cycles=cycles,
+        mean_cycles=cycles,
+        subject="the host link" if HOST in link else f"the link from IPU {link[0]} to {link[1]}",
+        subject_bytes=carried[link],
     )

@@ -8,9 +8,10 @@ import numpy as np
 
 from simulator import Repeat, Step
 from tilepad.compiler import tally
+from tilepad.compiler.analysis import analyse
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
 from tilepad.compiler.tally import BYTES, COPY, FILL, OFF_CHIP_BYTES, PIECES, RECEIVE, SEND
-from tilepad.compiler.traffic import Traffic, analyse
+from tilepad.compiler.traffic import Traffic
 from tilepad.dtypes import Array
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement

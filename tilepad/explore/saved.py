@@ -9,7 +9,7 @@ import numpy as np
 from tilepad.api.simulation import check_graph
 from tilepad.errors import ArgumentTypeError, FormatError
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Kind
+from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import buffers_of, nodes_of
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import (
@@ -25,7 +25,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import UNMAPPED, from_intervals
 from tilepad.report import serial
 from tilepad.report.files import PathLike, reading_json, write_json
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Leaf, Shape
 
 VERSION = 1
 _BY_VALUE: dict[str, type] = {
@@ -36,39 +36,52 @@ _BY_VALUE: dict[str, type] = {
 def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
     """Write `{tensor: mapping}`. A mapping that is no stock strategy is kept as a snapshot.
 
-    A view that no op uses is kept as snapshots of the tensors that it shares elements with.
+    A view that no op uses is kept as snapshots of the tensors and strips of padding beneath it.
     """
     if not isinstance(mappings, Mapping):
         raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
     write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
 
 
-def _entries(mappings: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
-    check_tensors(*mappings)
-    graph = next(iter(mappings)).graph
-    placement, places = graph.placement(mappings), {t: i for i, t in enumerate(_tensors(graph))}
+def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tensor, MappingLike]:
+    """The same mappings, given to only those tensors that a file can name."""
+    placement, places = graph.placement(mappings), _places(graph)
     kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in places}
     beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in places)))
-    padding = {buffer for buffer in beneath if buffer.kind is Kind.PADDING}
     for tensor in places:
-        if graph.declared.get(tensor) in beneath or padding.intersection(buffers_of(tensor)):
+        buffer = graph.declared.get(tensor) or _strip(tensor)
+        if buffer and buffer in beneath and not placement.is_planned(buffer):
             kept.pop(tensor, None)
             kept[tensor] = placement.snapshot(tensor.view, settled=False)
-    for tensor, mapping in kept.items():
+    return kept
+
+
+def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
+    check_tensors(*given)
+    graph = next(iter(given)).graph
+    placement, places = graph.placement(given), _places(graph)
+    by_strip = {_strip(tensor): place for tensor, place in places.items()}
+    for tensor, mapping in nameable(given, graph).items():
         if type(mapping) in _BY_VALUE.values():
             kind, value = type(mapping).__name__, serial.to_data(mapping)
         else:
             found = mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
             cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
             kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
-        entry = {"place": places[tensor], "name": tensor.name, "shape": tensor.shape}
-        yield {**entry, "kind": kind, "value": value}
+        place = places[tensor] if tensor in places else by_strip[_strip(tensor)]
+        yield {
+            "place": place,
+            "name": tensor.name,
+            "shape": tensor.shape,
+            "kind": kind,
+            "value": value,
+        }
 
 
 def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     """Read mappings for `graph`, which must have been built as the one that they were saved from."""
     check_graph(graph)
-    tensors, mappings = _tensors(graph), {}
+    tensors, mappings = list(_places(graph)), {}
     with reading_json(path, "mappings", VERSION) as entries:
         for entry in entries:
             place, name, shape = entry["place"], entry["name"], tuple(entry["shape"])
@@ -86,9 +99,19 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     return dict(mappings)
 
 
-def _tensors(graph: Graph) -> list[Tensor]:
+def _places(graph: Graph) -> dict[Tensor, int]:
+    """Numbers for the declared tensors, then the views that ops use, and then their padding."""
     used = (tensor for op in nodes_of(graph.program) for tensor in (*op.inputs, *op.outputs))
-    return list(dict.fromkeys([*graph.declared, *used]))
+    tensors = list(dict.fromkeys([*graph.tensors, *used]))
+    strips = (buffer for buffer in buffers_of(*tensors) if buffer.kind is Kind.PADDING)
+    tensors += [Tensor(graph, strip.view, strip.dtype, strip.name) for strip in strips]
+    return {tensor: place for place, tensor in enumerate(tensors)}
+
+
+def _strip(tensor: Tensor) -> Buffer | None:
+    """The strip of padding that a tensor is all of, if any."""
+    source = tensor.view.source if isinstance(tensor.view, Leaf) else None
+    return source if source and source.kind is Kind.PADDING else None
 
 
 def _snapshot(shape: Shape, num_tiles: int, cuts: Any, tiles: Any) -> TileMapping:

@@ -13,7 +13,7 @@ from tilepad.errors import ArgumentTypeError, LimitError, MappingError, TileMemo
 from tilepad.explore import bounds
 from tilepad.explore.comparison import Comparison
 from tilepad.explore.moves import Moves
-from tilepad.explore.saved import save_mappings
+from tilepad.explore.saved import nameable, save_mappings
 from tilepad.explore.scoring import Mappings, Scorer, Trial
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.program import with_runs
@@ -92,7 +92,7 @@ def optimize(
     budget, scorer = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(size), None
 
     def simulated(trial: Trial) -> tuple[dict[Tensor, MappingLike], Profile]:
-        mappings = _settled(trial)
+        mappings = nameable(_settled(trial), graph)
         return mappings, simulate(graph, mappings, allow_overflow=True)
 
     try:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from simulator import Target
-from tilepad.dtypes import Array, as_dtype
-from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
+from tilepad.dtypes import Array, as_array, as_dtype
+from tilepad.errors import ArgumentTypeError, GraphError
 from tilepad.graph.assignments import Assignment, as_rule
 from tilepad.graph.buffer import Buffer, Kind, next_serial
 from tilepad.graph.placement import Placement
@@ -84,10 +84,7 @@ class Graph:
         self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
     ) -> Tensor:
         """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
-        try:
-            given = np.asarray(array)
-        except ValueError as error:
-            raise ShapeError(f"a constant needs a regular array: {error}") from error
+        given = as_array(array, "a constant")
         is_one_value = given.size > 1 and not any(given.strides)  # As from numpy.broadcast_to.
         with needs_memory("the constant"):
             data = np.array(given[(0,) * given.ndim + (...,)] if is_one_value else given, order="C")

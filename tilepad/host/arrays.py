@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepad.dtypes import Array, is_fixed_width
+from tilepad.dtypes import Array, as_array, is_fixed_width
 from tilepad.errors import HostMemoryError, PaddingError
 from tilepad.graph.program import buffers_of
 from tilepad.host import forward
@@ -20,7 +20,7 @@ plans = PlanCache()
 
 
 def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any) -> Array:
-    x = np.asarray(x)
+    x = as_array(x, "the input")
     form = x.shape, x.strides, x.dtype
     out_form = None if out is None else forward.form_of_out(out, x)
     plan: forward.PadPlan | None

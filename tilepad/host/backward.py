@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import Array, DType, is_float
+from tilepad.dtypes import Array, DType, as_array, is_float
 from tilepad.errors import DTypeError, HostMemoryError
 from tilepad.host import forward, moves, table
 from tilepad.host.borders import BorderPlan, plan_borders
@@ -43,7 +43,7 @@ class BackwardPlan(NamedTuple):
 
 
 def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
-    grad = np.asarray(grad)
+    grad = as_array(grad, "the gradient")
     grad = grad if grad.flags.aligned else grad.copy()
     form = grad.shape, grad.strides, grad.dtype
     plan: BackwardPlan | BorderPlan | None

@@ -86,13 +86,14 @@ def _from_lists(by_tile: Sequence[Any], size: int, num_tiles: int) -> Layout:
         raise MappingError(f"the list is not one of intervals by tile. Give {_FORMS}") from None
     tiles, starts, stops = table.T
     _check_tiles(tiles, num_tiles)
-    for tile, start, stop in table[(starts < 0) | (starts > stops) | (stops > size)][:1]:
+    if len(wrong := table[(starts < 0) | (starts > stops) | (stops > size)]):
+        tile, start, stop = wrong[0]
         raise MappingError(f"tile {tile}'s interval ({start}, {stop}) is not within 0 to {size}")
     strokes = tiles[starts < stops], starts[starts < stops], stops[starts < stops]
     check_one_tile_each(strokes, "the tensor")
     layout = paint(size, strokes)
-    for cell in np.flatnonzero(layout.tiles == UNMAPPED)[:1]:
-        start, stop = layout.cuts[0][cell : cell + 2]
+    if len(gaps := np.flatnonzero(layout.tiles == UNMAPPED)):
+        start, stop = layout.cuts[0][gaps[0] : gaps[0] + 2]
         raise MappingError(
             f"no tile is given elements {start} up to {stop}; to map only part, map a slice"
         )
@@ -105,7 +106,7 @@ def _check_shape(what: str, given: Shape, shape: Shape) -> None:
 
 
 def _check_tiles(tiles: Array, num_tiles: int) -> None:
-    for tile in tiles[(tiles < 0) | (tiles >= num_tiles)][:1]:
+    if len(wrong := tiles[(tiles < 0) | (tiles >= num_tiles)]):
         raise MappingError(
-            f"tile {tile} is out of range: the target has {num_tiles} tiles, 0 to {num_tiles - 1}"
+            f"tile {wrong[0]} is out of range: the target has {num_tiles} tiles, 0 to {num_tiles - 1}"
         )

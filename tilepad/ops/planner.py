@@ -71,7 +71,10 @@ def _search(problem: Problem, target: Target, held_steps: int) -> Plan:
         best, cycles, memory = _best_on(ipu_grid, problem, target, budget)
         excess = max(0, memory / target.bytes_per_tile - free)
         options.append((excess, cycles, best))
-    return min(options, key=lambda option: option[:2])[-1]
+    excess, _, best = min(options, key=lambda option: option[:2])
+    if excess and problem.fills_unit:  # Smaller blocks waste time, and may fit.
+        return _search(attrs.evolve(problem, fills_unit=False), target, held_steps)
+    return best
 
 
 def _ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:

@@ -45,6 +45,8 @@ class Problem:
     lays_out_left: bool = False
     lays_out_right: bool = False
     """Whether each operand goes where the plan puts it: with the tiles that use it."""
+    fills_unit: bool = True
+    """Whether channels are cut only at multiples of the matrix unit's size."""
     is_channels_last: bool = False
     """Whether a sliding left operand is stored with the summed axis innermost."""
 
@@ -68,7 +70,7 @@ class Problem:
 
     def grains(self, target: Target) -> Shape:
         """Cuts fall at multiples of these, so that only an axis's end leaves the unit part empty."""
-        unit = MatrixUnit.of(target, self.number, self.partials)
+        unit = MatrixUnit.of(target, self.number, self.partials) if self.fills_unit else None
         sizes = {Role.CHANNEL: unit.outputs, Role.SUMMED: unit.inputs} if unit else {}
         last = {role: axis for axis, role in enumerate(self.roles)}
         return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles))

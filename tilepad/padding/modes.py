@@ -23,7 +23,9 @@ def as_mode(name: object) -> str:
     key = name.strip().lower() if isinstance(name, str) else ""
     key = _ALIASES.get(key, key)
     if key not in VIEW_MODES + COMPUTED_MODES:
-        raise PaddingError(f"mode {name!r} is not supported. {suggest(name, VIEW_MODES)}")
+        raise PaddingError(
+            f"mode {name!r} is not supported. {suggest(name, VIEW_MODES, also=[*_ALIASES])}"
+        )
     return key
 
 
@@ -36,6 +38,7 @@ def as_view_mode(name: object) -> str:
 
 def no_view_error(what: str) -> PaddingError:
     return PaddingError(
-        f"{what} computes new values, so it is no view, and can only add to an array. "
+        f"{what} computes new values, so it is no view: it can only widen an array, as the one mode "
+        "for all its axes. "
         f"The modes that work everywhere are {', '.join(VIEW_MODES)}, and any Padder"
     )

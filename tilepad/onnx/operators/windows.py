@@ -42,7 +42,10 @@ def _conv(node: Node) -> Tensor:
 def _pool(node: Node) -> Tensor:
     x, kernel = node.tensor(0), node.setting("kernel_shape")
     options = _window(node, x)
-    if tuple(kernel) == x.shape[2:] and options["padding"] in ("valid", [(0, 0)] * len(kernel)):
+    is_plain = (
+        options["padding"] in ("valid", [(0, 0)] * len(kernel)) and np.max(options["dilation"]) == 1
+    )
+    if is_plain and tuple(kernel) == x.shape[2:]:
         return _global_pool(node)  # Which can share each window among tiles.
     # With auto_pad, ONNX gives the same shape whichever way it rounds.
     is_explicit = not isinstance(options["padding"], str)

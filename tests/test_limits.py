@@ -1,0 +1,66 @@
+"""Jobs past the limits are refused before any memory is spent on them."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tilepad as tp
+
+SIDE = 1 << 22
+GRAPHS = {
+    "2^44 elements": lambda g: g.add_variable((SIDE, SIDE)),
+    "their transpose": lambda g: g.add_variable((SIDE, SIDE)).T + 1,
+    "their product": lambda g: g.add_variable((SIDE, SIDE)) @ g.add_variable((SIDE, SIDE)),
+    "in small blocks": lambda g: g.add_variable(
+        (SIDE, SIDE), mapping=tp.mapping.BlockCyclic((2, 2))
+    ),
+    "a wide constant pad": lambda g: tp.ops.copy(tp.pad(g.add_variable(3), 10**11)),
+    "a wide reflect pad": lambda g: tp.ops.copy(tp.pad(g.add_variable(3), 10**11, "reflect")),
+    "rank 5000": lambda g: g.add_variable([1] * 5000),
+    "a reshape to rank 5000": lambda g: g.add_variable(1).reshape([1] * 5000),
+    "a vast window with gaps": lambda g: tp.ops.max_pool(
+        g.add_variable((1, 1, 3000, 3000)), 500, stride=2, dilation=3
+    ),
+}
+
+
+def refused_cheaply(call):
+    tracemalloc.start()
+    try:
+        with pytest.raises(tp.TilepadError):
+            call()
+        return tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("allow_overflow", [False, True])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_past_the_limits_is_refused(name, allow_overflow):
+    def job():
+        graph = tp.Graph(tp.Target.mk2())
+        GRAPHS[name](graph)
+        tp.simulate(graph, allow_overflow=allow_overflow)
+
+    assert refused_cheaply(job)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "mean"])
+def test_an_array_pad_past_the_limits_is_refused(mode):
+    assert refused_cheaply(lambda: tp.pad(np.ones(3), 2**62, mode))
+
+
+def test_too_many_ipus_are_refused():
+    assert refused_cheaply(lambda: tp.Target.mk2(ipus=10**7))
+
+
+def test_a_constant_that_no_computer_holds_is_refused(graph):
+    with pytest.raises(tp.errors.HostMemoryError):
+        graph.add_constant(np.broadcast_to(np.arange(4.0), (2**55, 4)))
+
+
+def test_the_highest_rank_can_be_mapped_in_blocks(graph):
+    x = graph.add_variable([2] * 8 + [1] * 56, mapping=tp.mapping.Blocks())
+    tp.ops.copy(x, mapping=0)
+    assert tp.simulate(graph).bytes_received.tolist() == [3 * 256, 0, 0, 0]
