@@ -13,6 +13,8 @@ from tilepad.errors import DTypeError, FillValueError, InputError, ShapeError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+FLOAT32 = np.dtype("float32")
+
 _ALIASES = {
     "fp8": "float8_e4m3fnuz",
     "float8": "float8_e4m3fnuz",
@@ -77,12 +79,11 @@ def as_scalar(value: Any, dtype: DType) -> Array:
             value = value.real
         # A Python int is exact at any size, where NumPy would wrap one of its own.
         exact = int(value) if is_integer(dtype) else value
-        if is_integer(dtype) and not range_of(dtype).min <= exact <= range_of(dtype).max:
+        if is_integer(dtype) and not (held := range_of(dtype)).min <= exact <= held.max:
             raise OverflowError
         if type(exact) is int and dtype.kind in "fc":
-            exact = np.array(
-                exact
-            )  # NumPy would take a Python int through float64, and round twice.
+            # NumPy would take a Python int through float64, and so round it twice.
+            exact = np.array(exact)
         scalar[()] = exact
         if is_float(dtype) and np.isnan(scalar) and value == value:
             raise OverflowError("it would become NaN")

@@ -37,8 +37,7 @@ def simulate(
     """
     check_graph(graph)
     target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
-    resident_bytes = sum(buffer.size_bytes for buffer in selection.buffers if buffer.is_resident)
-    if not allow_overflow and resident_bytes > _WORTH_COSTING_BYTES:
+    if not allow_overflow and selection.resident_bytes > _WORTH_COSTING_BYTES:
         check_fits(selection, analyse_memory(selection, placement, Books()))
     check_sizes(selection, target)
 

@@ -24,7 +24,7 @@ _SPREAD = (
 def tensor_bytes(selection: Selection) -> int:
     """The most that variables, constants and live results take at once, however they are mapped."""
     live = live_result_bytes([op for op, _ in with_runs(selection.program)])
-    return max(live, default=0) + sum(b.size_bytes for b in selection.buffers if b.is_resident)
+    return max(live, default=0) + selection.resident_bytes
 
 
 def check_fits(selection: Selection, memory: Memory) -> None:
@@ -35,25 +35,27 @@ def check_fits(selection: Selection, memory: Memory) -> None:
         return
     if memory.records:
         when = f"in step {step}, {memory.records[step].facts.name!r}"
+    elif ops := with_runs(selection.program):
+        when = f"before step 0, {ops[0][0].name!r}"
     else:
-        when = "".join(f"before step 0, {op.name!r}" for op, _ in with_runs(selection.program)[:1])
-    occupants = +memory.occupants(tile, step)
-    listed = [
-        f"{label} ({size:,} bytes)" for label, size in occupants.most_common(_OCCUPANTS_LISTED)
-    ]
-    if rest := occupants.most_common()[_OCCUPANTS_LISTED:]:
+        when = "before any step"
+    occupants = (+memory.occupants(tile, step)).most_common()  # The + drops those of no bytes.
+    listed = [f"{label} ({size:,} bytes)" for label, size in occupants[:_OCCUPANTS_LISTED]]
+    if rest := occupants[_OCCUPANTS_LISTED:]:
         listed.append(f"and {len(rest):,} more ({sum(size for _, size in rest):,} bytes)")
     raise TileMemoryError(
-        f"tile {tile} needs {peak:,} bytes {when or 'before any step'}: {peak - capacity:,} more "
+        f"tile {tile} needs {peak:,} bytes {when}: {peak - capacity:,} more "
         f"than the {capacity:,} that it has. The largest occupants are {', '.join(listed)}. "
         f"{_way_out(selection, memory, tile)}. "
         "tp.simulate(..., allow_overflow=True) gives a profile regardless"
     )
 
 
-def too_large(size_bytes: int, target: Target) -> str:
-    """What to say when the tensors alone are more than the target holds."""
+def too_large(size_bytes: int, target: Target) -> str | None:
+    """What to say, if the tensors alone are more than the target holds."""
     ipus = -(-size_bytes // (target.tiles_per_ipu * target.bytes_per_tile))
+    if ipus <= target.ipus:
+        return None
     return (
         f"no mapping can fit, since the tensors alone take {size_bytes:,} bytes: use at least "
         f"{ipus:,} IPUs, a narrower dtype or smaller tensors"
@@ -62,8 +64,8 @@ def too_large(size_bytes: int, target: Target) -> str:
 
 def _way_out(selection: Selection, memory: Memory, tile: int) -> str:
     target, needed = memory.placement.target, tensor_bytes(selection)
-    if needed > target.num_tiles * target.bytes_per_tile:
-        return f"But {too_large(needed, target)}"
+    if reason := too_large(needed, target):
+        return f"But {reason}"
     # Blame what this tile has most of beyond an even share of the tensors.
     held = dict(zip(CATEGORIES, memory.by_category[:, tile].tolist(), strict=True))
     surplus = {category: held.pop(category) for category in _WAYS_OUT}

@@ -20,6 +20,10 @@ class Selection:
     outputs: frozenset[Buffer] = frozenset()
     """Those that were asked for, and so must last to the end."""
 
+    @property
+    def resident_bytes(self) -> int:
+        return sum(buffer.size_bytes for buffer in self.buffers if buffer.is_resident)
+
 
 def select(graph: Graph, outputs: Iterable[Tensor] | Tensor | None) -> Selection:
     """The whole graph, or only what `outputs` depend on."""

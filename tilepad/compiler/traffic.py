@@ -9,9 +9,7 @@ from simulator import Port, Step, Target, Transfer, costs
 from tilepad.compiler import tally
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.graph.buffer import Buffer
-from tilepad.views.boxes import (
-    Ints,
-)
+from tilepad.views.boxes import Ints
 
 
 @attrs.frozen(eq=False)

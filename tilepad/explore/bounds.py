@@ -27,9 +27,9 @@ def least_cycles(graph: Graph) -> int:
 
 def check_can_fit(graph: Graph, fixed: Iterable[Buffer]) -> None:
     """Refuse a graph whose tensors are too large, or whose fixed ones overfill a tile."""
-    target, needed = graph.target, tensor_bytes(select(graph, None))
-    if needed > target.num_tiles * target.bytes_per_tile:
-        raise TileMemoryError(too_large(needed, target))
+    target = graph.target
+    if reason := too_large(tensor_bytes(select(graph, None)), target):
+        raise TileMemoryError(reason)
     held = np.zeros(target.num_tiles, np.int64)
     for buffer in fixed:
         if buffer.is_resident:

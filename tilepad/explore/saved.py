@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from tilepad.api.simulation import check_graph
-from tilepad.errors import ArgumentTypeError, FormatError
+from tilepad.errors import FormatError
 from tilepad.graph import Graph, Tensor
+from tilepad.graph.assignments import check_mappings
 from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.placement import Placement
 from tilepad.graph.program import buffers_of, nodes_of
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import (
@@ -38,18 +40,22 @@ def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> Non
 
     A view that no op uses is kept as snapshots of the tensors and strips of padding beneath it.
     """
-    if not isinstance(mappings, Mapping):
-        raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
+    check_mappings(mappings)
     write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
 
 
 def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tensor, MappingLike]:
     """The same mappings, given to only those tensors that a file can name."""
-    placement, places = graph.placement(mappings), _places(graph)
+    return _within(_places(graph), mappings, graph.placement(mappings))
+
+
+def _within(
+    places: Mapping[Tensor, int], mappings: Mapping[Tensor, MappingLike], placement: Placement
+) -> dict[Tensor, MappingLike]:
     kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in places}
     beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in places)))
     for tensor in places:
-        buffer = graph.declared.get(tensor) or _strip(tensor)
+        buffer = tensor.graph.declared.get(tensor) or _strip(tensor)
         if buffer and buffer in beneath and not placement.is_planned(buffer):
             kept.pop(tensor, None)
             kept[tensor] = placement.snapshot(tensor.view, settled=False)
@@ -60,22 +66,15 @@ def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     check_tensors(*given)
     graph = next(iter(given)).graph
     placement, places = graph.placement(given), _places(graph)
-    by_strip = {_strip(tensor): place for tensor, place in places.items()}
-    for tensor, mapping in nameable(given, graph).items():
+    for tensor, mapping in _within(places, given, placement).items():
         if type(mapping) in _BY_VALUE.values():
             kind, value = type(mapping).__name__, serial.to_data(mapping)
         else:
             found = mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
             cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
             kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
-        place = places[tensor] if tensor in places else by_strip[_strip(tensor)]
-        yield {
-            "place": place,
-            "name": tensor.name,
-            "shape": tensor.shape,
-            "kind": kind,
-            "value": value,
-        }
+        entry = {"place": places[tensor], "name": tensor.name, "shape": tensor.shape}
+        yield {**entry, "kind": kind, "value": value}
 
 
 def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:

@@ -23,7 +23,8 @@ from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 from tilepad.report.tables import Table, Tabular
-from tilepad.views.resolve import covered_sources
+from tilepad.views.boxes import covers
+from tilepad.views.resolve import resolve_whole
 from tilepad.views.spelling import as_int
 
 Ending = Literal["converged", "out of budget", "interrupted"]
@@ -85,7 +86,7 @@ def optimize(
     graph.check_owns(*fixed)
     if not isinstance(effort, int | float) or not 0 < effort < math.inf or as_int(seed, "seed") < 0:
         raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
-    whole = {buffer for x in fixed for buffer in covered_sources(x.view)}
+    whole = {b for x in fixed for b, boxes in resolve_whole(x.view) if covers(boxes, b.size)}
     bounds.check_can_fit(graph, whole)
     baseline = simulate(graph, allow_overflow=True)
     size = max(1, len(with_runs(graph.program)) / 2) * graph.target.ipus

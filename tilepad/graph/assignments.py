@@ -2,18 +2,19 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from tilepad.errors import MappingError
+from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.graph.buffer import Buffer, Kind, Rule
 from tilepad.graph.program import buffers_of
 from tilepad.graph.tensor import Tensor, check_tensors
 from tilepad.mapping import Like, MappingMethod, Planned
 from tilepad.mapping.forms import MappingLike, as_layout
+from tilepad.views.boxes import covers
 from tilepad.views.nodes import Leaf, View
-from tilepad.views.resolve import covered_sources, sources
+from tilepad.views.resolve import resolve_whole, sources
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,6 +41,11 @@ class Assignment:
         while assignment is not None:
             yield assignment
             assignment = assignment.earlier
+
+
+def check_mappings(mappings: object) -> None:
+    if not isinstance(mappings, Mapping):
+        raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
 
 
 def as_rule(mapping: MappingLike, tensor: Tensor) -> Rule:
@@ -83,13 +89,12 @@ class Assignments:
     def assign(self, tensor: Tensor, mapping: MappingLike) -> list[Assignment]:
         """Record a mapping, and return what it adds for each buffer that it touches."""
         if isinstance(mapping, MappingMethod) and tensor not in tensor.graph.declared:
-            strips = [buffer for buffer in buffers_of(tensor) if buffer.kind is Kind.PADDING]
-            covered = covered_sources(tensor.view)
             added = [
-                Assignment(strip, strip.view, mapping)
-                if strip in covered
-                else Assignment(strip, tensor.view, mapping, self[strip])
-                for strip in strips
+                Assignment(buffer, buffer.view, mapping)
+                if covers(boxes, buffer.size)
+                else Assignment(buffer, tensor.view, mapping, self[buffer])
+                for buffer, boxes in resolve_whole(tensor.view)
+                if buffer.kind is Kind.PADDING
             ]
         else:
             rule, added = as_rule(mapping, tensor), []

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from simulator import Target
 from tilepad.dtypes import Array, as_array, as_dtype
 from tilepad.errors import ArgumentTypeError, GraphError
-from tilepad.graph.assignments import Assignment, as_rule
+from tilepad.graph.assignments import Assignment, as_rule, check_mappings
 from tilepad.graph.buffer import Buffer, Kind, next_serial
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Loop, Node, nodes_of
@@ -158,8 +158,7 @@ class Graph:
         """Where everything would be if `mappings` were set, in order. The graph is unchanged."""
         if mappings is None:
             return self._placement
-        if not isinstance(mappings, Mapping):
-            raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
+        check_mappings(mappings)
         self.check_owns(*mappings)
         return self._placement.changed(mappings)
 

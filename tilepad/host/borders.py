@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import Array, DType
+from tilepad.dtypes import FLOAT32, Array, DType
 from tilepad.host import moves, table
 from tilepad.host.casts import cast
 from tilepad.mapping.layout import Layout
@@ -21,9 +21,9 @@ from tilepad.views.boxes import (
     OFFSET,
     PITCH,
     PLACE,
-    START,
     STEP,
     Boxes,
+    bounds,
     dense_pitches,
     join,
     largest_apart,
@@ -32,7 +32,6 @@ from tilepad.views.boxes import (
 from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import resolve_whole
 
-_FLOAT32 = np.dtype("float32")
 _LEAST_ELEMENTS = 1 << 16
 _MOST_BOXES, _MOST_CELLS, _MOST_SHARE = 256, 4096, 0.25
 
@@ -52,7 +51,7 @@ class BorderPlan(NamedTuple):
         self.copy.run(grad, out)
         self.pack_border.run(out, packed)
         self.pack_terms.run(grad, packed)
-        wide = cast(packed, _FLOAT32)
+        wide = cast(packed, FLOAT32)
         self.add.run(wide, wide)
         self.put_back.run(cast(wide[: self.border_size], grad.dtype), out)
         return out
@@ -83,16 +82,15 @@ def plan_borders(dtype: DType, view: View, source: Any) -> BorderPlan | None:
         copy=moves.of_elements(whole, dtype.itemsize),
         pack_border=moves.of_elements(flat.swap_sides(border), dtype.itemsize),
         pack_terms=moves.of_elements(packed, dtype.itemsize),
-        add=moves.of_elements(added, _FLOAT32.itemsize, table.ADD_FLOAT32),
+        add=moves.of_elements(added, FLOAT32.itemsize, table.ADD_FLOAT32),
         put_back=moves.of_elements(border, dtype.itemsize),
     )
 
 
 def _around(boxes: Boxes, shape: Shape) -> Layout | None:
     """A grid whose cells on "tile" 0 cover the boxes, so that its addresses pack those together."""
-    rectangles = join(list(flat.unflatten(boxes, shape)))[:, 1 : 1 + len(shape)]
-    starts = rectangles[..., START]
-    stops = starts + (rectangles[..., COUNT] - 1) * rectangles[..., STEP] + 1
+    starts, spans = bounds(join(list(flat.unflatten(boxes, shape))), len(shape))
+    stops = starts + spans
     cuts = tuple(np.unique([0, n, *starts[:, i], *stops[:, i]]) for i, n in enumerate(shape))
     grid = [len(axis_cuts) - 1 for axis_cuts in cuts]
     if np.prod(grid, dtype=float) > _MOST_CELLS:

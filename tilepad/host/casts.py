@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from tilepad.dtypes import Array, DType
+from tilepad.dtypes import FLOAT32, Array, DType
 from tilepad.jit import inline, kernel
 
-_FLOAT32, _FLOAT16 = np.dtype("float32"), np.dtype("float16")
+_FLOAT16 = np.dtype("float16")
 _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _INFINITY = 0x7F800000
 
 
 def cast(values: Array, dtype: DType) -> Array:
     """A C-contiguous, aligned array of `dtype`, which may be `values` itself."""
-    widens = dtype == _FLOAT32 and _is_16_bit(values.dtype)
-    narrows = values.dtype == _FLOAT32 and _is_16_bit(dtype)
+    widens = dtype == FLOAT32 and _is_16_bit(values.dtype)
+    narrows = values.dtype == FLOAT32 and _is_16_bit(dtype)
     if not (widens or narrows):
         return np.require(values, dtype, ["C", "A"])
     out = np.empty(values.shape, dtype)

@@ -8,14 +8,12 @@ from numpy.typing import ArrayLike
 
 from tilepad.graph.placement import Placement
 from tilepad.views.boxes import (
-    COUNT,
     HEAD,
     PITCH,
-    START,
-    STEP,
     TAG,
     Boxes,
     Ints,
+    bounds,
     dense_pitches,
     ints,
     rectangles,
@@ -35,9 +33,7 @@ class WorkBlocks:
     @classmethod
     def around(cls, boxes: Boxes, rank: int) -> "WorkBlocks":
         """The smallest blocks that hold rectangles."""
-        dims = boxes[:, 1 : 1 + rank]
-        spans = (dims[..., COUNT] - 1) * dims[..., STEP] + 1
-        return cls(boxes[:, HEAD, TAG], dims[..., START], spans)
+        return cls(boxes[:, HEAD, TAG], *bounds(boxes, rank))
 
     @property
     def sizes(self) -> Ints:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from simulator import Target
 from simulator.kernels import Number, Operation, elementwise_cycles
-from tilepad.dtypes import Array, as_dtype, as_scalar, as_values, is_float, is_integer
+from tilepad.dtypes import FLOAT32, Array, as_dtype, as_scalar, as_values, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError, InputError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Kind
@@ -22,7 +22,7 @@ from tilepad.graph.placement import Placement
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import Like
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import FLOAT32, number_of, rounded, widened
+from tilepad.ops.arithmetic import number_of, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks
 from tilepad.views.boxes import Boxes

@@ -79,8 +79,7 @@ def _search(problem: Problem, target: Target, held_steps: int) -> Plan:
 
 def _ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
     """For all the IPUs, half of them, and so on: the ways to cut the box that send least."""
-    grids = all_grids(_units(problem, target), target.ipus, _MOST_GRIDS)
-    grids = grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)]
+    grids = _allowed(problem, all_grids(_units(problem, target), target.ipus, _MOST_GRIDS))
     used = grids.prod(axis=1)
     for halvings in range(target.ipus.bit_length()):
         alike = grids[used == used[used <= target.ipus >> halvings].max()]
@@ -95,7 +94,7 @@ def _best_on(
     """The best plan that cuts each IPU's part alike; its cycles; and its buffers on one tile."""
     grains, room = problem.grains(target), ints(_units(problem, target)) // ipu_grid
     grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
-    grids = grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)]
+    grids = _allowed(problem, grids)
     counts = _largest_blocks(problem, target, grids)
 
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
@@ -133,6 +132,10 @@ def _units(problem: Problem, target: Target) -> Shape:
 def _largest_blocks(problem: Problem, target: Target, grids: Ints) -> Ints:
     counts = ceil_div(ints(_units(problem, target)), grids) * problem.grains(target)
     return ints(np.minimum(counts, problem.shape))
+
+
+def _allowed(problem: Problem, grids: Ints) -> Ints:
+    return ints(grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)])
 
 
 def _can_split_sum(problem: Problem, grids: Ints) -> Array:

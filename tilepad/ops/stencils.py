@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from simulator import Target
 from simulator.kernels import Number, stencil_cycles
-from tilepad.dtypes import Array, as_values
+from tilepad.dtypes import FLOAT32, Array, as_values
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.placement import Placement
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import FLOAT32, number_of, rounded, widened
+from tilepad.ops.arithmetic import number_of, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, operand_pitches, owned_blocks
 from tilepad.ops.windows import Window

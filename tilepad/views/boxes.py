@@ -81,6 +81,17 @@ def repeats(boxes: Boxes) -> NDArray[np.bool_]:
     return np.asarray(((boxes[:, 1:, STEP] == 0) & (boxes[:, 1:, COUNT] > 1)).any(axis=1))
 
 
+def covers(boxes: Boxes, size: int) -> bool:
+    """Whether one of the boxes holds each of its source's `size` elements once."""
+    return bool((sizes(boxes)[~repeats(boxes)] == size).any())
+
+
+def bounds(boxes: Boxes, rank: int) -> tuple[Ints, Ints]:
+    """Along each axis, where each rectangle starts, and how many indices it spans."""
+    dims = boxes[:, 1 : 1 + rank]
+    return dims[..., START], (dims[..., COUNT] - 1) * dims[..., STEP] + 1
+
+
 def largest_apart(boxes: Boxes) -> tuple[Boxes, Boxes]:
     """The largest box in which no element repeats, if there is one, and the others."""
     plain = np.flatnonzero(~repeats(boxes))

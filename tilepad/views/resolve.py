@@ -30,10 +30,8 @@ from tilepad.views.boxes import (
     ints,
     join,
     repeat_rows,
-    repeats,
     reverse,
     set_row,
-    sizes,
     whole,
 )
 from tilepad.views.nodes import NEW, Concat, Leaf, Reshaped, Strided, View
@@ -79,12 +77,6 @@ def sources(view: View) -> list[Any]:
     if isinstance(beneath, Leaf):
         return [beneath.source] if view.size else []
     return list(dict.fromkeys(source for source, _ in resolve_whole(view)))
-
-
-def covered_sources(view: View) -> list[Any]:
-    """The sources that lie beneath the view whole and in one piece. Each must have a `size`."""
-    found = resolve_whole(view)
-    return [s for s, boxes in found if (sizes(boxes)[~repeats(boxes)] == s.size).any()]
 
 
 def _push_down(queries: Sequence[Query]) -> dict[Hashable, list[Boxes]]:

@@ -110,9 +110,8 @@ def _number(ax: Axes, tiles: Array, steps: tuple[int, int], image: Any) -> None:
     for tile in present if len(present) <= _MOST_NUMBERED else ():
         places = np.argwhere(tiles == tile)
         extent = np.ptp(places, axis=0) + 1
-        if (extent >= _LEAST_ROOM * np.array(tiles.shape)).all() and 2 * len(
-            places
-        ) > extent.prod():
+        is_one_patch = 2 * len(places) > extent.prod()
+        if is_one_patch and (extent >= _LEAST_ROOM * np.array(tiles.shape)).all():
             y, x = places[np.abs(places - places.mean(axis=0)).sum(axis=1).argmin()]
             colour = "white" if image.norm(tile) < 0.6 else "black"
             ax.text(x * steps[0], y * steps[1], str(tile), color=colour, ha="center", va="center")
