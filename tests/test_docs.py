@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SOURCES = sorted([*ROOT.glob("tilepad/**/*.py"), *ROOT.glob("simulator/*.py")])
+SOURCES = sorted([*ROOT.glob("tilepad/**/*.py"), *ROOT.glob("simulator/**/*.py")])
 
 
 def holding(text, paths):
@@ -39,4 +39,5 @@ def test_links_lead_somewhere(path):
 @holding(">>> ", SOURCES)
 def test_docstrings_run(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    name = name.removeprefix("simulator.")
     assert doctest.testmod(importlib.import_module(name)).failed == 0

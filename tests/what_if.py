@@ -2,7 +2,7 @@
 
 import attrs
 
-from simulator import Target
+from tilepad_simulator import Target
 
 WHAT_IF = attrs.evolve(
     Target.mk2(tiles_per_ipu=4),

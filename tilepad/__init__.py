@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from simulator import Target
 from tilepad import errors, mapping, ops
 from tilepad.api.padding import pad, pad_backward, pad_to_multiple
 from tilepad.errors import TileMemoryError, TilepadError
@@ -19,6 +18,7 @@ from tilepad.padding import (
     ValuePadder,
     WrapPadder,
 )
+from tilepad_simulator import Target
 
 if TYPE_CHECKING:
     from tilepad.api.execution import Result, run

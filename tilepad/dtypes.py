@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from simulator.names import suggest
 from tilepad.errors import DTypeError, FillValueError, InputError, ShapeError
+from tilepad_simulator.names import suggest
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]

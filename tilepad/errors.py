@@ -1,6 +1,6 @@
 """The errors. Each derives from `TilepadError` and from the built-in that fits the mistake."""
 
-from simulator.errors import ProgramError, TargetError, TilepadError
+from tilepad_simulator.errors import ProgramError, TargetError, TilepadError
 
 __all__ = [
     "ArgumentTypeError",

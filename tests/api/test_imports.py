@@ -10,7 +10,7 @@ HEAVY = {"numba", "matplotlib", "pandas", "onnx", "torch", "ml_dtypes", "rich"}
 
 
 @pytest.mark.parametrize(
-    ("package", "barred"), [("tilepad", HEAVY), ("simulator", HEAVY | {"tilepad"})]
+    ("package", "barred"), [("tilepad", HEAVY), ("tilepad_simulator", HEAVY | {"tilepad"})]
 )
 def test_importing_loads_nothing_heavy(package, barred):
     command = [sys.executable, "-c", f"import sys, {package}; print(*sys.modules)"]
@@ -32,3 +32,10 @@ def test_narrow_floats_are_known_by_name_in_a_new_interpreter(name, itemsize):
 def test_every_public_name_is_there_and_no_other():
     assert all(getattr(tilepad, name).__name__.endswith(name) for name in tilepad.__all__)
     assert not hasattr(tilepad, "simulat")
+
+
+def test_a_users_own_simulator_module_is_left_alone(tmp_path):
+    (tmp_path / "simulator.py").write_text("MINE = 7")
+    program = "import simulator, tilepad as tp; print(simulator.MINE, tp.Target.mk2().num_tiles)"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.split() == ["7", "1472"]

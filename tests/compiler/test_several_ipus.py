@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import tilepad as tp
-from simulator import Transfer
 from tests.oracle import NOWHERE, World
 from tilepad.compiler.lowering import Lowering
+from tilepad_simulator import Transfer
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 import pytest
 
-import simulator
 import tilepad as tp
+import tilepad_simulator as simulator
 from tests.explore.random_graphs import OPS, RandomGraph
 from tilepad.mapping import Blocks, Like, Linear
 

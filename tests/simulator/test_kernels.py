@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 import pytest
 
-from simulator import Target, kernels
-from simulator.kernels import MatrixUnit, Number, Operation, Products
+from tilepad_simulator import Target, kernels
+from tilepad_simulator.kernels import MatrixUnit, Number, Operation, Products
 
 MK2 = attrs.evolve(Target.mk2(), kernel_startup_cycles=82)
 F8, F16, F32, INT = Number.FLOAT8, Number.FLOAT16, Number.FLOAT32, Number.INTEGER

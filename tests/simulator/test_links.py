@@ -15,8 +15,8 @@ import attrs
 import numpy as np
 import pytest
 
-from simulator import HOST, Port, ProgramError, Repeat, Step, Transfer, links, run
 from tests.what_if import WHAT_IF
+from tilepad_simulator import HOST, Port, ProgramError, Repeat, Step, Transfer, links, run
 
 FOUR = attrs.evolve(
     WHAT_IF,

@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 import pytest
 
-from simulator import Port, ProgramError, Span, Step, run
 from tests.what_if import WHAT_IF
+from tilepad_simulator import Port, ProgramError, Span, Step, run
 
 UNEVEN = Step(
     send=Port(words=[10, 0, 0, 0], fragments=[2, 0, 0, 0]),

@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from simulator import Target, TargetError
+from tilepad_simulator import Target, TargetError
 
 
 @pytest.mark.parametrize(

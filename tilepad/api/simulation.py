@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import attrs
 
-import simulator
+import tilepad_simulator as simulator
 from tilepad.compiler.lowering import Books, Lowering
 from tilepad.compiler.memory import CATEGORIES, analyse_memory
 from tilepad.compiler.overflow import check_fits

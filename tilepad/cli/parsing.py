@@ -5,9 +5,9 @@ from pathlib import Path
 
 import attrs
 
-from simulator import Target
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.views.nodes import Shape
+from tilepad_simulator import Target
 
 _NUMBER = r"[+-]?[0-9]{1,30}"
 

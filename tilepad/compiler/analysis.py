@@ -5,7 +5,6 @@ import functools
 
 import numpy as np
 
-from simulator import HOST, Transfer, costs
 from tilepad.compiler import tally
 from tilepad.compiler.marks import Marks, new_marks
 from tilepad.compiler.selection import check_size
@@ -33,6 +32,7 @@ from tilepad.views.boxes import (
     largest_apart,
 )
 from tilepad.views.resolve import resolve, resolve_whole
+from tilepad_simulator import HOST, Transfer, costs
 
 _MOST_SUBJECTS = 16
 _FEW_ELEMENTS, _FEW_BOXES = 1 << 18, 100

@@ -6,12 +6,12 @@ from typing import Literal, TypeAlias
 import attrs
 import numpy as np
 
-from simulator import HOST, links
 from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.compiler.traffic import Traffic
 from tilepad.graph.buffer import Kind
 from tilepad.graph.placement import Placement
 from tilepad.mapping import MappingMethod
+from tilepad_simulator import HOST, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
 _TALLIED: dict[Activity, int] = {"send": SEND, "receive": RECEIVE, "copy": COPY, "fill": FILL}

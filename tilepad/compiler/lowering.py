@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
-from simulator import Repeat, Step
 from tilepad.compiler import tally
 from tilepad.compiler.analysis import analyse
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
@@ -19,6 +18,7 @@ from tilepad.graph.program import Loop, Node, buffers_of
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
 from tilepad.ops.base import Op, Stage
 from tilepad.views.boxes import Ints
+from tilepad_simulator import Repeat, Step
 
 
 @attrs.frozen(kw_only=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from simulator import Target
 from tilepad.compiler.memory import CATEGORIES, Memory
 from tilepad.compiler.selection import Selection
 from tilepad.errors import TileMemoryError
 from tilepad.graph.program import live_result_bytes, with_runs
+from tilepad_simulator import Target
 
 _OCCUPANTS_LISTED = 4
 _WAYS_OUT = {

@@ -5,11 +5,11 @@ from typing import Any
 
 import attrs
 
-from simulator import Target
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.program import Loop, Node, buffers_of, nodes_of
 from tilepad.limits import MAX_OVERFLOW_ELEMENTS, MAX_SIMULATED_ELEMENTS, check_limit
+from tilepad_simulator import Target
 
 
 @attrs.frozen(eq=False)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simulator import Target
 from tilepad.compiler.marks import Marks, mark
 from tilepad.jit import inline, kernel
 from tilepad.mapping.layout import FILLED, UNMAPPED
 from tilepad.ops.base import Delivery
 from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints, quotient
 from tilepad.views.runs import source_run
+from tilepad_simulator import Target
 
 SEND, RECEIVE, COPY, FILL = range(4)
 """A tally is an int64 array indexed by tile, by one of these activities, and by a measure."""
@@ -20,7 +20,7 @@ BYTES, PIECES = range(2)
 WORDS, COLUMNS, OFF_CHIP_BYTES, PAIRED_BYTES, BUFFER_BYTES = range(2, 7)
 """The further measures of `SEND` and `RECEIVE`."""
 STRAIGHT, LONG, LONG_STRETCHES, SHORT, SUB_WORD = range(2, 7)
-"""Those of `COPY` and `FILL`: see `simulator.costs.Moves`."""
+"""Those of `COPY` and `FILL`: see `tilepad_simulator.costs.Moves`."""
 
 MOST_BANDS = 128
 """Traffic between tiles is kept for at most this many bands of neighbouring tiles."""

@@ -5,11 +5,11 @@ import functools
 import attrs
 import numpy as np
 
-from simulator import Port, Step, Target, Transfer, costs
 from tilepad.compiler import tally
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.graph.buffer import Buffer
 from tilepad.views.boxes import Ints
+from tilepad_simulator import Port, Step, Target, Transfer, costs
 
 
 @attrs.frozen(eq=False)

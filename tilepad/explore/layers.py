@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-import simulator
+import tilepad_simulator as simulator
 from tilepad.api.simulation import simulate
 from tilepad.compiler.lowering import Lowering
 from tilepad.graph import Graph, Tensor

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from simulator.partition import partition
 from tilepad.errors import LimitError
 from tilepad.explore import candidates
 from tilepad.explore.scoring import Mappings, Scorer
@@ -17,6 +16,7 @@ from tilepad.graph.program import Node, buffers_of, with_runs
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
 from tilepad.views.nodes import storage_order, unpadded
+from tilepad_simulator.partition import partition
 
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
 _FAMILY_DRAWS, _TENSOR_DRAWS = 10, 2

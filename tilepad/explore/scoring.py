@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-import simulator
+import tilepad_simulator as simulator
 from tilepad.compiler.lowering import Books, Lowering
 from tilepad.compiler.memory import analyse_memory
 from tilepad.compiler.selection import select

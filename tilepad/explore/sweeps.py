@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 import attrs
 
-from simulator import Target
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
@@ -19,6 +18,7 @@ from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+from tilepad_simulator import Target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from simulator import Target
 from tilepad.dtypes import Array, as_array, as_dtype
 from tilepad.errors import ArgumentTypeError, GraphError
 from tilepad.graph.assignments import Assignment, as_rule, check_mappings
@@ -21,6 +20,7 @@ from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.views import nodes
 from tilepad.views.spelling import as_int, as_shape
+from tilepad_simulator import Target
 
 
 class Graph:

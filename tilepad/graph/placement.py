@@ -7,7 +7,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from simulator import Target
 from tilepad.errors import MappingError
 from tilepad.graph.assignments import Assignment, Assignments, circle_error
 from tilepad.graph.buffer import Buffer, Kind
@@ -22,6 +21,7 @@ from tilepad.views import flat
 from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, Ints, by_tag, join
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import resolve, resolve_whole
+from tilepad_simulator import Target
 
 T = TypeVar("T")
 _Need: TypeAlias = tuple[Buffer, bool]

@@ -1,6 +1,5 @@
 """The view that a Padder builds for an array."""
 
-from simulator import Target
 from tilepad.dtypes import Array, DType
 from tilepad.errors import PaddingError
 from tilepad.graph import Graph, Tensor
@@ -10,6 +9,7 @@ from tilepad.padding import Padder
 from tilepad.padding.spelling import Widths
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import check_size
+from tilepad_simulator import Target
 
 LABEL = "'array'"
 _ANY_TARGET = Target.mk2(tiles_per_ipu=1)  # Nothing is simulated, so its limits never apply.

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from simulator import Target
 from tilepad.dtypes import Array, DType
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.limits import MAX_INTERVALS, check_limit
@@ -17,6 +16,7 @@ from tilepad.mapping.strategies import Like, Planned, Strategy
 from tilepad.mapping.tile_mapping import TileMapping
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape
+from tilepad_simulator import Target
 
 MappingLike: TypeAlias = (
     Strategy | Like | Planned | MappingMethod | TileMapping | int | Array | Sequence[Sequence[Any]]

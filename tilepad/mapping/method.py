@@ -3,8 +3,8 @@
 import enum
 from typing import Self
 
-from simulator.names import suggest
 from tilepad.errors import MappingError
+from tilepad_simulator.names import suggest
 
 
 class MappingMethod(enum.Enum):

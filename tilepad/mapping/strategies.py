@@ -8,7 +8,6 @@ from typing import Any, Protocol, runtime_checkable
 import attrs
 import numpy as np
 
-from simulator import Target
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.limits import MAX_INTERVALS, check_limit
@@ -18,6 +17,7 @@ from tilepad.mapping.layout import Layout, from_intervals, on_one_tile
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape, View
 from tilepad.views.spelling import as_int, as_ints
+from tilepad_simulator import Target
 
 
 class Strategy(abc.ABC):

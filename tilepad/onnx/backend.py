@@ -8,7 +8,6 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from simulator import Target
 from tilepad.api.execution import run
 from tilepad.dtypes import Array
 from tilepad.errors import InputError, ModelError
@@ -18,6 +17,7 @@ from tilepad.onnx.inputs import real_inputs
 from tilepad.onnx.node import NotConstantError
 from tilepad.onnx.reading import Source
 from tilepad.report.profile import Profile
+from tilepad_simulator import Target
 
 
 class Prepared(base.BackendRep):

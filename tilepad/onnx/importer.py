@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from simulator import Target
 from tilepad import ops
 from tilepad.dtypes import Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadError
@@ -23,6 +22,7 @@ from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.registry import BUILDERS, as_domain, full_name
 from tilepad.onnx.weights import VALUE_TYPES, Value, Weights
+from tilepad_simulator import Target
 
 _MOST_NODES_LISTED = 5
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx
 
-from simulator.names import suggest
 from tilepad.errors import ArgumentTypeError, ModelError
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_int, as_shape
+from tilepad_simulator.names import suggest
 
 
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

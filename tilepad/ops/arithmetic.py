@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from simulator.kernels import Number
 from tilepad.dtypes import FLOAT32, Array, DType, as_dtype, is_float
 from tilepad.errors import DTypeError, NoArithmeticError
 from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_same_dtype, check_tensors
 from tilepad.host.casts import cast
+from tilepad_simulator.kernels import Number
 
 _FLOAT8 = ("float8_e4m3fnuz", "float8_e5m2fnuz")
 

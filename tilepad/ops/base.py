@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import attrs
 
-from simulator import Target
 from tilepad.dtypes import Array, DType
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer, Kind
@@ -18,6 +17,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import Query
+from tilepad_simulator import Target
 
 OWNERS_COMPUTE = "the owners compute"
 """The plan of an op that could have chosen one, and was given a mapping."""

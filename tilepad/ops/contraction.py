@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 import numpy as np
 
-from simulator import Target
-from simulator.kernels import macs_per_cycle, reduce_cycles
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Setting
@@ -25,6 +23,8 @@ from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import View
 from tilepad.views.resolve import Query, sources
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import macs_per_cycle, reduce_cycles
 
 _LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import attrs
 
-from simulator import Target
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor
@@ -18,6 +17,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.ops.base import Delivery, Op, Stage, Work
 from tilepad.padding.values import full_of
 from tilepad.views.runs import count_distinct
+from tilepad_simulator import Target
 
 
 def copy(

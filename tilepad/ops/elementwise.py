@@ -12,8 +12,6 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
-from simulator import Target
-from simulator.kernels import Number, Operation, elementwise_cycles
 from tilepad.dtypes import FLOAT32, Array, as_dtype, as_scalar, as_values, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError, InputError, ShapeError
 from tilepad.graph import Tensor
@@ -28,6 +26,8 @@ from tilepad.ops.blocks import WorkBlocks
 from tilepad.views.boxes import Boxes
 from tilepad.views.nodes import Leaf, is_broadcast
 from tilepad.views.resolve import Query
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simulator.kernels import Operation
 from tilepad.dtypes import Array
 from tilepad.graph import Tensor
 from tilepad.jit import kernel
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.elementwise import apply
+from tilepad_simulator.kernels import Operation
 
 
 class _Unary(Protocol):

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from simulator.kernels import Number, Operation, elementwise_cycles
 from tilepad.dtypes import Array
 from tilepad.errors import DTypeError
 from tilepad.graph import Tensor
@@ -25,6 +24,7 @@ from tilepad.views import flat
 from tilepad.views.boxes import COUNT, HEAD, PITCH, TAG, by_tag, join, sizes
 from tilepad.views.nodes import Leaf, View
 from tilepad.views.resolve import resolve_whole
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
 
 
 def pad_tensor_backward(

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from simulator import Target, links
-from simulator.costs import ceil_div
-from simulator.kernels import reduce_cycles
 from tilepad.dtypes import Array
 from tilepad.mapping.grids import all_grids, even_cuts
 from tilepad.ops.problem import Problem, Role
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
+from tilepad_simulator import Target, links
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.kernels import reduce_cycles
 
 MEMORY_SHARE = 0.6
 """The most of a tile's memory that a plan's buffers may take: PopLibs' default."""

@@ -8,8 +8,6 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from simulator import Target
-from simulator.kernels import Number, pool_cycles
 from tilepad.dtypes import Array, DType, range_of
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
@@ -22,6 +20,8 @@ from tilepad.ops.windows import Pairs, Window
 from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.modes import as_view_mode
 from tilepad.views.boxes import Ints, ints
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, pool_cycles
 
 
 def max_pool(

@@ -6,8 +6,11 @@ import math
 import attrs
 import numpy as np
 
-from simulator import Target
-from simulator.kernels import (
+from tilepad.ops.windows import Window
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import (
     MatrixUnit,
     Number,
     Operation,
@@ -15,9 +18,6 @@ from simulator.kernels import (
     elementwise_cycles,
     product_cycles,
 )
-from tilepad.ops.windows import Window
-from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Shape
 
 
 class Role(enum.Enum):

@@ -13,8 +13,6 @@ from typing import Protocol
 import attrs
 import numpy as np
 
-from simulator import Target
-from simulator.kernels import Number, lanes, reduce_cycles
 from tilepad.dtypes import Array
 from tilepad.errors import DTypeError, ShapeError
 from tilepad.graph import Tensor
@@ -45,6 +43,8 @@ from tilepad.views.boxes import (
 from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import Query, sources
 from tilepad.views.spelling import as_axes
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, lanes, reduce_cycles
 
 _MOST_MIDDLE_STAGES = 2
 

@@ -7,8 +7,6 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simulator import Target
-from simulator.kernels import Number, stencil_cycles
 from tilepad.dtypes import FLOAT32, Array, as_values
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
@@ -19,6 +17,8 @@ from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks, operand_pitches, owned_blocks
 from tilepad.ops.windows import Window
 from tilepad.views.boxes import HEAD, PITCH, PLACE, Boxes, by_tag, ints, join, rectangles
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, stencil_cycles
 
 
 def stencil(

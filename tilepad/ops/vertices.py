@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from simulator import Target
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError, ShapeError
 from tilepad.graph import Tensor
@@ -20,6 +19,7 @@ from tilepad.ops.blocks import WorkBlocks
 from tilepad.views.boxes import HEAD, TAG, ints
 from tilepad.views.resolve import Query
 from tilepad.views.spelling import as_int
+from tilepad_simulator import Target
 
 
 def _tensors(given: Any) -> tuple[Tensor, ...]:

@@ -1,7 +1,7 @@
 """The names of the padding modes."""
 
-from simulator.names import suggest
 from tilepad.errors import PaddingError
+from tilepad_simulator.names import suggest
 
 VIEW_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 COMPUTED_MODES = ("linear_ramp", "maximum", "mean", "median", "minimum", "empty")

@@ -9,8 +9,6 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simulator import Target
-from simulator.names import suggest
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import LabelError, ShapeError
@@ -28,6 +26,8 @@ from tilepad.report.tables import (
 )
 from tilepad.report.trace import trace
 from tilepad.views.boxes import Ints
+from tilepad_simulator import Target
+from tilepad_simulator.names import suggest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from simulator import Span
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.lowering import StepFacts
 from tilepad.compiler.memory import CATEGORIES
@@ -14,6 +13,7 @@ from tilepad.errors import LabelError
 from tilepad.mapping import MappingMethod
 from tilepad.ops.base import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
+from tilepad_simulator import Span
 
 PHASES = ("sync", "exchange", "compute")
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from simulator import Target
 from tilepad.report.tables import Table, Tabular
 from tilepad.validation.workloads import NOT_REBUILT, predict
+from tilepad_simulator import Target
 
 ORIGINS = {"hardware": "Hardware", "ipumodel": "Vendor's model"}
 

@@ -8,13 +8,13 @@ from functools import partial
 import attrs
 import numpy as np
 
-from simulator import Target
 from tilepad import ops
 from tilepad.api.padding import pad, pad_to_multiple
 from tilepad.api.simulation import simulate
 from tilepad.graph import Graph
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned
 from tilepad.report.profile import Profile
+from tilepad_simulator import Target
 
 NOT_REBUILT = {"timer": "the model has no cycle counter to read"}
 

@@ -16,8 +16,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from simulator.steps import HOST, Transfer
-from simulator.target import Target
+from tilepad_simulator.steps import HOST, Transfer
+from tilepad_simulator.target import Target
 
 Link: TypeAlias = tuple[int, int]
 """From one IPU to the next. The host's two are `(HOST, 0)` and `(0, HOST)`."""

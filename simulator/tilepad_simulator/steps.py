@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simulator.errors import ProgramError
+from tilepad_simulator.errors import ProgramError
 
 Ints: TypeAlias = NDArray[np.int64]
 

@@ -2,7 +2,7 @@
 
 import attrs
 
-from simulator.steps import Ints
+from tilepad_simulator.steps import Ints
 
 
 @attrs.frozen

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 import attrs
 import numpy as np
 
-from simulator import costs, links
-from simulator.errors import ProgramError
-from simulator.links import Route
-from simulator.partition import partition
-from simulator.steps import HOST, Ints, Step
-from simulator.target import Target
+from tilepad_simulator import costs, links
+from tilepad_simulator.errors import ProgramError
+from tilepad_simulator.links import Route
+from tilepad_simulator.partition import partition
+from tilepad_simulator.steps import HOST, Ints, Step
+from tilepad_simulator.target import Target
 
 
 @attrs.frozen(eq=False)

@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 import attrs
 
-from simulator.errors import ProgramError
-from simulator.machine import COMPUTE, EXCHANGE, Machine
-from simulator.partition import partition
-from simulator.schedule import Schedule, schedule
-from simulator.steps import Repeat, Step
-from simulator.target import Target
-from simulator.timeline import Span, Timeline
+from tilepad_simulator.errors import ProgramError
+from tilepad_simulator.machine import COMPUTE, EXCHANGE, Machine
+from tilepad_simulator.partition import partition
+from tilepad_simulator.schedule import Schedule, schedule
+from tilepad_simulator.steps import Repeat, Step
+from tilepad_simulator.target import Target
+from tilepad_simulator.timeline import Span, Timeline
 
 MAX_CYCLES = 1 << 60
 

@@ -9,9 +9,9 @@ import enum
 import attrs
 import numpy as np
 
-from simulator.costs import ceil_div
-from simulator.steps import Ints
-from simulator.target import Target
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.steps import Ints
+from tilepad_simulator.target import Target
 
 
 class Number(enum.Enum):

@@ -6,11 +6,11 @@
 {'sync': 90, 'exchange': 109, 'compute': 10}
 """
 
-from simulator.control import run
-from simulator.errors import ProgramError, TargetError, TilepadError
-from simulator.steps import HOST, Port, Repeat, Step, Transfer
-from simulator.target import Target
-from simulator.timeline import Span, Timeline
+from tilepad_simulator.control import run
+from tilepad_simulator.errors import ProgramError, TargetError, TilepadError
+from tilepad_simulator.steps import HOST, Port, Repeat, Step, Transfer
+from tilepad_simulator.target import Target
+from tilepad_simulator.timeline import Span, Timeline
 
 __all__ = [
     "HOST",

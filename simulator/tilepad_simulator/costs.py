@@ -8,8 +8,8 @@ import math
 import attrs
 import numpy as np
 
-from simulator.steps import Ints, Port
-from simulator.target import Target
+from tilepad_simulator.steps import Ints, Port
+from tilepad_simulator.target import Target
 
 _LONG_MOVE_CYCLES = 5 / 4  # PopLibs' rearranging copy, in poplin/ConvModel.cpp.
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import attrs
 
-from simulator.errors import TargetError
-from simulator.names import suggest
+from tilepad_simulator.errors import TargetError
+from tilepad_simulator.names import suggest
 
 MAX_IPUS = 64
 MAX_TILES = 1 << 20

@@ -18,11 +18,11 @@ import simpy
 from simpy.events import ProcessGenerator
 from simpy.resources.resource import Request
 
-from simulator.links import Link, Route
-from simulator.schedule import Group, Schedule
-from simulator.steps import Ints
-from simulator.target import Target
-from simulator.timeline import Span
+from tilepad_simulator.links import Link, Route
+from tilepad_simulator.schedule import Group, Schedule
+from tilepad_simulator.steps import Ints
+from tilepad_simulator.target import Target
+from tilepad_simulator.timeline import Span
 
 EXCHANGE, COMPUTE = range(2)
 
