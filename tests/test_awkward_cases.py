@@ -92,7 +92,7 @@ def test_a_fill_never_changes_silently(graph, dtype, value):
 
 def test_advice_follows_where_the_padding_is():
     graph = tp.Graph(tp.Target.mk2())
-    padded = tp.pad(graph.add_variable((1, 1024), "float16"), {0: (0, 1023)})
+    padded = tp.pad(graph.add_variable((1, 1024), "float16"), {0: (0, 1023)}, mapping_method="EDGE")
     tp.ops.copy(padded)
     assert "try MappingMethod.LOCAL" in tp.simulate(graph).explain()
 
@@ -152,3 +152,45 @@ def test_zeros_are_zeros_even_in_a_max_pool(graph):
         graph.add_constant(np.float32([-1, -2])), 2, padding=1, padding_mode="zeros"
     )
     assert tp.run(graph)[y].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("op", [tp.ops.copy, tp.ops.relu, lambda x: tp.ops.cast(x, "int32")])
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+def test_wide_padding_does_not_pile_up_on_a_tile(op, mode):
+    graph = tp.Graph(tp.Target.mk2())
+    op(tp.pad(graph.add_variable(100_000), (0, 162_144), mode))
+    profile = tp.simulate(graph)
+    assert profile.peak_bytes.max() < 3000
+    assert profile.cycles < 2000
+
+
+def test_narrow_padding_leaves_a_result_beside_its_source():
+    graph = tp.Graph(tp.Target.mk2())
+    padded = tp.pad(graph.add_variable((512, 512), mapping=tp.mapping.Blocks()), 1)
+    tp.ops.relu(padded)
+    assert not tp.simulate(graph).bytes_received.any()
+
+
+HIDDEN = np.ma.masked_array([1.0, 2, 3], [False, True, False])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda graph, x: tp.run(graph, {x[0]: HIDDEN, x[1]: np.ones(3)}),
+        lambda graph, x: tp.run(graph, {x: [HIDDEN, HIDDEN]}),
+        lambda graph, x: tp.run(graph, {x: [[1, np.ma.masked, 3]] * 2}),
+        lambda graph, x: graph.add_constant(HIDDEN),
+        lambda graph, x: x + HIDDEN,
+        lambda graph, x: x @ HIDDEN,
+        lambda graph, x: tp.ops.stencil(x, HIDDEN),
+    ],
+)
+def test_masked_elements_are_refused(graph, call):
+    with pytest.raises(tp.errors.InputError, match="masked"):
+        call(graph, graph.add_variable((2, 3)))
+
+
+def test_a_mask_that_hides_nothing_is_no_trouble(graph):
+    x = graph.add_variable(2)
+    assert tp.run(graph, {x: np.ma.masked_array([1, 2], False)})[x].tolist() == [1, 2]

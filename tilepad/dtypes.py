@@ -112,8 +112,22 @@ def as_array(data: Any, what: str) -> Array:
         raise ShapeError(f"{what} needs a regular array: {error}") from error
 
 
+def check_unmasked(data: Any, label: str) -> None:
+    """NumPy would drop the mask of a masked array, and so bring out the values that it hides."""
+    if isinstance(data, list | tuple):
+        for item in data:
+            if not isinstance(item, int | float):
+                check_unmasked(item, label)
+    elif type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise InputError(
+            f"the data for {label} has masked elements, which have no value; "
+            "give them one, as data.filled(0) does"
+        )
+
+
 def as_values(data: Any, dtype: DType, label: str) -> Array:
     """A new array of `data` in `dtype`. Floats may round; nothing else may change."""
+    check_unmasked(data, label)
     rounds = is_float(dtype) or dtype.kind == "c"
     try:
         given = np.asarray(data, dtype if dtype.names else None)

@@ -29,6 +29,9 @@ class Operation(enum.Enum):
 
     ADD = (3, 3, 7)
     MAX = (3, 4, 7)
+    COMPARE = (7, 9, 7)  # Assumed for an integer.
+    SELECT = (10, 20, 5)
+    LOGIC = (5, 5, 5)  # Assumed for an integer: as for the four bools in a word.
     MULTIPLY_ADD = (4, 4, 9)  # Assumed.
     DIVIDE = (8, 14, 12)  # Assumed.
     TRANSCENDENTAL = (10, 8, 12)  # Assumed.
@@ -45,6 +48,11 @@ def elementwise_cycles(target: Target, number: Number, operation: Operation, cou
     setup = 26 if number in (Number.FLOAT16, Number.FLOAT8) else 29
     vectors = ceil_div(ceil_div(count, target.workers), lanes(target, number))
     return target.kernel_startup_cycles + 11 + target.workers * (setup + per_vector * vectors)
+
+
+def mask_cycles(target: Target, count: Ints) -> Ints:
+    """Logic on bools, which takes them four at a time."""
+    return elementwise_cycles(target, Number.INTEGER, Operation.LOGIC, ceil_div(count, 4))
 
 
 def stencil_cycles(target: Target, number: Number, outputs: Ints, rows: Ints, taps: Ints) -> Ints:

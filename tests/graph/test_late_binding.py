@@ -25,14 +25,14 @@ def test_like_follows_and_a_snapshot_stays(graph):
 
 def test_edge_padding_follows_its_nearest_element(graph):
     x = graph.add_variable((2, 2), mapping=0)
-    padded = tp.pad(x, [(1, 2), (2, 1)])
+    padded = tp.pad(x, [(1, 2), (2, 1)], mapping_method="EDGE")
     owners = np.array([[3, 1], [0, 2]])
     graph.set_tile_mapping(x, owners)
     assert tiles(padded) == np.pad(owners, [(1, 2), (2, 1)], "edge").tolist()
 
 
 def test_like_follows_the_mappings_of_one_call(graph):
-    padded = tp.pad(x := graph.add_variable(4, "uint8", mapping=0), 1)
+    padded = tp.pad(x := graph.add_variable(4, "uint8", mapping=0), 1, mapping_method="EDGE")
     tp.ops.copy(padded, mapping=Like(padded))
     assert tp.simulate(graph, {x: 2}).peak_bytes.tolist() == [0, 0, 12, 0]
 
@@ -55,7 +55,7 @@ def test_unmapped_padding_can_be_mapped_by_hand(graph):
 
 
 def test_padding_of_an_empty_source_is_linear(graph):
-    padded = tp.pad(graph.add_variable(0, "float32", mapping=3), (128, 0))
+    padded = tp.pad(graph.add_variable(0, "float32", mapping=3), (128, 0), mapping_method="EDGE")
     assert tiles(padded) == np.repeat(range(4), 32).tolist()
 
 
@@ -73,7 +73,7 @@ def test_a_circle_is_refused_until_a_link_is_cut(graph):
 def test_a_circle_through_edge_padding_is_refused(graph):
     x = graph.add_variable(2, name="x")
     with pytest.raises(tp.TilepadError, match=r"circle.*padding for 'x'"):
-        graph.set_tile_mapping(x, Like(tp.pad(x, 2)[:2]))
+        graph.set_tile_mapping(x, Like(tp.pad(x, 2, mapping_method="EDGE")[:2]))
 
 
 def test_a_chain_of_thousands_of_likes(graph):

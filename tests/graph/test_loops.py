@@ -25,13 +25,13 @@ def random_body(world, variables, depth):
                 lambda: tp.ops.sum(a, 0) - b,
             ]
         )
-        return lambda: tp.ops.copy(value(), c)
+        return lambda: tp.ops.copy(value() + c, c)
 
-    return [
+    return [statement()] + [
         (world.pick([0, 1, 2, 3, 5]), random_body(world, variables, depth - 1))
         if depth and (i == 0 or world.rng.random() < 0.3)
         else statement()
-        for i in world.rng.permutation(world.pick([1, 2, 3]))
+        for i in world.rng.permutation(world.pick([1, 2]))
     ]
 
 
@@ -147,16 +147,52 @@ def test_bad_counts(graph, count):
     assert graph.program == ()
 
 
-def test_an_augmented_assignment_that_a_loop_would_not_carry_is_refused(graph):
+def test_an_augmented_assignment_carries(graph):
     u = graph.add_variable(3, name="u")
-    total = tp.ops.copy(u)
-    total += 1
+    total = u * 0
     with graph.repeat(3):
-        with pytest.raises(tp.TilepadError, match=r"'u'.*tp.ops.copy"):
-            u += 1
-        step = u * 2
-        step -= total
-        with pytest.raises(tp.TilepadError, match=r"tp\.ops\.copy"):
-            u[...] = step
-        tp.ops.copy(step, u)
-    assert tp.run(graph, {u: [0, 1, 2]})[u].tolist() == [-7, -6, -5]
+        u += 1
+        total += u
+    assert tp.run(graph, {u: [0, 1, 2]})[total].tolist() == [6, 9, 12]
+
+
+def rebind(graph, a, b):
+    with graph.repeat(10):
+        a = a + 1
+
+
+def swap(graph, a, b):
+    with graph.repeat(10):
+        tp.ops.copy(a + 1, b)
+        a, b = b, a
+
+
+def rebind_inside_a_loop_that_carries(graph, a, b):
+    with graph.repeat(2):
+        b += 1
+        rebind(graph, a, b)
+
+
+def rebind_round_a_loop_that_carries(graph, a, b):
+    with graph.repeat(2):
+        a = a + 1
+        with graph.repeat(5):
+            a += 1
+
+
+@pytest.mark.parametrize(
+    "build", [rebind, swap, rebind_inside_a_loop_that_carries, rebind_round_a_loop_that_carries]
+)
+def test_a_loop_that_carries_nothing_simulates_and_does_not_run(graph, build):
+    a, b = graph.add_variable(2), graph.add_variable(2)
+    build(graph, a, b)
+    assert max(step.runs for step in tp.simulate(graph).steps) >= 10
+    with pytest.raises(tp.errors.GraphError, match=r"carries nothing.*tp\.ops\.copy"):
+        tp.run(graph, {a: [0, 0], b: [0, 0]})
+
+
+def test_one_round_need_carry_nothing(graph):
+    u = graph.add_variable(())
+    with graph.repeat(1):
+        v = u + 1
+    assert tp.run(graph, {u: 1})[v] == 2

@@ -38,7 +38,7 @@ def refused(graph, error, match=None):
         *((op, dtype, "float32") for op in ARITHMETIC for dtype in ("float64", "bfloat16")),
         *((op, "float8_e4m3fnuz", "float16") for op in ARITHMETIC),
         *((op, "int32", "float32") for op in NEED_FLOATS),
-        (ops.sum, "bool", "int32"),
+        (lambda x: x << 1, "float32", "int32"),
     ],
 )
 def test_a_refused_type_names_a_cast_that_works(graph, op, dtype, cast):

@@ -180,7 +180,6 @@ def test_a_formula_means_the_same_on_tensors_as_on_arrays(formula):
         (lambda x: x**3, lambda x: x**3),
         (lambda x: x @ x, lambda x: x @ x),
         (lambda x: ops.conv(x[None], x[..., None])[0], lambda x: x @ x),
-        (lambda x: ops.sum(x, 0), lambda x: x.sum(0)),
         (lambda x: ops.max(x, 0), lambda x: x.max(0)),
         (lambda x: ops.stencil(x, [2, 0, 3]), lambda x: 2 * x[:, :1] + 3 * x[:, 2:]),
     ],
@@ -197,9 +196,9 @@ def test_integers_are_exact_and_wrap(build, exact, dtype):
     [
         ops.sum,
         lambda x: ops.mean(x) * x.size,
-        lambda x: x @ x,
-        lambda x: ops.matmul(x, x, partials="float16"),
-        lambda x: ops.conv(x[None, None], x[None, None]),
+        lambda x: ops.cast(x @ x, x.dtype),
+        lambda x: ops.cast(ops.matmul(x, x, partials="float16"), x.dtype),
+        lambda x: ops.cast(ops.conv(x[None, None], x[None, None]), x.dtype),
         lambda x: ops.stencil(x, np.ones(x.size)),
         lambda x: ops.avg_pool(x, x.size) * x.size,
         lambda x: tp.pad_backward(x, (0, x.size - 1), "edge"),
@@ -216,7 +215,40 @@ def test_a_narrow_conv_is_rounded_once_after_its_bias(dtype):
     arrays = [whole(*shape, dtype=dtype) for shape in [(2, 2, 9), (5, 2, 2), (5,)]]
     answer = in_torch(functional.conv1d, *(array.astype("float32") for array in arrays))
     y = computed(ops.conv, *arrays, chip=tp.Target.c600)
-    assert y.tobytes() == answer.astype(dtype).tobytes()
+    assert y.tobytes() == answer.astype("float16").tobytes()
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+@pytest.mark.parametrize(
+    "product", [lambda x: x @ x, lambda x: ops.conv(x[None, None], x[None, None], [0.0])]
+)
+def test_float8_products_are_float16(product, dtype):
+    y = computed(product, np.full(128, 2, dtype), chip=tp.Target.c600)
+    assert (y.dtype, y.item()) == ("float16", 512)
+
+
+def test_float8_products_refuse_other_partials():
+    x = tp.Graph(tp.Target.c600()).add_variable(4, "float8")
+    with pytest.raises(tp.errors.DTypeError, match="always have float16 partials"):
+        ops.matmul(x, x, partials="float32")
+
+
+@pytest.mark.parametrize("mapping", [None, 1])
+@pytest.mark.parametrize(
+    ("dtype", "value", "wide"),
+    [
+        ("bool", True, "int32"),
+        ("uint8", 200, "uint32"),
+        ("int8", -100, "int32"),
+        ("uint16", 60_000, "uint32"),
+        ("int16", -30_000, "int32"),
+        ("uint32", 7, "uint32"),
+        ("int64", 2**40, "int64"),
+    ],
+)
+def test_sums_of_bools_and_narrow_integers_widen(dtype, value, wide, mapping):
+    y = computed(lambda x: ops.sum(x, mapping=mapping), np.full(100, value, dtype))
+    assert (y.dtype, y.item()) == (wide, 100 * value)
 
 
 UNARY = ["negative", "abs", "sqrt", "exp", "log", "relu", "leaky_relu", "elu", "sigmoid", "tanh"]

@@ -115,3 +115,53 @@ def test_a_step_that_arithmetic_bounds_also_names_what_else_it_spends_much_on():
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
     tp.ops.stencil(graph.add_variable((64, 64), mapping=0), [[1] * 3] * 3)
     assert re.search(r"computes for .* also spends \d+% on", tp.simulate(graph).explain())
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [((32, 32), "448 tiles are idle"), ((32, 46), "evenly"), ((32, 20), "832 tiles are idle")],
+)
+def test_explain_calls_work_even_only_if_it_is(grid, words):
+    graph = tp.Graph(tp.Target.mk2())
+    x = graph.add_variable(
+        (1024, 1012 if "even" in words else 1024), mapping=tp.mapping.Blocks(grid)
+    )
+    tp.ops.add(x, x)
+    text = tp.simulate(graph).explain()
+    assert words in text
+    assert ("evenly" in text) == (words == "evenly")
+
+
+@pytest.mark.parametrize(("tile", "moves"), [(0, "copies"), (1, "(sends|receives)")])
+def test_explain_blames_all_the_tensors_that_share_a_step(graph, tile, moves):
+    sources = [graph.add_variable(2500, name=f"x{i}", mapping=0) for i in range(9)]
+    tp.ops.copy_many((x, graph.add_variable(2500, mapping=tile)) for x in sources)
+    text = tp.simulate(graph).explain()
+    assert re.search(f"{moves} 90 KB of 9 tensors", text)
+    assert all(x.label in text for x in sources)
+
+
+def test_explain_blames_one_tensor_if_the_rest_hardly_count(graph):
+    sources = [graph.add_variable(n, name=f"x{n}", mapping=0) for n in (4, 20_000, 8)]
+    tp.ops.copy_many((x, graph.add_variable(x.shape, mapping=1)) for x in sources)
+    assert "80 KB of 'x20000':" in tp.simulate(graph).explain()
+
+
+def test_targets_are_compared_by_time():
+    def profile(target, size):
+        graph = tp.Graph(target)
+        tp.ops.relu(graph.add_variable(size, mapping=0))
+        return tp.simulate(graph)
+
+    mk2, bow = profile(tp.Target.mk2(), 5000), profile(tp.Target.bow(), 5100)
+    assert mk2.cycles < bow.cycles
+    comparison = tp.Comparison.ranked({"Mk2": mk2, "Bow": bow})
+    assert comparison.best == "Bow"
+    assert comparison.records()[1]["ratio"] == mk2.seconds / bow.seconds
+    assert f"{bow.seconds * 1e6:.3g} us" in str(comparison)
+    ax = comparison.plot(Figure().subplots())
+    assert sum(bar.get_width() for bar in ax.patches[::2]) == pytest.approx(bow.seconds * 1e6)
+
+    table = tp.sweep(profile, {"target": [mk2.target, bow.target], "size": [5100]}, progress=False)
+    assert f"{bow.seconds * 1e6:.3g} us" in str(table)
+    assert table.plot(ax=Figure().subplots()).lines[0].get_ydata()[1] == bow.seconds

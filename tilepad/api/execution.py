@@ -1,21 +1,20 @@
 """`run`: a graph's values, with its profile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
+from tilepad.api.evaluation import Values
 from tilepad.api.simulation import simulate
 from tilepad.api.store import Store
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, InputError
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.buffer import Kind
-from tilepad.graph.program import Loop, Node, buffers_of, check_writable
-from tilepad.limits import MAX_RUN_OPS, check_limit, needs_memory
+from tilepad.graph.program import buffers_of, check_writable
+from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.base import Op
 from tilepad.report.profile import Profile
 
 
@@ -25,12 +24,11 @@ class Result:
 
     profile: Profile
     _graph: Graph
-    _store: Store
+    _values: Values
 
     def __getitem__(self, tensor: Tensor) -> Array:
         self._graph.check_owns(tensor)
-        values = self._store.read(tensor, "the result")
-        return values if values.flags.writeable else values.copy()
+        return self._values[tensor]
 
     def __repr__(self) -> str:
         return f"<Result of {self.profile.cycles:,} simulated cycles; index it with a tensor>"
@@ -46,28 +44,13 @@ def run(
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
     profile = simulate(graph, mappings)
-    check_limit(_count_ops(graph.program), MAX_RUN_OPS, "ops to evaluate, with loops unrolled,")
-    # A NaN or an infinity is a value like any other.
-    with needs_memory("the run"), np.errstate(all="ignore"):
-        store = _load(graph, inputs)
-        _execute(graph.program, store)
-    return Result(profile, graph, store)
+    return Result(profile, graph, evaluate(graph, inputs))
 
 
-def _count_ops(program: Sequence[Node | Loop]) -> int:
-    loops = (item for item in program if isinstance(item, Loop))
-    return len(program) + sum(loop.count * max(1, _count_ops(loop.body)) for loop in loops)
-
-
-def _execute(program: Sequence[Node | Loop], store: Store) -> None:
-    for item in program:
-        if isinstance(item, Loop):
-            for _ in range(item.count):
-                _execute(item.body, store)
-        elif isinstance(item, Op):
-            values = item.evaluate(*(store.read(t, repr(item.name)) for t in item.inputs))
-            for tensor, value in zip(item.outputs, values, strict=True):
-                store.write(tensor, value)
+def evaluate(graph: Graph, inputs: Mapping[Tensor, Any]) -> Values:
+    """A graph's values alone, whether or not it fits its target."""
+    with needs_memory("the run"):
+        return Values(graph.program, _load(graph, inputs))
 
 
 def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:

@@ -64,6 +64,25 @@ class Store:
                 if marks[buffer].all():
                     self._partly_set.pop(buffer, None)
 
+    def holds(self, buffer: Buffer) -> bool:
+        return buffer in self._values
+
+    def drop(self, buffer: Buffer) -> None:
+        self._values.pop(buffer, None)
+
+    def take(self, buffer: Buffer, other: "Store") -> None:
+        """Share a buffer's values with another store, until either writes to them."""
+        self._values[buffer] = other._values[buffer]
+        self._values[buffer].flags.writeable = False
+        if buffer in other._partly_set:
+            self._partly_set[buffer] = other._partly_set[buffer].copy()
+
+    def copy(self) -> "Store":
+        twin = Store()
+        for buffer in self._values:
+            twin.take(buffer, self)
+        return twin
+
     def _array(self, buffer: Buffer) -> Array:
         return self._values[buffer] if buffer.data is None else buffer.data
 

@@ -9,7 +9,7 @@ from tilepad.compiler import tally
 from tilepad.compiler.marks import Marks, new_marks
 from tilepad.compiler.selection import check_size
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
-from tilepad.compiler.traffic import Traffic
+from tilepad.compiler.traffic import OTHERS, Traffic
 from tilepad.dtypes import Array
 from tilepad.errors import MappingError
 from tilepad.graph.buffer import Buffer
@@ -133,7 +133,7 @@ class _Counter:
 
     def _tally(self, label: str) -> Ints:
         if label not in self.by_subject and len(self.by_subject) >= _MOST_SUBJECTS:
-            label = "other tensors"
+            label = OTHERS
         if label not in self.by_subject:
             self.by_subject[label] = tally.new_tally(self.target.num_tiles)
         return self.by_subject[label]

@@ -7,13 +7,15 @@ import attrs
 import numpy as np
 
 from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
-from tilepad.compiler.traffic import Traffic
+from tilepad.compiler.traffic import OTHERS, Traffic
 from tilepad.graph.buffer import Kind
 from tilepad.graph.placement import Placement
 from tilepad.mapping import MappingMethod
 from tilepad_simulator import HOST, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
+_NEARLY_ALL = 0.9
+"""One tensor is named alone if it accounts for this share of the cycles."""
 _TALLIED: dict[Activity, int] = {"send": SEND, "receive": RECEIVE, "copy": COPY, "fill": FILL}
 
 
@@ -26,8 +28,10 @@ class Bottleneck:
     cycles: int
     mean_cycles: float
     """The same activity, averaged over all tiles."""
+    idle_tiles: int | None = None
+    """How many tiles have none of it, if that is known."""
     subject: str = ""
-    """The tensor that most of the bytes belong to, or the link that they cross."""
+    """The tensors that the bytes belong to, or the link that they cross."""
     subject_bytes: int = 0
     subject_pieces: int = 0
     padding_method: MappingMethod | None = None
@@ -50,21 +54,43 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
         fixed = fixed if longest else 0
         return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed)
     found = Bottleneck(
-        activity=activity, tile=tile, cycles=longest, mean_cycles=float(cycles[activity].mean())
+        activity=activity,
+        tile=tile,
+        cycles=longest,
+        mean_cycles=float(cycles[activity].mean()),
+        idle_tiles=int(np.count_nonzero(cycles[activity] == 0)),
     )
     if activity not in _TALLIED or not traffic.by_subject:
         return found
-    counts = {label: tally[tile, _TALLIED[activity]] for label, tally in traffic.by_subject.items()}
-    subject = max(counts, key=lambda label: counts[label][BYTES])
-    strips = (b for b in traffic.read if b.kind is Kind.PADDING and b.label == subject)
+    labels = _to_blame(traffic, tile, _TALLIED[activity], longest)
+    counts = np.sum([traffic.by_subject[label][tile, _TALLIED[activity]] for label in labels], 0)
+    strips = (b for b in traffic.read if b.kind is Kind.PADDING and [b.label] == labels)
     rules = (placement.assignments[strip].rule for strip in strips)
     return attrs.evolve(
         found,
-        subject=subject,
-        subject_bytes=int(counts[subject][BYTES]),
-        subject_pieces=int(counts[subject][PIECES]),
+        subject=_listed(labels),
+        subject_bytes=int(counts[BYTES]),
+        subject_pieces=int(counts[PIECES]),
         padding_method=next((rule for rule in rules if isinstance(rule, MappingMethod)), None),
     )
+
+
+def _to_blame(traffic: Traffic, tile: int, activity: int, cycles: int) -> list[str]:
+    """The one tensor without which little would be left of a tile's `cycles`; or else all."""
+    tallies = {label: tally[tile] for label, tally in traffic.by_subject.items()}
+    labels = [label for label, tally in tallies.items() if tally[activity, BYTES]]
+    if len(labels) == 1:
+        return labels
+    # Each row is costed as if it were a tile: this one, without one of the tensors.
+    rows = sum(tallies.values()) - np.stack([tallies[label] for label in labels])
+    left = attrs.evolve(traffic, by_subject={"": rows}).cycles[activity]
+    return [labels[left.argmin()]] if left.min() <= (1 - _NEARLY_ALL) * cycles else labels
+
+
+def _listed(labels: list[str]) -> str:
+    *most, last = labels
+    listed = f"{', '.join(most)} and {last}" if most else last
+    return listed if len(labels) < 3 or OTHERS in labels else f"{len(labels)} tensors ({listed})"
 
 
 def _busiest_link(traffic: Traffic) -> Bottleneck | None:

@@ -11,6 +11,9 @@ from tilepad.graph.buffer import Buffer
 from tilepad.views.boxes import Ints
 from tilepad_simulator import Port, Step, Target, Transfer, costs
 
+OTHERS = "other tensors"
+"""The label under which a step that reads many tensors counts the rest."""
+
 
 @attrs.frozen(eq=False)
 class Traffic:

@@ -10,9 +10,9 @@ from tilepad.compiler.selection import as_outputs
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
-from tilepad.report.profile import Profile
+from tilepad.report.profile import Profile, clocks_differ
 from tilepad.report.step import PHASES
-from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,10 +27,10 @@ class Comparison(Tabular, Mapping[Any, Profile]):
 
     @classmethod
     def ranked(cls, profiles: Mapping[Any, Profile]) -> "Comparison":
-        """From any profiles, even of different graphs or targets."""
+        """From any profiles, even of different graphs or targets. They are ranked by time."""
         if not profiles:
             raise ArgumentTypeError("there are no profiles to rank")
-        return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].cycles))))
+        return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].seconds))))
 
     def __getitem__(self, label: Hashable) -> Profile:
         if label not in self._profiles:
@@ -50,9 +50,9 @@ class Comparison(Tabular, Mapping[Any, Profile]):
 
     def records(self) -> list[dict[str, Any]]:
         """The table as plain numbers."""
-        best = next(iter(self.values())).cycles
+        best = next(iter(self.values())).seconds
         return [
-            {"label": label, "ratio": profile.cycles / best if best else 1.0, **profile.record()}
+            {"label": label, "ratio": profile.seconds / best if best else 1.0, **profile.record()}
             for label, profile in self.items()
         ]
 
@@ -63,13 +63,15 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         """A bar for each candidate, split by phase."""
         from tilepad.report.plots.comparisons import plot_ranking
 
-        return plot_ranking(self, ax)
+        return plot_ranking(self, ax, is_timed=clocks_differ(self.values()))
 
     def tables(self) -> list[Table]:
+        timed = ["time"] if clocks_differ(self.values()) else []
         rows = [
             [
                 f"{record['label']}{'' if record['fits'] else ' (does not fit)'}",
                 f"{record['cycles']:,}",
+                *(format_seconds(record["seconds"]) for _ in timed),
                 f"{record['ratio']:.2f}x",
                 *(f"{record[f'{phase}_cycles']:,}" for phase in PHASES),
                 format_bytes(record["bytes_received"]),
@@ -78,7 +80,9 @@ class Comparison(Tabular, Mapping[Any, Profile]):
             ]
             for record in self.records()
         ]
-        return [Table(["", "cycles", "ratio", *PHASES, "moved", "peak tile", "balance"], rows)]
+        return [
+            Table(["", "cycles", *timed, "ratio", *PHASES, "moved", "peak tile", "balance"], rows)
+        ]
 
 
 def compare(

@@ -44,7 +44,7 @@ class Moves:
             if buffer not in fixed and buffer.kind is not Kind.HOST and buffer.size
         }
         inputs = dict.fromkeys(x for op in self.ops for x in op.inputs)
-        self.padded = [x for x in inputs if any(strip not in fixed for strip in _padding(x))]
+        self.padded = {x: None for x in inputs if any(s not in fixed for s in _padding(x))}
         """The views through which constant padding can be re-placed."""
         flows = ([*self._free_of(*op.outputs), *self._feeding(op)] for op in self.ops)
         self.families = partition(flow for flow in flows if flow)

@@ -1,6 +1,7 @@
 """`sweep`: one simulation for each combination of a function's arguments."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,10 +15,10 @@ from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
 from tilepad.mapping import BlockCyclic, Blocks, Linear
-from tilepad.report.profile import Profile
+from tilepad.report.profile import Profile, clocks_differ
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import PHASES
-from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
 from tilepad_simulator import Target
 
 if TYPE_CHECKING:
@@ -64,12 +65,15 @@ class Sweep(Tabular, Sequence[Point]):
         first = list(self[0].arguments)
         return frame[first + [column for column in frame if column not in first]]
 
-    def plot(self, x: str | None = None, y: str = "cycles", ax: "Axes | None" = None) -> "Axes":
-        """A column of `to_pandas` against an argument, by default the first; a line for the others."""
+    def plot(self, x: str | None = None, y: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """A column of `to_pandas` against an argument, by default the first; a line for the others.
+
+        The column is by default "cycles", or "seconds" if the targets' clocks differ.
+        """
         from tilepad.report.plots.comparisons import plot_lines
 
         names = list(self[0].arguments)
-        x = x or next(iter(names), "")
+        x, y = x or next(iter(names), ""), y or ("seconds" if self._is_timed else "cycles")
         columns = list(next((point for point in self if point.profile), self[0]).record())
         if x not in names or y not in columns:
             raise LabelError(f"x must be one of {names} and y of {columns}, not {x!r} and {y!r}")
@@ -83,10 +87,15 @@ class Sweep(Tabular, Sequence[Point]):
 
     def tables(self) -> list[Table]:
         names, shown = list(self[0].arguments), zip(self[:_MOST_ROWS], self._labels(), strict=False)
-        rows = [[*labels.values(), *_cells(point)] for point, labels in shown]
-        table = Table([*names, "", "cycles", *PHASES, "peak tile"], rows, len(names) + 1)
+        rows = [[*labels.values(), *_cells(point, self._is_timed)] for point, labels in shown]
+        timed = ["time"] if self._is_timed else []
+        table = Table([*names, "", *timed, "cycles", *PHASES, "peak tile"], rows, len(names) + 1)
         more = [[f"and {len(self) - len(rows):,} more: see to_pandas()"]]
         return [table] if len(self) == len(rows) else [table, Table([], more)]
+
+    @functools.cached_property
+    def _is_timed(self) -> bool:
+        return clocks_differ(point.profile for point in self if point.profile)
 
     def _labels(self) -> list[dict[str, str]]:
         """For each point, its arguments as text."""
@@ -172,13 +181,14 @@ def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _cells(point: Point) -> list[str]:
+def _cells(point: Point, is_timed: bool) -> list[str]:
     if point.profile is None:
-        return [point.error or "", *[""] * (2 + len(PHASES))]
+        return [point.error or "", *[""] * (2 + is_timed + len(PHASES))]
     profile = point.profile
     numbers = (f"{cycles:,}" for cycles in (profile.cycles, *profile.phase_cycles.values()))
     return [
         "" if profile.fits else "does not fit",
+        *([format_seconds(profile.seconds)] if is_timed else []),
         *numbers,
         format_bytes(profile.peak_bytes.max()),
     ]

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tilepad.dtypes import Array, as_array, as_dtype
+from tilepad.dtypes import Array, as_array, as_dtype, check_unmasked
 from tilepad.errors import ArgumentTypeError, GraphError
 from tilepad.graph.assignments import Assignment, as_rule, check_mappings
-from tilepad.graph.buffer import Buffer, Kind, next_serial
+from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.placement import Placement
 from tilepad.graph.program import Loop, Node, nodes_of
-from tilepad.graph.tensor import Tensor
+from tilepad.graph.tensor import Tensor, Tensors
 from tilepad.limits import MAX_NESTING, MAX_OPS, MAX_REPEATS, check_limit, needs_memory
 from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
@@ -37,8 +37,6 @@ class Graph:
         self._declared: dict[Tensor, Buffer] = {}
         self._bodies: list[list[Node | Loop]] = [[]]
         """The program, and then the body of each loop that is still open."""
-        self._loop_serials: list[int] = []
-        """For each open loop, a serial that is greater than those of the buffers made before it."""
         self._resident: set[Buffer] = set()
         self._layer: str | None = None
         self._ops = 0
@@ -50,9 +48,9 @@ class Graph:
         return self._target
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
+    def tensors(self) -> Tensors:
         """The variables, constants and results, in the order in which they were added."""
-        return tuple(self._declared)
+        return Tensors(self._declared)
 
     def __repr__(self) -> str:
         tensors, ops = len(self._declared), self._ops
@@ -84,6 +82,7 @@ class Graph:
         self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
     ) -> Tensor:
         """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
+        check_unmasked(array, "a constant")
         given = as_array(array, "a constant")
         is_one_value = given.size > 1 and not any(given.strides)  # As from numpy.broadcast_to.
         with needs_memory("the constant"):
@@ -107,7 +106,6 @@ class Graph:
         body: list[Node | Loop] = []
         self._bodies[-1].append(Loop(count, body))
         self._bodies.append(body)
-        self._loop_serials.append(next_serial())
         try:
             yield
         except BaseException:
@@ -117,7 +115,6 @@ class Graph:
             raise
         finally:
             self._bodies.pop()
-            self._loop_serials.pop()
 
     @contextlib.contextmanager
     def naming(self, name: str) -> Iterator[None]:
@@ -197,9 +194,35 @@ class Graph:
         self._placement.check(Assignment(buffer, buffer.view, rule))
         return draft.with_view(buffer.view)
 
-    def predates_loop(self, buffer: Buffer) -> bool:
-        """Whether a loop is open, and the buffer was made before that."""
-        return bool(self._loop_serials) and buffer.serial < self._loop_serials[-1]
+    @property
+    def is_in_loop(self) -> bool:
+        return len(self._bodies) > 1
+
+    @property
+    def last_op(self) -> Node | Loop:
+        return self._bodies[-1][-1]
+
+    def replace_last(self, op: Node) -> None:
+        """Put `op` in the place of the last op, whose result goes."""
+        self._declared.popitem()
+        self._bodies[-1][-1] = op
+        self._placement.replan()
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """If this block raises, all that it added is dropped."""
+        items, tensors, named = len(self._bodies[-1]), len(self._declared), self._named.copy()
+        try:
+            yield
+        except BaseException:
+            self._ops -= len(self._bodies[-1]) - items
+            del self._bodies[-1][items:]
+            self._named = named
+            while len(self._declared) > tensors:
+                _, buffer = self._declared.popitem()
+                self._resident.discard(buffer)
+                self._placement.replan(-buffer.size_bytes * buffer.is_resident)
+            raise
 
     def is_draft(self, tensor: Tensor) -> bool:
         """Whether this is a constant from `new_tensor` that is not yet part of the graph."""

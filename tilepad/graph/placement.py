@@ -17,10 +17,11 @@ from tilepad.mapping import Like, Linear, MappingMethod, Planned, TileMapping, a
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.strategies import Near
 from tilepad.views import flat
 from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, Ints, by_tag, join
 from tilepad.views.nodes import Leaf, Shape, View
-from tilepad.views.resolve import resolve, resolve_whole
+from tilepad.views.resolve import resolve, resolve_whole, sources
 from tilepad_simulator import Target
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ _Need: TypeAlias = tuple[Buffer, bool]
 _Task: TypeAlias = Generator[_Need, Layout, T]
 """Work that yields what it needs and is sent the layout, so that no chain of `Like` recurses."""
 
+_PILE_SHARE = 1 / 32  # Of a tile's memory.
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
 
 
@@ -96,17 +98,17 @@ class Placement:
 
     def held_bytes(self, op: Node) -> int:
         """The size of the variables, the constants and the results that are live before `op`."""
-        return self._resident_bytes + self._live_before[op.outputs]
+        return self._resident_bytes + self._live_before[id(op.outputs)]
 
     @functools.cached_property
-    def _live_before(self) -> dict[tuple[Tensor, ...], int]:
+    def _live_before(self) -> dict[int, int]:
         ops = list(nodes_of(self._program))
-        return dict(zip([op.outputs for op in ops], [0, *live_result_bytes(ops)], strict=False))
+        return dict(zip([id(op.outputs) for op in ops], [0, *live_result_bytes(ops)], strict=False))
 
     def lays_out(self, op: Node, buffer: Buffer) -> bool:
         """Whether the buffer is `Planned`, and left to `op`."""
         first = self._first_users.get(buffer) if self.is_planned(buffer) else None
-        return first is not None and first.outputs == op.outputs
+        return first is not None and first.outputs is op.outputs
 
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments[buffer].rule, Planned)
@@ -190,6 +192,8 @@ class Placement:
     def _of_rule(self, assignment: Assignment) -> _Task[Layout]:
         buffer = assignment.buffer
         match assignment.rule:
+            case Near(tensor) if tensor.view.may_alias:
+                return (yield from self._near(tensor.view, buffer))
             case Like(tensor):
                 return (yield from self._of_view(tensor.view, settled=True))
             case MappingMethod.EDGE:
@@ -201,6 +205,17 @@ class Placement:
                 return _reshaped(layout, buffer.shape, assignment.view.shape)
             case layout:
                 return layout
+
+    def _near(self, view: View, buffer: Buffer) -> _Task[Layout]:
+        """Like `view`; but linear, if that would take much more of a tile than its sources do."""
+        tiles, like = self.target.num_tiles, (yield from self._of_view(view, settled=True))
+        linear, held = Linear().place(buffer.shape, buffer.dtype, self.target), np.zeros(tiles, int)
+        for source in sources(view):
+            if source.kind is not Kind.PADDING:
+                held += (yield source, False).elements_per_tile(tiles)
+        usual = max(held.max(), linear.elements_per_tile(tiles).max())
+        surplus_bytes = (like.elements_per_tile(tiles).max() - 2 * usual) * buffer.dtype.itemsize
+        return linear if surplus_bytes > _PILE_SHARE * self.target.bytes_per_tile else like
 
     def _planned(self, buffer: Buffer) -> Assignment:
         self._planned_so_far.add(buffer)

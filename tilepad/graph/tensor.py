@@ -1,5 +1,7 @@
 """Tensors, which are views of a graph's buffers."""
 
+import functools
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +11,6 @@ from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
 from tilepad.views import nodes, spelling
 from tilepad.views.nodes import Shape, View
-from tilepad.views.resolve import sources
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,17 +26,25 @@ def _op(name: str, *operands: Any) -> "Tensor":
 
 
 def _operators(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
-    """An operator, its reflection, and its augmented assignment, which also gives a new result."""
+    """An operator, its reflection, and its augmented assignment."""
 
     def augmented(a: "Tensor", b: Any) -> "Tensor":
-        if any(map(a.graph.predates_loop, sources(a.view))):
-            raise GraphError(
-                f"an operator such as += gives a new result, so the next round of this loop would "
-                f"not see it in {a.label}. To carry it over, write tp.ops.copy(x + y, x)"
-            )
-        return _op(name, a, b)
+        from tilepad.ops.in_place import update
+
+        return update(functools.partial(_op, name), a, b)
 
     return lambda a, b: _op(name, a, b), lambda b, a: _op(name, a, b), augmented
+
+
+def _comparison(name: str) -> Callable[["Tensor", Any], Any]:
+    def compare(a: "Tensor", b: Any) -> Any:
+        # Python then finds a Tensor unequal to anything that holds no numbers, such as None.
+        holds_numbers = isinstance(b, numbers.Number | list | tuple | range) or hasattr(
+            b, "__array__"
+        )
+        return _op(name, a, b) if holds_numbers else NotImplemented
+
+    return compare
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -90,7 +99,17 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __bool__(self) -> bool:
-        return True
+        raise ArgumentTypeError(
+            f"the Tensor {self.label} has no value until tp.run, so it is neither true nor false. "
+            "Choose between elements with tp.ops.where, join masks with & and |, and tell whether "
+            "two Tensors are the same one with 'is'"
+        )
+
+    def __contains__(self, value: object) -> bool:
+        raise ArgumentTypeError(
+            f"the Tensor {self.label} has no values until tp.run, so nothing is in it; "
+            "tp.ops.max(x == value) says whether there will be"
+        )
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(
@@ -104,6 +123,23 @@ class Tensor:
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
     __pow__, __rpow__, __ipow__ = _operators("power")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
+    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
+    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
+    __hash__ = object.__hash__
+
+    def __invert__(self) -> "Tensor":
+        return _op("invert", self)
+
+    def __pos__(self) -> "Tensor":
+        return _op("multiply", self, True)  # A new result, as in NumPy.
 
     def __neg__(self) -> "Tensor":
         return _op("negative", self)
@@ -115,6 +151,9 @@ class Tensor:
         return self.with_view(spelling.index(self.view, key, self.label))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        # Python ends `x[key] += y` by assigning the view, which has been written, to itself.
+        if isinstance(value, Tensor) and nodes.is_same_slice(value.view, self[key].view):
+            return
         raise ArgumentTypeError(
             f"a write to {self.label} is an op: tp.ops.copy(y, x[...]), or tp.ops.fill(x[...], 0)"
         )
@@ -188,6 +227,31 @@ class Tensor:
 
     def _axes(self, axes: Any) -> Shape:
         return spelling.as_axes(axes, self.ndim, self.label)
+
+
+class Tensors(tuple[Tensor, ...]):
+    """A tuple that finds and compares Tensors by identity, where a plain one would record `==`."""
+
+    def __contains__(self, tensor: object) -> bool:
+        return any(member is tensor for member in self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and [*map(id, self)] == [*map(id, other)]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Tensors(found) if isinstance(key, slice) else found
+
+    __hash__ = tuple.__hash__
+
+    def count(self, tensor: object) -> int:
+        return sum(member is tensor for member in self)
+
+    def index(self, tensor: object, *within: Any) -> int:
+        return [*map(id, self)].index(id(tensor), *within)
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

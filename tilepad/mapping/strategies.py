@@ -150,12 +150,17 @@ class Like:
     Padding that no tile stores counts as being with its nearest source element.
     """
 
-    tensor: Viewed = attrs.field()
+    tensor: Viewed = attrs.field(eq=id)
 
     @tensor.validator
     def _check(self, _: object, tensor: object) -> None:
         if not isinstance(tensor, Viewed):
             raise ArgumentTypeError(f"Like takes a Tensor, not a {type(tensor).__name__}")
+
+
+@attrs.frozen
+class Near(Like):
+    """The default for an element-wise result: `Like`, unless wide padding would pile it on a tile."""
 
 
 @attrs.frozen

@@ -18,8 +18,12 @@ def number_of(*tensors: Tensor, floats_only: str = "") -> Number:
     """The arithmetic that an op on the tensors uses. `floats_only` names an op that needs floats."""
     check_tensors(*tensors)
     check_same_dtype(*tensors)
-    first = tensors[0]
-    dtype, target = first.dtype, first.graph.target
+    return number_for(tensors[0].dtype, tensors[0], floats_only)
+
+
+def number_for(dtype: DType, first: Tensor, floats_only: str = "") -> Number:
+    """The same, for operands that have been brought to `dtype`. Errors name `first`."""
+    target = first.graph.target
     if dtype.kind in "biu" and not floats_only:
         return Number.INTEGER
     if dtype.name in ("float16", "float32") or (dtype.name in _FLOAT8 and target.float8_macs):
@@ -34,13 +38,21 @@ def number_of(*tensors: Tensor, floats_only: str = "") -> Number:
 
 
 def as_partials(spec: Any, number: Number) -> Number:
-    """The type in which a conv or matmul holds its sums."""
-    dtype = as_dtype(spec)
+    """The type in which a conv or matmul holds its sums: by default float32, or float16 for float8."""
+    is_float8 = number is Number.FLOAT8
+    dtype = as_dtype(("float16" if is_float8 else "float32") if spec is None else spec)
+    if is_float8 and dtype.name != "float16":
+        raise DTypeError(f"float8 products always have float16 partials, not {dtype}")
     if dtype.name not in ("float16", "float32"):
         raise DTypeError(f"partials are float16 or float32, not {dtype}")
     if dtype.itemsize < number.value:
         raise DTypeError("float32 operands need float32 partials; cast them to float16 for these")
     return Number.INTEGER if number is Number.INTEGER else Number(dtype.itemsize)
+
+
+def product_dtype(x: Tensor) -> DType:
+    """The type of a conv or matmul of `x`. As on the hardware, float8 operands give float16."""
+    return np.dtype("float16") if x.dtype.name in _FLOAT8 else x.dtype
 
 
 def widened(values: Array) -> Array:

@@ -3,7 +3,7 @@
 import abc
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -76,6 +76,9 @@ class Stage:
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Op(Node, abc.ABC):
+    is_repeatable: ClassVar[bool] = True
+    """Whether `evaluate` is sure to give the same values when it is called again."""
+
     @abc.abstractmethod
     def stages(self, placement: Placement) -> Iterable[Stage]:
         """The steps that the machine takes for this op."""

@@ -144,7 +144,7 @@ class Contraction(Op, abc.ABC):
         partials = self._partials(
             shape, from_grid(shape, [np.arange(parts + 1), *cuts[:-1]], tiles)
         )
-        in_place = parts == 1 and problem.partial_itemsize == problem.itemsize
+        in_place = parts == 1 and problem.partial_itemsize == problem.result_itemsize
 
         for round_, blocks in enumerate(_rounds(plan, cuts), 1):
             finishes = parts == 1 and round_ == plan.rounds

@@ -14,10 +14,10 @@ from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import as_partials, number_of, rounded, widened
+from tilepad.ops.arithmetic import as_partials, number_of, product_dtype, rounded, widened
 from tilepad.ops.blocks import WorkBlocks
 from tilepad.ops.contraction import Contraction, Operand
-from tilepad.ops.elementwise import as_tensor
+from tilepad.ops.operands import as_tensor
 from tilepad.ops.problem import Problem, Role
 from tilepad.ops.windows import Window
 from tilepad.views.nodes import storage_order
@@ -39,7 +39,7 @@ def conv(
     groups: int = 1,
     padding: Any = 0,
     padding_mode: Any = "constant",
-    partials: DTypeLike = "float32",
+    partials: DTypeLike | None = None,
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
@@ -49,9 +49,9 @@ def conv(
     is a width, a width or (low, high) for each axis, "valid", "same" or "same_lower".
     """
     check_tensors(x)
-    weights = [as_tensor(given, x) for given in ([w] if bias is None else [w, bias])]
-    number, groups = number_of(x, *weights), as_int(groups, "groups")
-    w, *biases = weights
+    w, dtype, groups = as_tensor(w, x), product_dtype(x), as_int(groups, "groups")
+    biases = [] if bias is None else [as_tensor(bias, x, dtype)]
+    number = number_of(x, w, *(given for given in biases if given.dtype != dtype))
     _check_shapes(x, w, biases, groups)
     window = Window.of(x.ndim - 2, w.shape[2:], stride, dilation)
     widths = window.widths(padding, x)
@@ -66,6 +66,7 @@ def conv(
         number=number,
         partials=as_partials(partials, number),
         itemsize=x.dtype.itemsize,
+        result_itemsize=dtype.itemsize,
         has_bias=bias is not None,
         is_channels_last=storage_order(x.view)[-1] == 1,
     )
@@ -75,7 +76,7 @@ def conv(
         "conv",
         [padded, w, *biases],
         (batch, w.shape[0], *space),
-        x.dtype,
+        dtype,
         name,
         Planned() if mapping is None else mapping,
         problem=problem,

@@ -1,9 +1,8 @@
-"""Element-wise ops, with NumPy's broadcasting.
+"""The element-wise primitive, with NumPy's broadcasting. `functions.py` lists its functions."""
 
-An operand is a Tensor, a scalar, which is part of the op's code, or an array, which becomes a
-constant. A result is mapped `Like` its first full-size input unless it is given a mapping.
-"""
-
+import enum
+import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,30 +11,74 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilepad.dtypes import FLOAT32, Array, as_dtype, as_scalar, as_values, is_float, is_integer
-from tilepad.errors import ArgumentTypeError, DTypeError, InputError, ShapeError
+from tilepad.dtypes import Array, DType, as_dtype, is_float, is_integer
+from tilepad.errors import ArgumentTypeError, DTypeError, InputError
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Kind
 from tilepad.graph.placement import Placement
 from tilepad.graph.tensor import check_tensors
-from tilepad.mapping import Like
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import number_of, rounded, widened
+from tilepad.mapping.strategies import Near
+from tilepad.ops.arithmetic import number_for, rounded, widened
 from tilepad.ops.base import Op, Stage, Work
 from tilepad.ops.blocks import WorkBlocks
-from tilepad.views.boxes import Boxes
+from tilepad.ops.operands import (
+    BOOL,
+    Operands,
+    Scalar,
+    as_operand,
+    broadcast_shape,
+    common_dtype,
+)
+from tilepad.views.boxes import Boxes, Ints
 from tilepad.views.nodes import Leaf, is_broadcast
 from tilepad.views.resolve import Query
 from tilepad_simulator import Target
-from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, mask_cycles
+
+FUNCTIONS: dict[str, "Function"] = {}
+"""The entries of `functions.py`, by name."""
+
+_USAGE = """
+
+Each operand is a Tensor, an array or a scalar, and they broadcast as in NumPy. Returns a new
+Tensor, called `name`. Without a `mapping`, it lies with its first full-size input.
+"""
+
+
+@attrs.frozen
+class Function:
+    """One element-wise function."""
+
+    name: str
+    formula: Callable[..., Any] = attrs.field(repr=False)
+    operation: Operation
+    """The kernel that it costs as."""
+    operands: Operands
+
+    def __call__(
+        self, arguments: Iterable["Argument"], inputs: Iterable[Array], dtype: DType
+    ) -> Any:
+        """Its values, where `inputs` are those of the Tensor operands, and `dtype` their type."""
+        if self.operands.are_widened:
+            inputs = (widened(x.astype(dtype) if x.dtype == BOOL else x) for x in inputs)
+        arrays = iter(inputs)
+        return self.formula(*(next(arrays) if x is Slot.INPUT else x for x in arguments))
+
+
+class Slot(enum.Enum):
+    INPUT = enum.auto()
+    """Stands for the op's next input."""
+
+
+Argument = Slot | Scalar | None
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Elementwise(Op):
-    function: Callable[..., Any]
-    """Takes the values of the Tensor operands."""
+    function: Function
+    arguments: tuple[Argument, ...]
+    operand_dtype: DType
     number: Number
-    operation: Operation
 
     def stages(self, placement: Placement) -> Iterable[Stage]:
         layout = placement.layout_of_view(self.outputs[0].view)
@@ -50,7 +93,7 @@ class Elementwise(Op):
         fetched = [x for x in self.inputs if x not in aligned]
         counts = layout.elements_per_tile(placement.target.num_tiles)
         tiles = np.flatnonzero(counts)
-        cycles = elementwise_cycles(placement.target, self.number, self.operation, counts[tiles])
+        cycles = self._cycles(placement.target, counts[tiles])
         reads = (
             Work([self._read(x, regions) for x in fetched])
             for regions in (layout.regions(self.outputs[0].shape) if fetched else ())
@@ -61,15 +104,20 @@ class Elementwise(Op):
 
     def least_cycles(self, target: Target, tiles: int) -> int:
         share = self.largest_share(tiles)
-        return int(share and elementwise_cycles(target, self.number, self.operation, share))
+        return int(share and self._cycles(target, share))
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         result = self.outputs[0]
         try:
-            values = self.function(*inputs)
+            values = self.function(self.arguments, inputs, self.operand_dtype)
         except ValueError as error:  # Such as an integer to a negative power.
             raise InputError(f"{self.name!r} cannot be computed: {error}") from error
         return rounded(np.broadcast_to(values, result.shape), result.dtype)
+
+    def _cycles(self, target: Target, counts: Ints) -> Ints:
+        if self.function.operation is Operation.LOGIC and self.operand_dtype == BOOL:
+            return mask_cycles(target, counts)
+        return elementwise_cycles(target, self.number, self.function.operation, counts)
 
     def _read(self, x: Tensor, regions: Boxes) -> Query:
         shape = self.outputs[0].shape
@@ -79,76 +127,76 @@ class Elementwise(Op):
         return WorkBlocks.around(regions, len(shape)).along(axes, x.shape).read(x.view)
 
 
-def apply(
-    stem: str,
-    function: Callable[..., Any],
-    operation: Operation,
-    operands: Sequence[Any],
-    name: str | None,
-    mapping: MappingLike | None,
-    *,
-    floats_only: bool = False,
-) -> Tensor:
-    """Record `function` of the operands. It is given floats as float32."""
-    tensors = [x for x in operands if isinstance(x, Tensor)]
-    if not tensors:
-        raise ArgumentTypeError(f"{stem} needs a Tensor among its operands")
-    number = number_of(*tensors, floats_only=stem if floats_only else "")
-    given = [_as_operand(x, tensors[0]) for x in operands]
-    inputs = [x for x in given if isinstance(x, Tensor)]
-    shape = broadcast_shape(inputs, [x.shape for x in inputs])
+def elementwise(
+    operation: Operation, operands: Operands = Operands.NUMBERS, optional: Sequence[str] = ()
+) -> Callable[[Callable[..., Any]], Callable[..., Tensor]]:
+    """Turn a formula on arrays into an op on Tensors. Its `optional` arguments may be None."""
 
-    def of_inputs(*arrays: Array) -> Any:
-        values = map(widened, arrays)
-        return function(*(next(values) if isinstance(x, Tensor) else x for x in given))
+    def define(formula: Callable[..., Any]) -> Callable[..., Tensor]:
+        stem, signature = formula.__name__, inspect.signature(formula)
+        function = FUNCTIONS[stem] = Function(stem, formula, operation, operands)
+
+        @functools.wraps(formula, assigned=("__module__", "__name__", "__qualname__"))
+        def op(*args: Any, name: Any = None, mapping: Any = None, **kwargs: Any) -> Tensor:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            for parameter, value in bound.arguments.items():
+                if value is None and parameter not in optional:
+                    raise ArgumentTypeError(f"the operand {parameter} of {stem} cannot be None")
+            return apply(function, bound.args, name, mapping)
+
+        shown = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        own = inspect.signature(op, follow_wrapped=False).parameters
+        shown += [own[option].replace(annotation=signature.empty) for option in ("name", "mapping")]
+        op.__signature__ = inspect.Signature(shown, return_annotation=Tensor)  # type: ignore[attr-defined]
+        op.__doc__ = f"{formula.__doc__}{_USAGE}"
+        return op
+
+    return define
+
+
+def apply(
+    function: Function, operands: Sequence[Any], name: str | None, mapping: MappingLike | None
+) -> Tensor:
+    """Record a function of the operands."""
+    kind, tensors = function.operands, [x for x in operands if isinstance(x, Tensor)]
+    if not tensors:
+        raise ArgumentTypeError(f"{function.name} needs a Tensor among its operands")
+    check_tensors(*tensors)
+    masks = operands[:1] if kind is Operands.SELECTED else ()
+    values = operands[len(masks) :]
+    dtype = common_dtype([x for x in values if x is not None])
+    first = next((x for x in tensors if x.dtype == dtype), tensors[0])
+    number = number_for(dtype, first, function.name if kind is Operands.FLOATS else "")
+    given: list[Tensor | Scalar | None] = [as_operand(x, first, BOOL, kind) for x in masks]
+    given += [x if x is None else as_operand(x, first, dtype, kind) for x in values]
+    inputs = [x for x in given if isinstance(x, Tensor)]
+    arguments = tuple(Slot.INPUT if isinstance(x, Tensor) else x for x in given)
+    shape = broadcast_shape(inputs, [x.shape for x in inputs])
 
     try:
         with np.errstate(all="ignore"):
-            of_inputs(*(np.ones(1, x.dtype) for x in inputs))
+            sample = function(arguments, (np.ones(1, x.dtype) for x in inputs), dtype)
     except (TypeError, ValueError) as error:
+        to = "int32" if is_float(dtype) else "float32"
         raise DTypeError(
-            f"{stem} has no meaning for these operands of {tensors[0].dtype}; convert "
-            f"{tensors[0].label} first, with tp.ops.cast(..., 'float32')"
+            f"{first.label} is {first.dtype}, and {function.name} has no meaning for these "
+            f"operands; convert it first, with tp.ops.cast(..., {to!r})"
         ) from error
     if mapping is None:
         full_size = (x for x in tensors if x.shape == shape and not is_broadcast(x.view))
-        mapping = next(map(Like, full_size), None)
-    fields = {"function": of_inputs, "number": number, "operation": operation}
-    return Elementwise.record(stem, inputs, shape, tensors[0].dtype, name, mapping, **fields)
+        mapping = next(map(Near, full_size), None)
+    fields = {
+        "function": function,
+        "arguments": arguments,
+        "operand_dtype": dtype,
+        "number": number,
+    }
+    gives = dtype if kind.are_widened else sample.dtype
+    return Elementwise.record(function.name, inputs, shape, gives, name, mapping, **fields)
 
 
-def as_tensor(x: Any, like: Tensor) -> Tensor:
-    """A Tensor as it is, and an array as a constant that joins the graph when its op does."""
-    if isinstance(x, Tensor):
-        return x
-    data = as_values(x, like.dtype, f"an operand beside {like.label}")
-    return like.graph.new_tensor(Kind.CONSTANT, data.shape, data.dtype, None, None, data)
-
-
-def _as_operand(x: Any, like: Tensor) -> Tensor | Array:
-    """The same, but a scalar stays one, in the type that the host works in."""
-    if isinstance(x, Tensor | list | tuple) or np.ndim(x):
-        return as_tensor(x, like)
-    if is_float(like.dtype):
-        return as_scalar(x, FLOAT32)
-    try:
-        return as_values(x, like.dtype, like.label)
-    except InputError as error:
-        raise DTypeError(
-            f"{like.label} is {like.dtype}, which cannot hold {x!r}; "
-            "convert it first, with tp.ops.cast(..., 'float32')"
-        ) from error
-
-
-def broadcast_shape(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
-    """What `shapes`, which belong to `tensors`, broadcast to."""
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
-    lengths = [set(column) - {1} or {1} for column in columns]
-    if any(len(choices) > 1 for choices in lengths):
-        described = " and ".join(f"{x.label}, of shape {x.shape}," for x in tensors)
-        raise ShapeError(f"{described} do not broadcast together")
-    return tuple(choices.pop() for choices in lengths)
+_CAST = Function("cast", np.asarray, Operation.ADD, Operands.EXACT)
 
 
 def cast(
@@ -162,6 +210,11 @@ def cast(
             raise DTypeError(f"cannot cast {x.label} from {x.dtype} to {dtype}: only real numbers")
     widest = max(x.dtype.itemsize, dtype.itemsize)
     number = Number(widest) if widest <= 4 else Number.INTEGER
-    fields = {"function": np.asarray, "number": number, "operation": Operation.ADD}
-    mapping = Like(x) if mapping is None and not is_broadcast(x.view) else mapping
+    fields = {
+        "function": _CAST,
+        "arguments": (Slot.INPUT,),
+        "operand_dtype": x.dtype,
+        "number": number,
+    }
+    mapping = Near(x) if mapping is None and not is_broadcast(x.view) else mapping
     return Elementwise.record("cast", [x], x.shape, dtype, name, mapping, **fields)

@@ -12,9 +12,9 @@ from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import as_partials, number_of, rounded, widened
+from tilepad.ops.arithmetic import as_partials, number_of, product_dtype, rounded, widened
 from tilepad.ops.contraction import Contraction, Operand
-from tilepad.ops.elementwise import as_tensor, broadcast_shape
+from tilepad.ops.operands import as_tensor, broadcast_shape
 from tilepad.ops.problem import Problem, Role
 from tilepad.ops.windows import Window
 
@@ -23,7 +23,7 @@ def matmul(
     a: Any,
     b: Any,
     *,
-    partials: DTypeLike = "float32",
+    partials: DTypeLike | None = None,
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
@@ -54,12 +54,13 @@ def matmul(
         number=number,
         partials=as_partials(partials, number),
         itemsize=a.dtype.itemsize,
+        result_itemsize=product_dtype(a).itemsize,
     )
     return Matmul.record(
         "matmul",
         [a, b],
         (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]),
-        a.dtype,
+        product_dtype(a),
         name,
         Planned() if mapping is None else mapping,
         problem=problem,

@@ -56,7 +56,7 @@ def plan(problem: Problem, target: Target, held_bytes: int) -> Plan:
 
     `held_bytes` are in variables and live results, on all the tiles together.
     """
-    held_bytes += math.prod(problem.shape[:-1]) * problem.itemsize
+    held_bytes += math.prod(problem.shape[:-1]) * problem.result_itemsize
     share = held_bytes / (target.tiles_per_ipu * target.bytes_per_tile)
     return _search(problem, target, math.ceil(share / _HELD_STEP))
 

@@ -41,6 +41,8 @@ class Problem:
     number: Number
     partials: Number
     itemsize: int
+    """Of an operand."""
+    result_itemsize: int
     has_bias: bool = False
     lays_out_left: bool = False
     lays_out_right: bool = False
@@ -96,4 +98,4 @@ class Problem:
     def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
         """Adding the bias and rounding the sums, if there is either to do."""
         cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
-        return cycles * (self.has_bias or self.partial_itemsize != self.itemsize)
+        return cycles * (self.has_bias or self.partial_itemsize != self.result_itemsize)

@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.errors import DTypeError, ShapeError
+from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.buffer import Buffer
 from tilepad.graph.placement import Placement
@@ -72,18 +72,19 @@ def _reducer(stem: str) -> _Reducer:
     ) -> Tensor:
         number = number_of(x, floats_only="mean" if stem == "mean" else "")
         axes = as_axes(axis, x.ndim, x.label)
-        if stem == "sum" and x.dtype.kind == "b":
-            raise DTypeError(f"{x.label} is bool; to count it, first tp.ops.cast(..., 'int32')")
+        dtype = x.dtype
+        if stem == "sum" and number is Number.INTEGER and dtype.itemsize < 4:
+            dtype = np.dtype("uint32" if dtype.kind == "u" else "int32")
         if stem in ("max", "min") and any(x.shape[a] == 0 for a in axes):
             raise ShapeError(f"{x.label}, of shape {x.shape}, has no {stem} along axes {axes}")
         kept = tuple(a for a in range(x.ndim) if a not in axes)
         shape = tuple(n if a in kept else 1 for a, n in enumerate(x.shape) if keepdims or a in kept)
         fields = {"function": stem, "kept": kept, "number": number}
         mapping = Planned() if mapping is None else mapping
-        return Reduction.record(stem, [x], shape, x.dtype, name, mapping, **fields)
+        return Reduction.record(stem, [x], shape, dtype, name, mapping, **fields)
 
     op.__name__ = op.__qualname__ = stem
-    op.__doc__ = f"`numpy.{stem}`, in the type of `x`. It is planned unless given a mapping."
+    op.__doc__ = f"`numpy.{stem}`, as an op. It is planned unless given a mapping."
     return op
 
 
@@ -162,7 +163,7 @@ class Reduction(Op):
 
     @property
     def _partial_itemsize(self) -> int:
-        return self._partials.value or self.inputs[0].dtype.itemsize
+        return self._partials.value or self.outputs[0].dtype.itemsize
 
     def _by_owners(self, placement: Placement) -> Iterator[Work]:
         x = self.inputs[0]

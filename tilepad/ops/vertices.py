@@ -78,6 +78,7 @@ def compute_set(vertices: Iterable[Vertex], *, name: str | None = None) -> None:
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class ComputeSet(Op):
+    is_repeatable = False
     vertices: tuple[Vertex, ...]
 
     def stages(self, placement: Placement) -> Iterator[Stage]:

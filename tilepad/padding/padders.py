@@ -77,7 +77,7 @@ class Padder(abc.ABC):
 class ValuePadder(Padder):
     """Pads with one value.
 
-    A scalar is placed by `mapping_method`, by default `MappingMethod.EDGE`. A one-element `Tensor`
+    A scalar is placed by `mapping_method`, by default `MappingMethod.LOCAL`. A one-element `Tensor`
     is read at run time: it stays where it is, and is multicast to the tiles that need it.
     """
 
@@ -91,7 +91,7 @@ class ValuePadder(Padder):
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         nearest = EdgePadder().get_padding_tensor(t, dim, size, is_low) if t.shape[dim] else None
-        method = self.mapping_method or MappingMethod.EDGE
+        method = self.mapping_method or MappingMethod.LOCAL
         return full_of(self.value, t, nodes.replaced(t.shape, dim, size), method, nearest)
 
 

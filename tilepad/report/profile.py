@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -245,6 +245,11 @@ class Profile(Tabular):
 
     def _worst(self) -> list[tuple[int, StepProfile]]:
         return sorted(enumerate(self.steps), key=lambda pair: -pair[1].total_cycles)[:_WORST_STEPS]
+
+
+def clocks_differ(profiles: Iterable[Profile]) -> bool:
+    """Whether their cycles are of different lengths, so that only their times can be compared."""
+    return len({profile.target.clock_hz for profile in profiles}) > 1
 
 
 def _times(step: StepProfile) -> str:

@@ -17,6 +17,8 @@ from tilepad_simulator import Span
 
 PHASES = ("sync", "exchange", "compute")
 
+_EVEN = 1.05
+"""Work is even if no tile takes more than this many times the mean."""
 _UNEVEN = 2
 """A tile that takes this many times the mean is worth spreading out."""
 _NARROW_BYTES = 16
@@ -136,19 +138,26 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
     if found.activity == "host":
         return "try fewer, larger streams, or a narrower dtype"
     if found.padding_method is MappingMethod.ZERO:
-        return "try MappingMethod.EDGE"
+        return "try MappingMethod.EDGE or LOCAL"
     if found.padding_method is MappingMethod.EDGE:
         return "try MappingMethod.LOCAL"
-    if found.cycles > _UNEVEN * found.mean_cycles > 0:
-        ratio = found.cycles / found.mean_cycles
-        return f"that is {ratio:,.1f} times the mean tile, so try a mapping that spreads the load"
+    ratio = found.cycles / (found.mean_cycles or found.cycles)
+    balance = f"that is {ratio:,.1f} times the mean tile"
+    if found.idle_tiles and found.activity == "compute":
+        balance += (
+            f", and {found.idle_tiles:,} tile{'s are' if found.idle_tiles > 1 else ' is'} idle"
+        )
+    elif found.idle_tiles:
+        balance += f", and {found.idle_tiles:,} of the tiles {found.activity} nothing"
+    if ratio > _UNEVEN:
+        return balance if is_planned else f"{balance}, so try a mapping that spreads the load"
     if _is_narrow(found):
-        return "narrow pieces waste most of each move, so try a layout with longer rows"
+        return "narrow pieces are slow to move, so try a layout with longer rows"
     if found.activity in ("send", "receive"):
         if is_planned:
             return "the plan spends this to spread the arithmetic"
-        return "try mapping the result Like what it reads, or both in Blocks"
-    return "the tiles share this work evenly"
+        return "try a mapping that keeps more of what a tile reads on that tile, such as Like or Blocks"
+    return balance if ratio > _EVEN else "the tiles share this work evenly"
 
 
 def _is_narrow(found: Bottleneck) -> bool:

@@ -202,6 +202,13 @@ def row_major_strides(shape: Sequence[int]) -> Shape:
     return tuple(strides)
 
 
+def is_same_slice(a: View, b: View) -> bool:
+    """Whether two views take the same elements of one view, in the same way."""
+    if isinstance(a, Strided) and isinstance(b, Strided):
+        return attrs.astuple(a, recurse=False) == attrs.astuple(b, recurse=False)
+    return a is b
+
+
 def is_broadcast(view: View) -> bool:
     lengths = zip(view.axes, view.shape, strict=True) if isinstance(view, Strided) else ()
     return any(axis == NEW and length > 1 for axis, length in lengths)

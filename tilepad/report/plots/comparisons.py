@@ -14,6 +14,7 @@ from tilepad.report.plots.style import (
     legend_beside,
     short_numbers,
 )
+from tilepad.report.tables import format_seconds
 
 if TYPE_CHECKING:
     from tilepad.report.profile import Profile
@@ -23,19 +24,26 @@ _MARKERS = "os^Dv"
 _ROOM_FOR_TICKS = 50  # Characters.
 
 
-def plot_ranking(profiles: Mapping[Any, "Profile"], ax: Axes | None) -> Axes:
+def plot_ranking(profiles: Mapping[Any, "Profile"], ax: Axes | None, *, is_timed: bool) -> Axes:
     ax, rows = axes_or_new(ax, height=1.2 + 0.3 * len(profiles)), range(len(profiles))
     left = np.zeros(len(profiles))
+    units = np.array([1e6 / p.target.clock_hz if is_timed else 1 for p in profiles.values()])
     for phase, colour in PHASE_COLOURS.items():
-        cycles = [profile.phase_cycles[phase] for profile in profiles.values()]
-        bars = ax.barh(rows, cycles, left=left, color=colour, label=phase)
-        left += cycles
-    notes = [f"{p.cycles:,}{'' if p.fits else ', does not fit'}" for p in profiles.values()]
+        widths = units * [profile.phase_cycles[phase] for profile in profiles.values()]
+        bars = ax.barh(rows, widths, left=left, color=colour, label=phase)
+        left += widths
+    notes = [
+        (format_seconds(p.seconds) if is_timed else f"{p.cycles:,}")
+        + ("" if p.fits else ", does not fit")
+        for p in profiles.values()
+    ]
     ax.bar_label(bars, notes, padding=3, fontsize="small")
     ax.set_yticks(rows, [as_label(label) for label in profiles])
     room = 1 + max(map(len, notes)) / 30
     ax.set(
-        xlabel="simulated cycles", xlim=(0, room * max(1, left.max())), ylim=(len(rows) - 0.5, -0.5)
+        xlabel="simulated microseconds" if is_timed else "simulated cycles",
+        xlim=(0, room * (left.max() or 1)),
+        ylim=(len(rows) - 0.5, -0.5),
     )
     short_numbers(ax.xaxis)
     legend_beside(ax)

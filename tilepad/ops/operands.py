@@ -1,0 +1,90 @@
+"""Bringing an op's operands to one type: Tensors, arrays and scalars."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilepad.dtypes import FLOAT32, DType, as_array, as_scalar, as_values, is_float
+from tilepad.errors import DTypeError, InputError, ShapeError
+from tilepad.graph import Tensor
+from tilepad.graph.buffer import Kind
+from tilepad.graph.tensor import check_same_dtype, check_tensors
+
+Scalar: TypeAlias = np.generic | int | float
+"""An operand that is part of an op's code, and so moves no bytes."""
+
+BOOL, INT32 = np.dtype(bool), np.dtype("int32")
+
+
+class Operands(enum.Enum):
+    """How an element-wise function takes its operands."""
+
+    NUMBERS = enum.auto()
+    """Floats are worked on in float32, and the result is rounded once to their type."""
+    FLOATS = enum.auto()
+    """The same, but integers are refused."""
+    EXACT = enum.auto()
+    """They keep their type, as in NumPy, and the result has the type that NumPy gives."""
+    COMPARED = enum.auto()
+    """As `EXACT`, but a scalar need not fit the type: an integer may be compared with 2.5."""
+    SELECTED = enum.auto()
+    """As `EXACT`, but the first is a mask, which has no say in the type."""
+
+    @property
+    def are_widened(self) -> bool:
+        return self in (Operands.NUMBERS, Operands.FLOATS)
+
+
+def common_dtype(operands: Sequence[Any]) -> DType:
+    """The one type of the Tensors. Bools count as 0 and 1 beside numbers of any type."""
+    tensors = [x for x in operands if isinstance(x, Tensor) and x.dtype != BOOL]
+    if tensors:
+        check_same_dtype(*tensors)
+        return tensors[0].dtype
+    others = [as_array(x, "an operand").dtype for x in operands if not isinstance(x, Tensor)]
+    if any(map(is_float, others)):
+        return FLOAT32
+    return BOOL if all(dtype == BOOL for dtype in others) else INT32
+
+
+def as_tensor(x: Any, beside: Tensor, dtype: DType | None = None) -> Tensor:
+    """A Tensor as it is, and an array as a constant that joins the graph when its op does."""
+    if isinstance(x, Tensor):
+        check_tensors(beside, x)
+        return x
+    dtype = beside.dtype if dtype is None else dtype
+    data = as_values(x, dtype, f"an operand beside {beside.label}")
+    return beside.graph.new_tensor(Kind.CONSTANT, data.shape, data.dtype, None, None, data)
+
+
+def as_operand(x: Any, beside: Tensor, dtype: DType, kind: Operands) -> Tensor | Scalar:
+    """The same, but a scalar stays one, in the type that the function is given."""
+    if isinstance(x, Tensor | list | tuple) or np.ndim(x):
+        return as_tensor(x, beside, dtype)
+    scalar: Any
+    try:
+        if is_float(dtype) and kind.are_widened and not np.ma.is_masked(x):
+            scalar = as_scalar(x, FLOAT32)
+        else:
+            scalar = as_values(x, dtype, beside.label)
+    except InputError as error:
+        if kind is Operands.COMPARED and isinstance(x, int | float | np.integer | np.floating):
+            return np.float64(x) if is_float(dtype) else x
+        raise DTypeError(
+            f"the operands beside {beside.label} are {dtype}, which cannot hold {x!r}; "
+            "convert it first, with tp.ops.cast(..., 'float32')"
+        ) from error
+    return scalar[()]  # type: ignore[no-any-return]
+
+
+def broadcast_shape(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """What `shapes`, which belong to `tensors`, broadcast to."""
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
+    lengths = [set(column) - {1} or {1} for column in columns]
+    if any(len(choices) > 1 for choices in lengths):
+        described = " and ".join(f"{x.label}, of shape {x.shape}," for x in tensors)
+        raise ShapeError(f"{described} do not broadcast together")
+    return tuple(choices.pop() for choices in lengths)
