@@ -113,6 +113,7 @@ def test_a_fixed_result_is_not_carried_along_by_what_it_is_like(follow):
 @pytest.mark.parametrize("part", [np.s_[0], np.s_[1:-1, -1], np.s_[-1, 3:9]])
 def test_fixed_padding_is_not_carried_along_by_the_edge_that_it_follows(part):
     graph, _, padded, _ = blur(mapping=2)
+    graph.set_tile_mapping(padded, tp.MappingMethod.EDGE)
     found = tp.optimize(graph, fixed=[padded[part]], effort=BRIEF)
     assert found.profile.cycles < found.baseline.cycles
     assert (homes_under(graph, found.mappings, padded[part]) == 2).all()
