@@ -22,6 +22,7 @@ __all__ = [
     "OutputError",
     "PaddingError",
     "ProgramError",
+    "SavedMappingWarning",
     "ShapeError",
     "TargetError",
     "TileMemoryError",
@@ -112,3 +113,7 @@ class TileMemoryError(TilepadError, MemoryError):
 
 class MissingExtraError(TilepadError, ImportError):
     """A feature needs an optional dependency that is not installed."""
+
+
+class SavedMappingWarning(UserWarning):
+    """Some entries of a file of mappings were left out, or may be on the wrong tensors."""

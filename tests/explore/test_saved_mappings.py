@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 import tilepad as tp
 from tests.damage import damaged
-from tilepad.errors import FileError, FormatError
+from tilepad.errors import FileError, FormatError, SavedMappingWarning
 from tilepad.mapping import BlockCyclic, Blocks, Like, Linear, Planned
 
 
@@ -188,8 +189,8 @@ def test_a_graph_with_too_few_tensors_or_tiles_is_refused(graph, saved):
 
 
 def test_a_newer_file_says_to_upgrade(saved):
-    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"version": 2}))
-    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"version": 3}))
+    with pytest.raises(FormatError, match=r"version 3.*upgrade"):
         tp.load_mappings(saved, build()[0])
 
 
@@ -218,3 +219,187 @@ def test_random_damage_gives_a_tilepad_error_or_mappings_that_simulate(saved):
         except tp.TilepadError:
             refused += 1
     assert refused > 300
+
+
+def tiles_of(graph, mappings, *tensors):
+    """Where the tensors are, once the graph has the mappings."""
+    for tensor, mapping in mappings.items():
+        graph.set_tile_mapping(tensor, mapping)
+    return [graph.get_tile_mapping(tensor).to_array().tolist() for tensor in tensors]
+
+
+def new_graph():
+    return tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+
+
+def read_in_order(views, order):
+    graph = new_graph()
+    x = graph.add_variable((8, 8), name="x", mapping=0)
+    views = views(x)
+    for i in order:
+        tp.ops.copy(views[i])
+    return graph, x, views
+
+
+@pytest.mark.parametrize("order", [(1, 0), (0,), (1, 1, 0, 0)], ids=str)
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda x: (x[:4], x[4:]),
+        lambda x: (x[::2], x[1::2]),
+        lambda x: (x.T, x.flip(0)),
+        lambda x: (tp.concat([x[:2], x[6:]]), tp.concat([x[6:], x[:2]])),
+        lambda x: (tp.pad(x, ((1, 0), (0, 0))), tp.pad(x, ((0, 1), (0, 0)))),
+    ],
+    ids=["halves", "strides", "turned", "joined", "padded"],
+)
+def test_the_mapping_of_a_view_follows_its_elements_when_ops_are_reordered(path, views, order):
+    _, _, (first, _) = read_in_order(views, (0, 1))
+    tiles = np.random.default_rng(0).integers(4, size=first.shape)
+    tp.save_mappings(path, {first: tiles})
+    twin, _, (first, _) = read_in_order(views, order)
+    assert tiles_of(twin, tp.load_mappings(path, twin), first) == [tiles.tolist()]
+
+
+def test_a_view_is_found_however_it_is_spelled(path):
+    tp.save_mappings(path, {read_in_order(lambda x: [x[:4]], [0])[2][0]: Blocks()})
+    twin, _, views = read_in_order(
+        lambda x: [
+            tp.concat([x[:4, :3], x[:4, 3:5].T.T, x.flatten()[:32].reshape(4, 8)[:, 5:]], 1)
+        ],
+        [0],
+    )
+    assert tp.load_mappings(path, twin) == {views[0]: Blocks()}
+
+
+def test_a_view_that_is_no_longer_read_is_refused_or_named(path):
+    def halves(x):
+        return x[:4], x[4:]
+
+    _, x, (top, _) = read_in_order(halves, (0, 1))
+    twin, twin_x, _ = read_in_order(halves, (1,))
+    tp.save_mappings(path, {top: 3})
+    with pytest.raises(FormatError, match=r"another graph.*'x', of shape \(4, 8\)"):
+        tp.load_mappings(path, twin)
+    tp.save_mappings(path, {x: Blocks(), top: 3})
+    with pytest.warns(SavedMappingWarning, match=r"left out.*\n  'x', of shape \(4, 8\)$"):
+        assert tp.load_mappings(path, twin) == {twin_x: Blocks()}
+
+
+def test_strips_of_padding_are_told_apart_by_what_they_pad(path):
+    def padded(x):
+        return tp.pad(x[:4], 1, mapping_method="zero"), tp.pad(x[4:], 1, mapping_method="zero")
+
+    graph, _, views = read_in_order(padded, (0, 1))
+    mappings = {views[0][0]: 1, views[1][-1]: 2}
+    tp.save_mappings(path, mappings)
+    twin, _, twin_views = read_in_order(padded, (1, 0))
+    loaded = tp.load_mappings(path, twin)
+    assert tp.load_mappings(path, twin) == loaded
+    assert tiles_of(twin, loaded, *twin_views) == tiles_of(graph, mappings, *views)
+
+
+def test_automatic_names_may_shift(path):
+    def chain(extra):
+        graph = new_graph()
+        if extra:
+            graph.add_variable(8) + graph.add_variable(4)[:1]
+        a, b = graph.add_variable(8), graph.add_variable(8)
+        total = a + b
+        again = total + a
+        if extra:
+            again + again
+        return graph, [a, b, total, again]
+
+    strategies = [Linear(offset=i) for i in range(4)]
+    tp.save_mappings(path, dict(zip(chain(False)[1], strategies, strict=True)))
+    twin, tensors = chain(True)
+    assert tp.load_mappings(path, twin) == dict(zip(tensors, strategies, strict=True))
+
+
+def test_an_automatic_name_that_now_means_something_else_is_refused(path):
+    a, b = (new_graph().add_variable(8, name="x") for _ in range(2))
+    tp.save_mappings(path, {a: Blocks(), a + a: Blocks()})
+    b + b.flip(0)
+    with pytest.raises(FormatError, match=r"another graph.*'add_0'"):
+        tp.load_mappings(path, b.graph)
+
+
+def test_a_twin_is_not_guessed_once_there_are_more_of_them(graph, path):
+    x = graph.add_variable(8)
+    tp.save_mappings(path, {(x + 1, x + 2)[1]: Blocks()})
+    x + 3
+    with pytest.raises(FormatError, match="name of its own"):
+        tp.load_mappings(path, graph)
+
+
+@pytest.mark.parametrize("stem", ["layer", "copy"])
+def test_a_given_name_may_end_in_a_number(path, stem):
+    def copies(numbers):
+        x = new_graph().add_variable(8)
+        return {n: tp.ops.copy(x, name=f"{stem}_{n}") for n in numbers}
+
+    tp.save_mappings(path, {copies([1, 2])[1]: Blocks()})
+    wanted = copies([2, 1])[1]
+    assert tp.load_mappings(path, wanted.graph) == {wanted: Blocks()}
+
+
+def shuffled(seed, order_seed):
+    """One random program, recorded in a random order. All that it uses, in a fixed order."""
+    rng, graph = np.random.default_rng(seed), new_graph()
+    views = [lambda x: x.T, lambda x: x.flip(0), lambda x: tp.pad(x[1:], ((1, 0), (0, 0)))]
+    pairs = [(a, b, view) for a in range(12) for b in range(12) for view in views]
+    steps = {}
+    for i in range(3, 12):  # Each differs from the others in what it reads.
+        choices = [p for p in pairs if max(p[:2]) < i and p not in steps.values()]
+        steps[i] = choices[rng.integers(len(choices))]
+    layers = rng.choice(["", "layer", "other"], 12)
+    made, operands, order = {}, {}, np.random.default_rng(order_seed)
+    while ready := [i for i in range(12) if i not in made and {*steps.get(i, ())[:2]} <= {*made}]:
+        i = order.choice(ready)
+        with graph.naming(str(layers[i])) if layers[i] else contextlib.nullcontext():
+            if i in steps:
+                a, b, view = steps[i]
+                operands[i] = view(made[b])
+                made[i] = made[a] + operands[i]
+            else:
+                made[i] = graph.add_variable((4, 4))
+                tp.ops.copy(made[i][i])
+    return graph, [tensor for found in (made, operands) for _, tensor in sorted(found.items())]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_mappings_land_on_the_same_elements_in_whatever_order_a_graph_is_recorded(path, seed):
+    (graph, tensors), (twin, twins) = shuffled(seed, 0), shuffled(seed, 1)
+    rng = np.random.default_rng(seed)
+    mappings = {x: rng.integers(4, size=x.shape) for x in tensors if rng.random() < 0.6}
+    tp.save_mappings(path, mappings)
+    assert list(map(id, tp.load_mappings(path, graph))) == list(map(id, mappings))
+    assert tiles_of(twin, tp.load_mappings(path, twin), *twins) == tiles_of(
+        graph, mappings, *tensors
+    )
+
+
+def test_mappings_around_a_fixed_strip_of_padding_load_back_equal(graph, path):
+    padded = tp.pad(graph.add_variable((40, 40), mapping=0), 1, mapping_method="zero")
+    tp.ops.copy(padded)
+    found = tp.optimize(graph, fixed=[padded[0]], effort=0.05)
+    found.save(path)
+    assert tp.load_mappings(path, graph) == found.mappings
+
+
+def test_an_inner_tensor_that_is_gone_is_named_and_the_rest_loads(path):
+    def layers(is_composed):
+        graph = new_graph()
+        x = graph.add_variable((4, 6), name="x")
+        with graph.naming("first"):
+            inner = tp.ops.sum(x, 1, keepdims=True) if is_composed else 2
+            y = x / inner
+        with graph.naming("second"):
+            later = y * y
+            return x, inner, later, later * y
+
+    tp.save_mappings(path, dict.fromkeys(layers(True), Blocks()))
+    x, _, *later = layers(False)
+    with pytest.warns(SavedMappingWarning, match=r"left out.*\n  'first', of shape \(4, 1\)$"):
+        assert tp.load_mappings(path, x.graph) == dict.fromkeys([x, *later], Blocks())

@@ -1,17 +1,26 @@
-"""Files that version 1 of each format wrote, which every later release must still read.
+"""Files that earlier releases wrote, which every later release must still read.
 
 Never write the files in saved/ again: a new version gets new files beside them.
 """
 
+import json
+import warnings
 from pathlib import Path
 
+import pytest
+
 import tilepad as tp
+from tests.damage import damaged
+from tests.report import networks
+from tilepad.errors import FormatError, SavedMappingWarning
+from tilepad.mapping import Linear
+from tilepad.onnx.registry import BUILDERS
 
 SAVED = Path(__file__).parent / "saved"
 
 
 def build():
-    """The graph that both files came from."""
+    """The graph that profile-1.json and mappings-1.json came from."""
     graph = tp.Graph(tp.Target.mk2(ipus=2, tiles_per_ipu=2))
     x = graph.add_variable((4, 6), "float32", name="x")
     padded = tp.pad(x, 1)
@@ -42,3 +51,161 @@ def test_version_1_mappings_load():
     assert mappings[padded] is tp.MappingMethod.ZERO
     assert mappings[y] == tp.mapping.Linear(grain=2, min_elements=4, offset=1)
     assert mappings[z].to_array().tolist() == [[3, 3, 0], [1, 2, 2]]
+
+
+FILES = {
+    "1-small-by-hand": networks.small,
+    "1-small-optimized": networks.small,
+    "1-squeezenet": networks.squeezenet,
+    "1-alexnet": networks.alexnet,
+}
+
+
+def load(path, graph):
+    """The mappings in a file, and the lines of the warnings that it gives."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SavedMappingWarning)
+        mappings = tp.load_mappings(path, graph)
+    return mappings, [line.strip() for w in caught for line in str(w.message).splitlines()]
+
+
+def check_none_is_lost_in_silence(name, model):
+    """Whatever inner tensors layers now have, each entry loads or is named to the user."""
+    path = SAVED / f"mappings-{name}.json"
+    mappings, lines = load(path, model.graph)
+    loaded = [(t.name, t.shape, type(m).__name__) for t, m in mappings.items()]
+    for entry in json.loads(path.read_text())["mappings"]:
+        key = entry["name"], tuple(entry["shape"]), entry["kind"]
+        if key in loaded:
+            loaded.remove(key)
+        else:
+            assert model.op_types.get(key[0]) not in ("Conv", "Relu", "Gemm")
+            lines.remove(f"{key[0]!r}, of shape {key[1]}")
+    assert not loaded
+    tp.simulate(model.graph, mappings, allow_overflow=True)
+    return mappings
+
+
+def check_by_hand(model):
+    """In this file, the tensor at place p has a grain of p + 1."""
+    mappings = check_none_is_lost_in_silence("1-small-by-hand", model)
+    grains = {t.name: m.grain for t, m in mappings.items() if t in model.graph.declared}
+    outer = {"image": 1, "w": 2, "b": 3, "conv": 4, "relu": 9, "up.w": 10, "norm.gain": 20}
+    assert outer.items() <= grains.items()
+    by_name = {(t.name, t.shape): t for t in mappings}
+    assert mappings[by_name["image", (1, 3, 10, 10)]] is tp.MappingMethod.ZERO
+    for tensor, mapping in mappings.items():
+        model.graph.set_tile_mapping(tensor, mapping)
+    tiles = model.graph.get_tile_mapping(by_name["pool", (1, 4, 6, 6)]).to_array()[0, 0]
+    assert (tiles[0].tolist(), tiles[-1].tolist()) == ([0, 5, 5, 5, 5, 0], [0, 6, 6, 6, 6, 0])
+    return mappings
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_version_1_mappings_of_imported_networks_load(name):
+    check_none_is_lost_in_silence(name, FILES[name]())
+
+
+def test_version_1_mappings_land_on_inputs_weights_outputs_and_padding():
+    check_by_hand(networks.small())
+
+
+@pytest.mark.parametrize("op_type", ["BatchNormalization", "LayerNormalization", "Softmax"])
+@pytest.mark.parametrize("inner", [0, 1, 12])
+def test_they_still_do_when_a_layer_has_other_inner_tensors(monkeypatch, op_type, inner):
+    original = BUILDERS["", op_type]
+
+    def build_otherwise(node):
+        for _ in range(inner):
+            tp.ops.sum(node.tensor(0))
+        return tp.ops.exp(node.tensor(0)) if op_type == "Softmax" else original(node)
+
+    monkeypatch.setitem(BUILDERS, ("", op_type), build_otherwise)
+    check_by_hand(networks.small())
+
+
+def test_version_1_mappings_of_another_network_are_refused():
+    with pytest.raises(FormatError, match="another graph"):
+        tp.load_mappings(SAVED / "mappings-1-alexnet.json", networks.squeezenet().graph)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes a version 1 file with a `Linear(offset=place)` for each (place, name, shape)."""
+
+    def write(*tensors):
+        entries = [
+            {"place": p, "name": name, "shape": shape, "kind": "Linear", "value": {"offset": p}}
+            for p, name, shape in tensors
+        ]
+        path = tmp_path / "mappings.json"
+        path.write_text(
+            json.dumps({"format": "tilepad mappings", "version": 1, "mappings": entries})
+        )
+        return path
+
+    return write
+
+
+def test_a_view_that_position_alone_singles_out_loads_with_a_warning(graph, write):
+    x = graph.add_variable((8, 8), name="x")
+    top, bottom = x[:4], x[4:]
+    tp.ops.add(top, bottom, name="y")
+    with pytest.warns(SavedMappingWarning, match=r"by position.*\n  'x', of shape \(4, 8\)$"):
+        mappings = tp.load_mappings(write((0, "x", (8, 8)), (3, "x", (4, 8))), graph)
+    assert mappings == {x: Linear(), bottom: Linear(offset=3)}
+
+
+@pytest.mark.parametrize("added", [0, 1, 2])
+def test_namesakes_move_with_the_tensors_around_them(graph, write, added):
+    for _ in range(added):
+        graph.add_variable(2, name="new")
+    a, _, b, c = (graph.add_variable(8, name=name) for name in ("a", "same", "same", "c"))
+    mappings = tp.load_mappings(write((0, "a", (8,)), (2, "same", (8,)), (3, "c", (8,))), graph)
+    assert mappings == {a: Linear(), b: Linear(offset=2), c: Linear(offset=3)}
+
+
+@pytest.mark.parametrize(
+    "doubtful",
+    [(2, "same", (8,)), (2, "add_0", (8,)), (5, "a", (4,)), (9, "c", (8,))],
+    ids=["namesake", "automatic name", "slice", "view that is gone"],
+)
+def test_what_a_changed_graph_leaves_in_doubt_is_named(graph, write, doubtful):
+    a, *_, z = (
+        graph.add_variable(8, name=name) for name in ("a", "same", "same", "same", "c", "z")
+    )
+    a + z
+    tp.ops.copy(a[4:])
+    mappings, lines = load(write((0, "a", (8,)), doubtful, (3, "z", (8,))), graph)
+    assert lines[1:] == [f"{doubtful[1]!r}, of shape {doubtful[2]}"]
+    assert (mappings[a], mappings[z]) == (Linear(), Linear(offset=3))
+
+
+@pytest.mark.parametrize("other", [(1, "y", (9,)), (1, "z", (8,))], ids=["shape", "name"])
+def test_a_version_1_file_for_other_variables_is_refused(graph, write, other):
+    graph.add_variable(8, name="x"), graph.add_variable(8, name="y")
+    with pytest.raises(FormatError, match=f"another graph: it maps '{other[1]}'"):
+        tp.load_mappings(write((0, "x", (8,)), other), graph)
+
+
+def test_damage_to_a_version_1_file_gives_a_tilepad_error_or_mappings_that_simulate(tmp_path):
+    whole, graph, refused = (SAVED / "mappings-1.json").read_bytes(), build()[0], 0
+    for seed in range(200):
+        (tmp_path / "damaged.json").write_bytes(damaged(whole, seed))
+        try:
+            tp.simulate(graph, load(tmp_path / "damaged.json", graph)[0])
+        except tp.TilepadError:
+            refused += 1
+    assert refused > 100
+
+
+def test_version_2_mappings_load():
+    """This fails if marks or checksums come to be worked out in another way."""
+    graph, x, padded, y, _ = build()
+    a, b = graph.add_variable((4, 6)), graph.add_variable((4, 6))
+    half = a[2:]
+    with graph.naming("layer"):
+        twins = [half + 1, half + 1]
+    tensors = [x, padded, y, a, b, half, *twins, a - b]
+    mappings = {tensor: Linear(offset=i) for i, tensor in enumerate(tensors)}
+    assert tp.load_mappings(SAVED / "mappings-2.json", graph) == mappings

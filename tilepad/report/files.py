@@ -55,19 +55,26 @@ def write_json(path: PathLike, kind: str, version: int, content: Any) -> None:
 
 
 @contextlib.contextmanager
-def reading_json(path: PathLike, kind: str, version: int) -> Iterator[Any]:
+def reading_json(path: PathLike, kind: str, newest: int) -> Iterator[Any]:
     """Give a file's content. Whatever goes wrong with it in the block is put down to damage."""
+    with reading_versioned(path, kind, newest) as (_, content):
+        yield content
+
+
+@contextlib.contextmanager
+def reading_versioned(path: PathLike, kind: str, newest: int) -> Iterator[tuple[int, Any]]:
+    """The same, with the version of its format."""
     name, data = repr(str(path)), read_bytes(path, MAX_FILE_BYTES)
     try:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != f"tilepad {kind}":
             raise FormatError(f"{name} is not a file of tilepad's {kind} format")
-        if document["version"] != version:
+        if (version := document["version"]) not in range(1, newest + 1):
             raise FormatError(
-                f"{name} has format version {document['version']!r}, and this tilepad reads "
-                f"version {version}; if the file is newer, upgrade tilepad"
+                f"{name} has format version {version!r}, and this tilepad reads up to "
+                f"version {newest}; if the file is newer, upgrade tilepad"
             )
-        yield document[kind]
+        yield version, document[kind]
     except FormatError:
         raise
     except (

@@ -1,0 +1,88 @@
+"""The tensors of a graph that a file can name."""
+
+import collections
+import functools
+import weakref
+from typing import Self
+
+import attrs
+
+from tilepad.graph import Graph, Tensor
+from tilepad.graph.buffer import Buffer, Kind
+from tilepad.graph.program import Node, buffers_of, nodes_of
+from tilepad.views.nodes import Shape
+
+_STRIPS: weakref.WeakValueDictionary[Buffer, Tensor] = weakref.WeakValueDictionary()
+"""One Tensor for each strip of padding, so that mappings that name it can be compared."""
+
+
+@attrs.frozen(eq=False)
+class Match:
+    """What an entry of a file calls its tensor, and which that is in this graph, if any."""
+
+    name: str
+    shape: Shape
+    tensor: Tensor | None
+    may_be_inner: bool
+    """Whether it may be a view or an inner tensor of a layer, which another release need not have."""
+    is_guess: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name!r}, of shape {self.shape}"
+
+
+@attrs.frozen(eq=False)
+class Catalogue:
+    """Each list is in the order in which the graph declares its tensors, or its ops use them."""
+
+    graph: Graph
+    ops: list[Node]
+    declared: dict[Tensor, Buffer]
+    """Variables, constants and results."""
+    views: list[Tensor]
+    """The other tensors that ops read or write."""
+    strips: dict[Tensor, Buffer]
+    """The constant padding in those views."""
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        ops, declared = list(nodes_of(graph.program)), dict(graph.declared)
+        used = dict.fromkeys(tensor for op in ops for tensor in (*op.inputs, *op.outputs))
+        views = [tensor for tensor in used if tensor not in declared]
+        strips = {
+            _STRIPS.setdefault(strip, Tensor(graph, strip.view, strip.dtype, strip.name)): strip
+            for strip in buffers_of(*views)
+            if strip.kind is Kind.PADDING
+        }
+        return cls(graph, ops, declared, views, strips)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.declared, *self.views, *self.strips]
+
+    @functools.cached_property
+    def first_views(self) -> dict[Buffer, Tensor]:
+        """For each buffer beneath the views, the first that holds some of it."""
+        return {buffer: view for view in reversed(self.views) for buffer in buffers_of(view)}
+
+    def stem(self, name: str) -> str:
+        """A name without the number that the graph gave it, if any: `add_` for `add_3`."""
+        stem, _, number = name.rpartition("_")
+        return f"{stem}_" if number.isdecimal() and stem in self.graph._named else name
+
+    def is_automatic(self, name: str) -> bool:
+        return self.stem(name) != name
+
+    def has_layer(self, name: str) -> bool:
+        """Whether the layer is here whose inner tensors have this name, or `layer: part`."""
+        is_here = name in self._names or name.rpartition(": ")[0] in self._names
+        return is_here and not self.is_automatic(name)
+
+    def is_shared(self, name: str) -> bool:
+        """Whether this is the name of a layer of several tensors, or of a part of a layer."""
+        return self._names[name] > 1 or name.rpartition(": ")[0] in self._names
+
+    @functools.cached_property
+    def _names(self) -> collections.Counter[str]:
+        return collections.Counter(tensor.name for tensor in self.declared)

@@ -1,0 +1,160 @@
+"""Mappings as JSON: a list of entries, each a tensor and its mapping."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilepad.api.simulation import check_graph
+from tilepad.errors import FormatError, SavedMappingWarning
+from tilepad.explore.saved import version_1
+from tilepad.explore.saved.catalogue import Catalogue, Match
+from tilepad.explore.saved.identity import BufferId, Identities, ViewId
+from tilepad.graph import Graph, Tensor
+from tilepad.graph.assignments import check_mappings
+from tilepad.graph.placement import Placement
+from tilepad.graph.program import buffers_of
+from tilepad.graph.tensor import check_tensors
+from tilepad.mapping import (
+    BlockCyclic,
+    Blocks,
+    Linear,
+    MappingMethod,
+    Planned,
+    TileMapping,
+    assemble,
+)
+from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.layout import UNMAPPED, from_intervals
+from tilepad.report import serial
+from tilepad.report.files import PathLike, reading_versioned, write_json
+from tilepad.views.nodes import Shape
+
+VERSION = 2
+_BY_VALUE: dict[str, type] = {
+    kind.__name__: kind for kind in (Linear, Blocks, BlockCyclic, Planned, MappingMethod)
+}
+
+
+def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
+    """Write `{tensor: mapping}`. A mapping that is no stock strategy is kept as a snapshot.
+
+    A view that no op uses is kept as snapshots of the tensors and strips of padding beneath it.
+    """
+    check_mappings(mappings)
+    write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
+
+
+def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tensor, MappingLike]:
+    """The same mappings, given to only those tensors that a file can name."""
+    return _within(Catalogue.of(graph), mappings, graph.placement(mappings))
+
+
+def _within(
+    catalogue: Catalogue, mappings: Mapping[Tensor, MappingLike], placement: Placement
+) -> dict[Tensor, MappingLike]:
+    listed = set(catalogue.tensors)
+    kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in listed}
+    beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in listed)))
+    for tensor, buffer in (catalogue.declared | catalogue.strips).items():
+        if buffer in beneath and not placement.is_planned(buffer):
+            kept.pop(tensor, None)
+            kept[tensor] = placement.snapshot(tensor.view, settled=False)
+    return kept
+
+
+def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
+    check_tensors(*given)
+    graph = next(iter(given)).graph
+    placement, catalogue = graph.placement(given), Catalogue.of(graph)
+    identities = Identities(catalogue)
+    for tensor, mapping in _within(catalogue, given, placement).items():
+        if type(mapping) in _BY_VALUE.values():
+            kind, value = type(mapping).__name__, serial.to_data(mapping)
+        else:
+            found = mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
+            cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
+            kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
+        identity = identities.describe(tensor)
+        key = "view" if isinstance(identity, ViewId) else "buffer"
+        is_inner = tensor not in catalogue.declared or catalogue.is_shared(tensor.name)
+        yield {key: serial.to_data(identity), "is_inner": is_inner, "kind": kind, "value": value}
+
+
+def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
+    """Read mappings for `graph`, which may have more ops than when they were saved, in any order.
+
+    A file for another graph is refused with a `FormatError`. A `SavedMappingWarning` lists entries
+    that are left out, since the view or inner tensor of a layer that they were for is gone, and
+    entries of a version 1 file that could be for more than one tensor.
+    """
+    check_graph(graph)
+    catalogue, name = Catalogue.of(graph), repr(str(path))
+    mappings: dict[Tensor, MappingLike] = {}
+    with reading_versioned(path, "mappings", VERSION) as (version, entries):
+        matches = (version_1.match if version == 1 else _match)(entries, catalogue)
+        lost = [match for match in matches if match.tensor is None]
+        foreign = [m for m in lost if not (m.may_be_inner and catalogue.has_layer(m.name))]
+        if foreign or (lost and len(lost) == len(matches)):
+            raise FormatError(
+                f"{name} is for another graph: it maps {(foreign or lost)[0].label}, and this "
+                "graph has no such tensor, or several that only a name of its own would tell apart"
+            )
+        for entry, match in zip(entries, matches, strict=True):
+            if match.tensor is not None:
+                mappings.pop(match.tensor, None)  # Where entries overlap, the later one wins.
+                mappings[match.tensor] = _mapping(entry, match.tensor)
+    graph.placement(mappings)  # Refuses what does not suit the target.
+    _warn(lost, f"these entries of {name} are left out, as this graph has no sure match for them")
+    _warn(
+        [match for match in matches if match.is_guess],
+        f"{name} is of version 1, which names tensors by position. These entries are right only if "
+        "the graph keeps the order that it had then; if it does, save the mappings again",
+    )
+    return mappings
+
+
+def _match(entries: Sequence[Any], catalogue: Catalogue) -> list[Match]:
+    identities, matches = Identities(catalogue), []
+    for entry in entries:
+        wanted: BufferId | ViewId
+        if "view" in entry:
+            wanted = serial.from_data(entry["view"], ViewId)
+        else:
+            wanted = serial.from_data(entry["buffer"], BufferId)
+        matches.append(Match(wanted.name, wanted.shape, identities.find(wanted), entry["is_inner"]))
+    return matches
+
+
+def _warn(matches: Sequence[Match], message: str) -> None:
+    if matches:
+        listed = "".join(f"\n  {match.label}" for match in matches)
+        warnings.warn(f"{message}:{listed}", SavedMappingWarning, stacklevel=3)
+
+
+def _mapping(entry: Any, tensor: Tensor) -> Any:
+    if entry["kind"] == "TileMapping":
+        return _snapshot(tensor.shape, tensor.graph.target.num_tiles, **entry["value"])
+    return serial.from_data(entry["value"], _BY_VALUE[entry["kind"]])
+
+
+def _snapshot(shape: Shape, num_tiles: int, cuts: Any, tiles: Any) -> TileMapping:
+    cuts, tiles = [serial.as_ints(axis_cuts) for axis_cuts in cuts], serial.as_ints(tiles)
+    lengths = shape if len(cuts) > 1 else (math.prod(shape),)
+    ends = [(axis_cuts[0], axis_cuts[-1]) for axis_cuts in cuts]
+    if (
+        ends != [(0, length) for length in lengths]
+        or any((np.diff(axis_cuts) <= 0).any() for axis_cuts in cuts)
+        or tiles.shape != (math.prod(len(axis_cuts) - 1 for axis_cuts in cuts),)
+        or (tiles < UNMAPPED).any()
+    ):
+        raise ValueError(f"its cuts and tiles are no layout of the shape {shape}")
+    if (tiles >= num_tiles).any():
+        raise FormatError(
+            f"the mappings use tile {tiles.max()}, and the target has {num_tiles} tiles"
+        )
+    if len(cuts) > 1:
+        return TileMapping(shape, num_tiles, assemble.from_grid(shape, cuts, tiles))
+    return TileMapping(shape, num_tiles, assemble.canonical(shape, from_intervals(cuts[0], tiles)))
