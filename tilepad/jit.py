@@ -1,7 +1,7 @@
 """Numba kernels that cost nothing until one is called: `import tilepad` does not load Numba."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -10,19 +10,26 @@ F = TypeVar("F", bound=Callable[..., Any])
 _HELPER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
+def _jit(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    import numba
+
+    return numba.njit(function, **options)
+
+
 class _LazyKernel:
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        self._function = function
-        self._options = {"nogil": True, "error_model": "numpy", **options}
+        # Named as on Numba's own objects, which is where the cache looks for them.
+        self.__wrapped__ = function
+        self.targetoptions = {"nogil": True, "error_model": "numpy", **options}
 
     @cached_property
     def _compiled(self) -> Any:
-        import numba
+        from tilepad.code_cache import CodeCache
 
-        try:
-            return numba.njit(self._function, cache=True, **self._options)
-        except RuntimeError:  # Numba found no folder that it may write its cache to.
-            return numba.njit(self._function, **self._options)
+        compiled = _jit(self.__wrapped__, self.targetoptions)
+        with suppress(RuntimeError, OSError):  # Numba found no folder that it may write to.
+            compiled._cache = CodeCache(self.__wrapped__, self, _jit)
+        return compiled
 
     @property
     def _numba_type_(self) -> Any:
