@@ -115,5 +115,5 @@ class MissingExtraError(TilepadError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
-class SavedMappingWarning(UserWarning):
+class SavedMappingWarning(TilepadError, UserWarning):
     """Some entries of a file of mappings were left out, or may be on the wrong tensors."""
