@@ -115,5 +115,5 @@ class MissingExtraError(TilepadError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
-class SavedMappingWarning(TilepadError, UserWarning):
+class SavedMappingWarning(TilepadError, UserWarning):  # noqa: N818 - it is raised only under -W error
     """Some entries of a file of mappings were left out, or may be on the wrong tensors."""
