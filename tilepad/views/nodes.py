@@ -148,7 +148,7 @@ def concat(views: Sequence[View], axis: int) -> View:
     for view in views:
         if parts and (joined := _rejoined(parts[-1], view, axis)):
             parts[-1] = joined
-        elif view.shape[axis]:
+        elif not isinstance(view.shape[axis], int) or view.shape[axis]:  # It may be symbolic.
             parts.append(view)
     if len(parts) <= 1:
         return parts[0] if parts else views[0]
