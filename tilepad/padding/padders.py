@@ -109,13 +109,11 @@ class ReflectPadder(Padder):
     """Mirrors about the element at the edge, which is not repeated."""
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
-        back = t.flip(dim)
-        if t.shape[dim] == 1:
-            period = [t]
-        elif is_low:
-            period = [t.slice(dim, 0, -1), back.slice(dim, 0, -1)]
+        inner, back = t.slice(dim, 1, -1), t.flip(dim)
+        if is_low:
+            period = [t.slice(dim, 0, 1), inner, back.slice(dim, 0, -1)]
         else:
-            period = [back.slice(dim, 1, None), t.slice(dim, 1, None)]
+            period = [back.slice(dim, 1, None), inner, t.slice(dim, -1, None)]
         return _cycle(concat(period, dim), dim, size, is_low)
 
 
@@ -154,9 +152,8 @@ def _cycle(period: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
             f"cannot extend axis {dim} of {period.label} by {size}: it is empty, so there is "
             "nothing to repeat. Only constant padding can extend an empty axis"
         )
-    if size > period.shape[dim]:
-        period = period.tile(dim, -(-size // period.shape[dim]))
-    return period.slice(dim, -size, None) if is_low else period.slice(dim, 0, size)
+    enough = period.tile(dim, -(-size // period.shape[dim]))
+    return enough.slice(dim, -size, None) if is_low else enough.slice(dim, 0, size)
 
 
 def _crop(t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
