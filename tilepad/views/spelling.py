@@ -76,7 +76,7 @@ def index(view: View, key: Any, label: str) -> View:
     """NumPy's basic indexing."""
     origin: list[int] = []
     dims: list[tuple[int, int, int]] = []
-    for item in _without_ellipsis(key, len(view.shape), label):
+    for item in without_ellipsis(key, len(view.shape), label):
         axis = len(origin)
         if item is None:
             dims.append((1, NEW, 1))
@@ -90,7 +90,7 @@ def index(view: View, key: Any, label: str) -> View:
     return nodes.strided(view, shape, tuple(origin), axes, steps)
 
 
-def _without_ellipsis(key: Any, rank: int, label: str) -> list[Any]:
+def without_ellipsis(key: Any, rank: int, label: str) -> list[Any]:
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
     used = sum(item is not None for item in items) - len(ellipses)
