@@ -15,14 +15,19 @@ LABEL = "'array'"
 _ANY_TARGET = Target.mk2(tiles_per_ipu=1)  # Nothing is simulated, so its limits never apply.
 
 
+def placeholder(shape: Shape, dtype: DType) -> tuple[Buffer, Tensor]:
+    """A buffer that stands for an array, and the Tensor of all of it."""
+    buffer = Buffer(Kind.VARIABLE, "array", shape, dtype, on_one_tile(0, 0))
+    return buffer, Tensor(Graph(_ANY_TARGET), buffer.view, dtype, buffer.name)
+
+
 def padded_placeholder(
     shape: Shape, dtype: DType, widths: Widths, padder: Padder
 ) -> tuple[Buffer, Tensor]:
     """A buffer that stands for the array, and its padded view."""
     check_size(shape, LABEL)
-    buffer = Buffer(Kind.VARIABLE, "array", shape, dtype, on_one_tile(0, 0))
-    placeholder = Tensor(Graph(_ANY_TARGET), buffer.view, dtype, buffer.name)
-    return buffer, padder.get_padded_tensor(placeholder, *widths)
+    buffer, t = placeholder(shape, dtype)
+    return buffer, padder.get_padded_tensor(t, *widths)
 
 
 def values_of(buffer: Buffer) -> Array:

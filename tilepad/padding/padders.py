@@ -12,9 +12,8 @@ view, so a subclass that supplies `get_padding_tensor` has them too.
 
 import abc
 from collections.abc import Sequence
+from dataclasses import dataclass  # Not attrs: `torch.compile` cannot build its frozen classes.
 from typing import Any, ClassVar
-
-import attrs
 
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor, concat
@@ -73,7 +72,7 @@ class Padder(abc.ABC):
         return padding
 
 
-@attrs.frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class ValuePadder(Padder):
     """Pads with one value.
 
@@ -82,11 +81,11 @@ class ValuePadder(Padder):
     """
 
     value: Any = 0
-    mapping_method: MappingMethod | None = attrs.field(
-        default=None, converter=attrs.converters.optional(MappingMethod)
-    )
+    mapping_method: MappingMethod | None = None
 
-    def __attrs_post_init__(self) -> None:
+    def __post_init__(self) -> None:
+        if self.mapping_method is not None:
+            object.__setattr__(self, "mapping_method", MappingMethod(self.mapping_method))
         checks.check_value(self.value, self.mapping_method)
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
@@ -95,7 +94,7 @@ class ValuePadder(Padder):
         return full_of(self.value, t, nodes.replaced(t.shape, dim, size), method, nearest)
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class EdgePadder(Padder):
     """Repeats the element at the edge."""
 
@@ -104,7 +103,7 @@ class EdgePadder(Padder):
         return _cycle(edge, dim, size, is_low)
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class ReflectPadder(Padder):
     """Mirrors about the element at the edge, which is not repeated."""
 
@@ -117,7 +116,7 @@ class ReflectPadder(Padder):
         return _cycle(concat(period, dim), dim, size, is_low)
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class SymmetricPadder(Padder):
     """Mirrors about the edge itself, so the element at the edge is repeated."""
 
@@ -126,7 +125,7 @@ class SymmetricPadder(Padder):
         return _cycle(concat(period, dim), dim, size, is_low)
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class WrapPadder(Padder):
     """Continues from the opposite edge."""
 

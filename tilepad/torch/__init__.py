@@ -1,0 +1,56 @@
+"""`torch.nn.functional.pad`, by tilepad's Padders.
+
+kernels     eager CPU tensors, on the Numba kernels
+native      all else, in PyTorch's own operations, by one of:
+  fixed       a known shape: the Padder's view, as slices and joins
+  dynamic     symbolic `sizes`: the Padder's own code, run on a `symbolic` Tensor
+dynamo      the way to `native` from `torch.compile` and strict `torch.export`
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilepad.api import padding
+from tilepad.errors import ArgumentTypeError, FillValueError, PaddingError
+from tilepad.extras import needs_extra
+from tilepad.graph import Tensor
+
+with needs_extra("torch"):
+    import torch
+
+from tilepad.torch import kernels
+from tilepad.torch.native import pad_by_torch
+from tilepad.torch.spelling import as_keywords, as_mode, as_pairs, as_torch_error, plain_pairs
+
+__all__ = ["pad"]
+
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+
+def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Any:
+    """Pad a torch tensor on any device, with autograd; or give the view of a tilepad `Tensor`.
+
+    `pad` is (low, high) for the last axis, then for the one before it, and so on. Beyond what
+    PyTorch does, every mode works at any rank and width, and `mode` may be "symmetric" or a Padder.
+
+    >>> pad(torch.tensor([1, 2, 3]), (2, -1), "symmetric").tolist()
+    [2, 1, 1, 2]
+    """
+    if _is_dynamo_compiling():
+        from tilepad.torch import dynamo  # It loads PyTorch's compiler, which takes seconds.
+
+        return dynamo.pad(input, pad, mode, value)
+    try:
+        if isinstance(input, Tensor):
+            mode = as_mode(mode)
+            return padding.pad(input, as_pairs(input.ndim, pad), mode, **as_keywords(mode, value))
+        if not isinstance(input, torch.Tensor):
+            raise ArgumentTypeError(
+                f"expected a torch or tilepad Tensor, not a {type(input).__name__}"
+            )
+        if kernels.can_pad(input, value):
+            mode = as_mode(mode)
+            return kernels.pad(input, plain_pairs(input.ndim, pad), mode, as_keywords(mode, value))
+        return pad_by_torch(input, pad, mode, value)
+    except (PaddingError, FillValueError) as error:
+        raise as_torch_error(error) from None
