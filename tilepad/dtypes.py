@@ -71,7 +71,8 @@ def as_scalar(value: Any, dtype: DType) -> Array:
         if dtype.hasobject:
             scalar[()] = value
             return scalar
-        if value is None or (isinstance(value, str | bytes) and dtype.kind not in "SUVMm"):
+        is_text = isinstance(value, str | bytes)
+        if value is None or np.ma.is_masked(value) or (is_text and dtype.kind not in "SUVMm"):
             raise TypeError("it is not a number")
         if isinstance(value, complex | np.complexfloating) and dtype.kind != "c":
             if value.imag:
@@ -84,16 +85,32 @@ def as_scalar(value: Any, dtype: DType) -> Array:
         if type(exact) is int and dtype.kind in "fc":
             # NumPy would take a Python int through float64, and so round it twice.
             exact = np.array(exact)
-        scalar[()] = exact
-        if is_float(dtype) and np.isnan(scalar) and value == value:
-            raise OverflowError("it would become NaN")
-    except (TypeError, ValueError, OverflowError) as error:
+        with np.errstate(over="raise"):
+            scalar[()] = exact
+        if _is_spoiled(value, scalar):
+            raise OverflowError(f"it would become {scalar}")
+    except (TypeError, ValueError, ArithmeticError) as error:
         reason = str(error)
         if is_integer(dtype):
             limits = range_of(dtype)
             reason = f"it holds whole numbers from {limits.min} to {limits.max}"
+        elif is_float(dtype) and isinstance(error, ArithmeticError):
+            reason += f", and the largest finite value is {float(range_of(dtype).max):g}"
         raise FillValueError(f"the value {value!r} does not fit {dtype}: {reason}") from error
     return scalar
+
+
+def _is_spoiled(value: Any, scalar: Array) -> bool:
+    """Whether converting `value` did more than round it."""
+    if scalar.dtype.kind in "SU":
+        return bool(scalar != np.array(value, scalar.dtype.kind))
+    if not (is_float(scalar.dtype) or scalar.dtype.kind == "c") or value != value:
+        return False
+    size = abs(value.item() if isinstance(value, np.generic) else value)
+    if not np.isfinite(scalar):
+        return bool(np.isnan(scalar) or size != np.inf)
+    # The narrowest floats have neither infinity nor NaN, and stop at their largest value.
+    return bool(0 < abs(scalar.item()) < size / 2)
 
 
 def is_float(dtype: DType) -> bool:

@@ -1,15 +1,21 @@
 """The padding cases, bad input and the plan cache, through `tp.pad` and `PadOperator`."""
 
+import array
+import collections
+import decimal
 import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tilepad as tp
 from tests.oracle import pad_array
 from tests.padding import cases
+from tilepad.dtypes import as_dtype
 from tilepad.host import arrays, cache
+from tilepad.padding.modes import COMPUTED_MODES
 
 
 def by_operator(x, widths, mode="constant", **keywords):
@@ -134,9 +140,9 @@ def test_an_operator_allocates_no_array():
     assert peak < 5000
 
 
-def read_only(array):
-    array.flags.writeable = False
-    return array
+def read_only(x):
+    x.flags.writeable = False
+    return x
 
 
 @pytest.mark.parametrize(
@@ -208,3 +214,73 @@ def test_ragged_lists_are_refused(door):
 def test_a_near_miss_of_an_alias_suggests_that_alias():
     with pytest.raises(tp.TilepadError, match="Did you mean 'replicate'"):
         tp.pad([1], 1, "Replicat")
+
+
+def add_one(vector, widths, axis, keywords):
+    vector += keywords.get("x", 1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda pad, x: pad(array=x, pad_width=1),
+        lambda pad, x: pad(mode="edge", pad_width=(1, 2), array=x),
+        lambda pad, x: pad(x, 1, add_one, x=5),
+        lambda pad, x: pad(x, array.array("i", [1, 2])),
+        lambda pad, x: pad(x, pd.Series([1, 2]), constant_values=collections.deque([3, 4])),
+        lambda pad, x: pad(np.ma.array(x), 1),
+        lambda pad, x: pad(x.view(np.recarray), 1, "wrap"),
+    ],
+)
+def test_numpys_call_forms(call):
+    ours, numpys = (call(pad, np.arange(6.0).reshape(2, 3)) for pad in (tp.pad, np.pad))
+    assert type(ours) is type(numpys)
+    np.testing.assert_array_equal(ours, numpys, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+@pytest.mark.parametrize("mode", [*cases.MODES, *COMPUTED_MODES, add_one])
+def test_an_array_with_no_axes_is_copied_in_every_mode(mode, dtype):
+    x = np.array(3, dtype)
+    padded = tp.pad(x, 1, mode)
+    assert (padded.shape, padded.dtype, padded[()]) == ((), x.dtype, 3)
+    assert not np.shares_memory(padded, x)
+
+
+def test_a_type_that_overrides_numpys_pad_pads_itself():
+    class Metres(np.ndarray):
+        def __array_function__(self, function, types, arguments, keywords):
+            return function(np.asarray(self), *arguments[1:], **keywords).view(Metres)
+
+    padded = tp.pad(np.arange(2).view(Metres), 1, "replicate")
+    assert (type(padded), padded.tolist()) == (Metres, [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("door", [tp.pad, tp.pad_backward, tp.pad_to_multiple])
+def test_a_mask_is_never_dropped(door):
+    with pytest.raises(tp.errors.InputError, match="masked"):
+        door(np.ma.array([1.0, 2, 3], mask=[0, 1, 0]), 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("float16", 70000),
+        ("float32", 1e39),
+        ("float64", decimal.Decimal("1e999")),
+        ("complex64", 1e39j),
+        ("bfloat16", 1e39),
+        ("float8_e5m2", 1e6),
+        ("float4_e2m1fn", 100),
+        ("uint8", 300),
+        ("float32", np.ma.masked),
+        ("U2", "long"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # As by default, NumPy's warning is no error.
+def test_a_value_that_would_be_spoiled_is_refused(dtype, value):
+    x = np.ones(2, as_dtype(dtype))
+    with pytest.raises(tp.errors.FillValueError):
+        tp.pad(x, 1, constant_values=value)
+    with pytest.raises(tp.errors.FillValueError):
+        tp.pad(x, 1, "linear_ramp", end_values=(0, value))

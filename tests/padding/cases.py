@@ -76,6 +76,8 @@ FILLS = [
     ("float32", -0.0, -0.0),
     ("float32", float("-inf"), float("-inf")),
     ("float32", 7.0, 7.0),
+    ("float16", -1e9, ERROR),
+    ("float16", 65519, 65504),
     ("bool", 1, True),
 ]
 

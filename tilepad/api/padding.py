@@ -6,7 +6,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilepad.dtypes import Array, as_array
+from tilepad.dtypes import Array, as_array, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
 from tilepad.host.arrays import pad_array, plans
@@ -17,31 +17,33 @@ from tilepad.views.spelling import as_ints
 
 
 @overload
-def pad(x: Tensor, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Tensor: ...
+def pad(array: Tensor, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Tensor: ...
 @overload
-def pad(x: ArrayLike, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Array: ...
-def pad(x: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kwargs: Any) -> Any:
+def pad(array: ArrayLike, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Array: ...
+def pad(
+    array: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kwargs: Any
+) -> Any:
     """`numpy.pad`, for an array or a Tensor.
 
     An array gives a new array, or fills `out`. A Tensor gives a view, whose constant padding is
     placed by `mapping_method=`. It departs from NumPy in that a negative width crops, `mode` may
-    be a `Padder` or a list of one mode an axis, and a fill value that an integer dtype cannot hold
-    is an error.
+    be a `Padder` or a list of one mode an axis, and a fill value that the dtype cannot hold is
+    an error, as is a masked element.
     """
-    if type(x) is np.ndarray and out is None:
+    if type(array) is np.ndarray and out is None:
         try:  # The first lines of `pad_array`, for plain arguments, without its calls.
             spelling = marshal.dumps((pad_width, mode, kwargs), 2)
-            plan = plans[(x.shape, x.strides, x.dtype, None), spelling]
+            plan = plans[(array.shape, array.strides, array.dtype, None), spelling]
         except (KeyError, ValueError):
             pass
         else:
-            return plan.run(x)
-    if not isinstance(x, Tensor):
-        return pad_array(x, pad_width, mode, kwargs, out)
+            return plan.run(array)
+    if not isinstance(array, Tensor):
+        return pad_array(array, pad_width, mode, kwargs, out)
     if out is not None:
-        raise PaddingError(f"a padded {x.label} is a view, so it takes no out; see tp.ops.copy")
-    padder = as_view_padder(mode, kwargs, x.ndim, x.label)
-    return padder.get_padded_tensor(x, *as_widths(pad_width, x.ndim, x.label))
+        raise PaddingError(f"a padded {array.label} is a view, so it takes no out; see tp.ops.copy")
+    padder = as_view_padder(mode, kwargs, array.ndim, array.label)
+    return padder.get_padded_tensor(array, *as_widths(pad_width, array.ndim, array.label))
 
 
 def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
@@ -55,18 +57,19 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
         raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {min(unknown)}=")
     if is_tensor:
         return pad_tensor_backward(grad, pad_width, mode, **options)
+    check_unmasked(grad, "the gradient")
     return pad_array_backward(grad, pad_width, mode)
 
 
 def pad_to_multiple(x: Any, multiples: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     """Pad the high side of each axis up to a multiple: one for all axes, or one for each."""
-    x = x if isinstance(x, Tensor) else as_array(x, "the input")
+    shape = tuple(x.shape if hasattr(x, "shape") else as_array(x, "the input").shape)
     sizes = as_ints(multiples, "multiples")
-    sizes = sizes * x.ndim if len(sizes) == 1 else sizes
-    if len(sizes) != x.ndim or min(sizes, default=1) < 1:
+    sizes = sizes * len(shape) if len(sizes) == 1 else sizes
+    if len(sizes) != len(shape) or min(sizes, default=1) < 1:
         raise PaddingError(
-            f"the multiples {multiples!r} do not suit the shape {x.shape}; "
+            f"the multiples {multiples!r} do not suit the shape {shape}; "
             "give one of at least 1 for each axis, or one for all"
         )
-    widths = [(0, -length % size) for length, size in zip(x.shape, sizes, strict=True)]
+    widths = [(0, -length % size) for length, size in zip(shape, sizes, strict=True)]
     return pad(x, widths, mode, **kwargs)

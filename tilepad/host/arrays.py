@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepad.dtypes import Array, as_array, is_fixed_width
+from tilepad.dtypes import Array, as_array, as_scalar, check_unmasked, is_fixed_width
 from tilepad.errors import HostMemoryError, PaddingError
 from tilepad.graph.program import buffers_of
 from tilepad.host import forward
@@ -20,6 +20,11 @@ plans = PlanCache()
 
 
 def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any) -> Array:
+    if type(x) is not np.ndarray:
+        if out is None and _pads_itself(x, pad_width, mode):
+            mode = mode if callable(mode) else as_mode(mode)
+            return np.pad(x, pad_width, mode, **keywords)
+        check_unmasked(x, LABEL)
     x = as_array(x, "the input")
     form = x.shape, x.strides, x.dtype
     out_form = None if out is None else forward.form_of_out(out, x)
@@ -45,6 +50,15 @@ def pad_tangent(x: Array, pad_width: Any, mode: Any) -> Array:
         ones, zeros = (pad_array(np.full_like(x, n), pad_width, mode, {}, None) for n in (1, 0))
         padded[(ones != 1) | (zeros != 0)] = 0
     return padded
+
+
+def _pads_itself(x: Any, pad_width: Any, mode: Any) -> bool:
+    """Whether `numpy.pad` would hand this call to the array's own library, as for one with units."""
+    ours = np.ndarray.__array_function__
+    if getattr(type(x), "__array_function__", ours) is ours:
+        return False
+    lower, upper = as_widths(pad_width, getattr(x, "ndim", 1), LABEL)
+    return (isinstance(mode, str) or callable(mode)) and min(lower + upper, default=0) >= 0
 
 
 def _without_kernels(
@@ -77,9 +91,11 @@ def _without_kernels(
 
 
 def _by_numpy(x: Array, widths: Widths, mode: Any, keywords: dict[str, Any]) -> Array:
-    pairs = np.array(widths, np.intp).T
+    pairs = np.array(widths, np.intp).T if x.ndim else np.zeros(2, np.intp)
     if callable(mode):  # What the user's own function raises is left as it is.
         return np.pad(x, pairs, mode, **keywords)
+    for value in np.array(keywords.get("end_values", ()), object).flat:
+        as_scalar(value, x.dtype)  # NumPy would wrap it, or make it infinite.
     try:
         return np.pad(x, pairs, as_mode(mode), **keywords)  # type: ignore[call-overload, no-any-return]
     except ValueError as error:

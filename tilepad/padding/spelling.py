@@ -145,7 +145,10 @@ def _as_pairs(given: Any, rank: int, what: str, label: str) -> list[tuple[Any, A
 
 def _as_objects(given: Any) -> Array:
     # As an array of objects, because a common numeric type would round 2**53 + 1 beside 0.5.
-    if isinstance(given, list | tuple | range) or (isinstance(given, np.ndarray) and given.ndim):
+    if hasattr(given, "__array__") and not isinstance(given, Tensor | np.generic):
+        given = np.asanyarray(given)
+    is_sequence = isinstance(given, Sequence) and not isinstance(given, str | bytes)
+    if is_sequence or (isinstance(given, np.ndarray) and given.ndim):
         return (
             np.stack([_as_objects(item) for item in given]) if len(given) else np.empty(0, object)
         )
