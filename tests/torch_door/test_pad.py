@@ -7,6 +7,7 @@ from torch.nn import functional
 
 import tilepad as tp
 from tests.padding import cases
+from tests.torch_door.padders import Wall
 from tilepad.torch import pad
 
 MODES = ("constant", "replicate", "reflect", "circular")
@@ -39,12 +40,6 @@ def test_geometry(case):
     for widths in case.pads:
         x = pad(x, flat(widths), case.mode)
     assert x.tolist() == case.answer
-
-
-class Wall(tp.Padder):
-    def get_padding_tensor(self, t, dim, size, is_low):
-        padder = tp.ValuePadder(7) if is_low else tp.ReflectPadder()
-        return padder.get_padding_tensor(t, dim, size, is_low)
 
 
 @pytest.mark.parametrize("mode", [*MODES, "symmetric", Wall()])
@@ -94,7 +89,10 @@ def test_a_tilepad_tensor_gives_a_view():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ((torch.ones(2, device="meta"), [1, 1]), "on meta"),
+        ((torch.ones(2, device="meta"), [-3, 0]), "length of -1"),
+        ((torch.ones(2, device="meta"), [1.0, 1]), "whole numbers"),
+        ((torch.ones(2), [1, 1], "constant", torch.ones(2)), "one number"),
+        ((torch.ones(2), [1, 1], "constant", torch.ones(2, requires_grad=True)), "no one value"),
         ((torch.ones(2).to_sparse(), [1, 1]), "sparse"),
         ((torch.ones(2), [1]), "two an axis"),
         ((torch.ones(2), [1, 1, 1, 1]), "at most 1 axes"),
@@ -107,3 +105,35 @@ def test_a_tilepad_tensor_gives_a_view():
 def test_bad_input(arguments, words):
     with pytest.raises(tp.TilepadError, match=words):
         pad(*arguments)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize(
+    ("dtype", "value"), [(torch.half, -1e9), (torch.bfloat16, 1e39), (torch.uint8, 256)]
+)
+def test_a_value_that_overflows_is_an_error_as_in_pytorch(dtype, value, device):
+    with pytest.raises(RuntimeError):
+        functional.pad(torch.ones(2, dtype=dtype), [1, 1], value=value)
+    with pytest.raises(RuntimeError, match="does not fit") as caught:
+        pad(torch.ones(2, dtype=dtype, device=device), [1, 1], value=value)
+    assert isinstance(caught.value, tp.errors.FillValueError)
+
+
+def test_a_tensor_value_gets_a_gradient():
+    value = torch.tensor([2.0], dtype=torch.float64, requires_grad=True)
+    padded = pad(torch.ones(2, 2), [1, 2], value=value)
+    padded.sum().backward()
+    assert (padded[0].tolist(), value.grad.tolist()) == ([2, 1, 1, 2, 2], [6])
+
+
+def test_the_gradient_is_that_of_the_padder_as_it_was():
+    class Switch(tp.Padder):
+        mode = "edge"
+
+        def get_padding_tensor(self, t, dim, size, is_low):
+            return tp.Padder.for_mode(self.mode).get_padding_tensor(t, dim, size, is_low)
+
+    x, padder = torch.ones(2, requires_grad=True), Switch()
+    total = pad(x, [1, 0], padder).sum()
+    padder.mode = "wrap"
+    assert torch.autograd.grad(total, x)[0].tolist() == [2, 1]

@@ -23,14 +23,14 @@ from tilepad.views.nodes import Concat, replaced
 def pad(x: Any, widths: Pairs, padder: Padder, fill: Any, assumptions: list[Assumption]) -> Any:
     """`fill`, if there is one, takes the place of the Padder's constants."""
     # A gather's gradient is summed in the tensor's own type, where float16 stops counting at 2048.
-    is_narrow = x.dtype in (torch.float16, torch.bfloat16) and not torch.onnx.is_in_onnx_export()
+    is_narrow = x.is_floating_point() and x.itemsize < 4 and not torch.onnx.is_in_onnx_export()
     padded = x.float() if is_narrow else x
     axes = [axis for axis, pair in enumerate(widths) if not all(map(_is_zero, pair))]
     for axis in axes:
         source, t = placeholder(shape_of(padded, assumptions), numpy_dtype(x.dtype))
         t = Symbolic(SymbolicGraph(t.graph.target, x.device), t.view, t.dtype, t.name)
         view = _padded(t, axis, *widths[axis], padder)
-        padded = _Gather(padded, source, view, axis, x.dtype, fill).run(assumptions)
+        padded = _Gather(padded, source, view, axis, fill).run(assumptions)
     return padded.to(x.dtype) if axes else x.clone()
 
 
@@ -51,13 +51,13 @@ def _padded(t: Symbolic, axis: int, lower: Any, upper: Any, padder: Padder) -> S
 
     # A side that may be needed is made, and has at least one element.
     low, high = (larger(w, 1 if isinstance(w, Size) else 0) for w in (lower, upper))
-    parts = [(t, t.shape[axis])]
+    parts = [(t.view, t.shape[axis])]
     if not _is_zero(low):
-        parts.insert(0, (padder.get_padding_tensor(t, axis, low, True), low))
+        parts.insert(0, (padder.get_padding_tensor(t, axis, low, True).view, low))
     if not _is_zero(high):
-        parts.append((padder.get_padding_tensor(t, axis, high, False), high))
+        parts.append((padder.get_padding_tensor(t, axis, high, False).view, high))
     bounds = (0, *itertools.accumulate(size for _, size in parts))
-    views = tuple(part.view for part, _ in parts)
+    views = tuple(view for view, _ in parts)
     joined = t.with_view(Concat(replaced(t.shape, axis, bounds[-1]), 0, True, views, axis, bounds))
     return joined.along(axis, length, lambda i: i + value_of(low - lower))
 
@@ -65,11 +65,9 @@ def _padded(t: Symbolic, axis: int, lower: Any, upper: Any, padder: Padder) -> S
 class _Gather:
     """Axes are counted from the end, so that a trace also suits inputs with more of them."""
 
-    def __init__(
-        self, x: Any, source: Buffer, padded: Symbolic, axis: int, dtype: Any, fill: Any
-    ) -> None:
+    def __init__(self, x: Any, source: Buffer, padded: Symbolic, axis: int, fill: Any) -> None:
         self._source, self._view, self._axis = source, padded.view, axis
-        self._dtype, self._fill = dtype, fill
+        self._fill = fill
         self._pool, self._pool_length = [x], source.shape[axis]
         # The padded axis swaps with the last, so that indices which depend on it alone are 1-D.
         axes_after = list(range(x.ndim))[::-1]
@@ -93,7 +91,7 @@ class _Gather:
         if buffer is self._source:
             return at
         x, index = self._pool[0], self._pool_length
-        values = fixed.constant(buffer, x.new_empty(0, dtype=self._dtype), self._fill).to(x.dtype)
+        values = fixed.constant(buffer, x, self._fill)
         if values.ndim:
             inside = tuple(i.clamp(0, n - 1) for i, n in zip(at, buffer.shape, strict=True))
             shape, offset = self._view.shape, self._grid[self._axis]

@@ -55,6 +55,8 @@ def carry_out(source: Buffer, view: View, x: Any, fill: Any = None) -> Any:
             return x
         return constant(buffer, x, fill).expand(buffer.shape)
 
+    if x.is_floating_point() and x.itemsize == 1:  # PyTorch cannot flip float8.
+        return carry_out(source, view, x.float(), fill).to(x.dtype)
     if not view.size:
         return x.flatten().narrow(0, 0, 0).reshape(view.shape).clone()
     result = _Reader(values).whole(view)
@@ -66,7 +68,7 @@ def carry_out(source: Buffer, view: View, x: Any, fill: Any = None) -> Any:
 def constant(buffer: Buffer, like: Any, fill: Any) -> Any:
     """The values of a buffer that a Padder brought in; as a 0-d tensor, if they are all one."""
     if fill is not None:
-        return fill
+        return fill.to(like.dtype)
     data = values_of(buffer)
     if data.ndim:
         with without_tracer_warning():

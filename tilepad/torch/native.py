@@ -7,6 +7,7 @@ import torch
 
 from tilepad.dtypes import as_scalar
 from tilepad.errors import FillValueError, PaddingError
+from tilepad.graph.buffer import Buffer
 from tilepad.host.moves import is_dense
 from tilepad.host.placeholder import LABEL
 from tilepad.padding import Padder, ValuePadder
@@ -14,6 +15,7 @@ from tilepad.padding.spelling import as_view_padder
 from tilepad.torch import dynamic, fixed, kernels
 from tilepad.torch.sizes import Assumption, Size, as_size, checked_zero, example_of, shape_of
 from tilepad.torch.spelling import Pairs, as_keywords, as_mode, as_pairs, numpy_dtype
+from tilepad.views.nodes import View
 
 
 def pad_by_torch(x: Any, pad: Any, mode: Any, value: Any) -> Any:
@@ -22,10 +24,9 @@ def pad_by_torch(x: Any, pad: Any, mode: Any, value: Any) -> Any:
     if type(mode) is ValuePadder and value is None:
         mode, value = "constant", mode.value
     fill = None
-    if isinstance(value, torch.SymInt) and mode == "constant":
-        value = x.new_zeros((), dtype=torch.int64) + value
-    elif isinstance(value, torch.SymInt | torch.SymFloat):
-        value = float(value)  # PyTorch guards it.
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        dtype = torch.int64 if isinstance(value, torch.SymInt) else torch.float64
+        value = x.new_zeros((), dtype=dtype) + value
     if isinstance(value, torch.Tensor) and not kernels.can_pad(value, value):
         fill, value = _as_fill(value, x, mode), None
     return _in_layout_of(x, _pad(x, pad, mode, as_keywords(mode, value), fill))
@@ -36,7 +37,7 @@ def _pad(x: Any, pad: Any, mode: Any, keywords: dict[str, Any], fill: Any) -> An
     shape = shape_of(x, assumptions)
     widths = as_pairs(x.ndim, pad, lambda width: as_size(width, assumptions))
 
-    def view(number: Any) -> Any:
+    def view(number: Any) -> tuple[Buffer, View]:
         pairs: Pairs = tuple((number(low), number(high)) for low, high in widths)
         return fixed.view_of(tuple(map(number, shape)), x.dtype, pairs, mode, keywords)
 

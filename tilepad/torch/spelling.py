@@ -1,6 +1,7 @@
 """PyTorch's widths, modes, values and element types, in tilepad's terms."""
 
 import functools
+import math
 import operator
 from typing import Any, TypeAlias
 
@@ -16,6 +17,8 @@ Pairs: TypeAlias = tuple[tuple[Any, Any], ...]
 """(low, high) for every axis, from the first."""
 
 _TORCH_MODES = ("constant", "reflect", "replicate", "circular")
+_ARRAYS = (torch.Tensor, np.ndarray)
+_ARRAYS_AND_LISTS = (*_ARRAYS, list, tuple)
 
 
 class TorchFillValueError(FillValueError, RuntimeError):
@@ -61,7 +64,10 @@ def as_keywords(mode: Any, value: Any) -> dict[str, Any]:
     """`value`, as the keywords of `tp.pad`."""
     if value is None:
         return {}
-    value = value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+    if isinstance(value, _ARRAYS) and math.prod(value.shape) == 1:
+        value = value.item()
+    elif isinstance(value, _ARRAYS_AND_LISTS):
+        raise FillValueError(f"value must be one number, not {value!r}")
     if mode == "constant":
         return {"constant_values": value}
     if not (np.isscalar(value) and value == 0):

@@ -84,7 +84,8 @@ class Symbolic(Tensor):
         return self.along(self._axis(axis), length * count, lambda i: i % self._divisor(length))
 
     def __getitem__(self, key: Any) -> "Symbolic":
-        t, axes, old = self, [], itertools.count()
+        t, old = self, itertools.count()
+        axes: list[int | None] = []
         for item in without_ellipsis(key, self.ndim, self.label):
             if item is None:
                 axes.append(None)
