@@ -127,6 +127,15 @@ def test_a_compiled_padders_array_is_never_stale():
         captured(x)
 
 
+def test_a_compiled_function_takes_any_float_value():
+    torch.compiler.reset()
+    captured = torch.compile(pad, fullgraph=True, dynamic=True, backend="aot_eager")
+    x = torch.ones(2, dtype=torch.half)
+    assert [captured(x, (1, 0), value=value)[0] for value in (1.5, 2.5)] == [1.5, 2.5]
+    with pytest.raises(RuntimeError, match="does not fit float16"):
+        captured(x, (1, 0), value=-1e9)
+
+
 def test_padders_may_be_made_in_compiled_code():
     def function(x):
         return pad(pad(x, (1, 0), tp.ValuePadder(3, "ZERO")), (0, 2), tp.ReflectPadder())

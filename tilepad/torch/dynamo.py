@@ -27,7 +27,7 @@ def pad(x: Any, widths: Any, mode: Any, value: Any) -> Any:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _recorded_pad(x: Any, widths: Any, mode: Any, value: Any) -> Any:
-    if isinstance(value, torch.SymFloat) and not torch.compiler.is_exporting():
+    if isinstance(value, torch.SymFloat) and value.node.expr.is_Symbol:  # A float of the user's.
         value = float(value)  # As a guarded constant, one that overflows is refused in plain words.
     return pad_by_torch(x, widths, _put_together(mode), value)
 
