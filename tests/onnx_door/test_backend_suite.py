@@ -8,6 +8,7 @@ import onnx.backend.test
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
+from tests.onnx_door.models import onnx_runtime
 from tilepad import TilepadError
 from tilepad.onnx import Backend, supported
 
@@ -25,6 +26,9 @@ LIMITS = re.compile(
     r"|div_u?int|identity_(opt|sequence)|reduce_m(ax|in)_empty_set"
 )
 
+# It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.
+OUTVOTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case):
@@ -37,6 +41,8 @@ def test_node(case):
             ]
             for arrays in (inputs, expected)
         )
+        if case.name == OUTVOTED:
+            expected = onnx_runtime(case.model, {"x": inputs[0]})
         try:
             outputs = prepared.run(inputs)
         except TilepadError:

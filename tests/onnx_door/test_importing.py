@@ -61,7 +61,7 @@ def test_padding_cases_with_run_time_widths(case):
         onnx.helper.make_node("Pad", ["x", "p"], ["y"], mode=case.mode),
         [np.float32(case.values), np.ravel(case.pads)],
     )
-    if case.answer is cases.ERROR:
+    if case.answer is cases.ERROR or case.mode == "symmetric":  # ONNX has no such mode.
         with pytest.raises(tp.TilepadError):
             Backend.run_node(node, inputs)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import click
 
-from tilepad.cli.options import shared_options, unless_nothing_fits, write_reports
+from tilepad.cli.options import check_reports, shared_options, unless_nothing_fits, write_reports
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
 from tilepad.explore import search
@@ -41,6 +41,7 @@ def model(
     from tilepad.onnx.reading import Source
 
     source = Source.open(file)
+    check_reports(html, trace, target, source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
     loaded, mappings = build(source, parse_target(target, ipus), sizes, dtype, {}), None

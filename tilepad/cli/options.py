@@ -1,13 +1,15 @@
 """The options that the commands share, and acting on them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import click
 
-from tilepad.errors import TileMemoryError
-from tilepad.report.files import write_text
+from tilepad.cli.parsing import is_target_file
+from tilepad.errors import FileError, TileMemoryError
+from tilepad.report.files import PathLike, write_text
 from tilepad.report.page import page
 from tilepad.report.profile import Profile
 from tilepad.report.tables import Table
@@ -39,6 +41,32 @@ def unless_nothing_fits() -> Iterator[None]:
         yield
     except TileMemoryError as error:
         click.echo(f"The search failed: {error}", err=True)
+
+
+def check_reports(
+    html: str | None, trace: str | None, target: str, inputs: Iterable[PathLike] = ()
+) -> None:
+    """Refuse a report that would overwrite an input, or the other report."""
+    read = [*inputs, target] if is_target_file(target) else inputs
+    taken = dict.fromkeys(read, "which this command reads")
+    for flag, report in {"--html": html, "--trace": trace}.items():
+        if report is None:
+            continue
+        for path, use in taken.items():
+            if _overwrites(report, path):
+                raise FileError(
+                    f"{flag} {report!r} would overwrite {str(path)!r}, {use}; name another file"
+                )
+        taken[report] = f"which {flag} writes"
+
+
+def _overwrites(report: PathLike, other: PathLike) -> bool:
+    """By any link or spelling. A pipe or a device, such as /dev/null, loses nothing."""
+    try:
+        report, other = os.path.realpath(report), os.path.realpath(other)
+        return os.path.samefile(report, other) and os.path.isfile(report)
+    except (OSError, ValueError):  # One is not there yet.
+        return report == other
 
 
 def write_reports(

@@ -7,7 +7,7 @@ import click
 
 from tilepad import ops
 from tilepad.api.padding import pad as pad_tensor
-from tilepad.cli.options import shared_options, unless_nothing_fits, write_reports
+from tilepad.cli.options import check_reports, shared_options, unless_nothing_fits, write_reports
 from tilepad.cli.parsing import parse_shape, parse_target, parse_widths
 from tilepad.errors import PaddingError
 from tilepad.explore import search
@@ -41,6 +41,7 @@ def pad(
     trace: str | None,
 ) -> None:
     """Cost a padded copy of a tensor under the stock mappings, best first."""
+    check_reports(html, trace, target)
     graph, mode, pairs = Graph(parse_target(target, ipus)), as_view_mode(mode), parse_widths(widths)
     x = graph.add_variable(parse_shape(shape), dtype, name="x")
     if len(pairs) != x.ndim:

@@ -41,9 +41,12 @@ def parse_widths(text: str) -> list[tuple[int, int]]:
 
 def parse_target(text: str, ipus: int | None = None) -> Target:
     """A preset's name, or the path of a TOML file."""
-    is_file = text.lower().endswith(".toml") or len(Path(text).parts) > 1
-    target = Target.from_toml(text) if is_file else Target.from_name(text)
+    target = Target.from_toml(text) if is_target_file(text) else Target.from_name(text)
     return target if ipus is None else attrs.evolve(target, ipus=ipus)
+
+
+def is_target_file(text: str) -> bool:
+    return text.lower().endswith(".toml") or len(Path(text).parts) > 1
 
 
 def _items(text: str) -> list[str]:

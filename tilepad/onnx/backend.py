@@ -9,13 +9,12 @@ from onnx import helper
 from onnx.backend import base
 
 from tilepad.api.execution import run
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, as_values
 from tilepad.errors import InputError, ModelError
-from tilepad.onnx import folding
 from tilepad.onnx.importer import Model, build
 from tilepad.onnx.inputs import real_inputs
 from tilepad.onnx.node import NotConstantError
-from tilepad.onnx.reading import Source
+from tilepad.onnx.reading import Source, dtype_of
 from tilepad.report.profile import Profile
 from tilepad_simulator import Target
 
@@ -25,7 +24,8 @@ class Prepared(base.BackendRep):
 
     def __init__(self, source: Source, target: Target | None) -> None:
         self._source, self._target = source, target
-        self._names = [given.name for given in real_inputs(source.model)]
+        self._types = {given.name: given.type for given in real_inputs(source.model)}
+        self._names = list(self._types)
         self._shaping: set[str] = set()
         """The inputs whose values shape the graph, such as a Pad's widths."""
         self._built: tuple[object, Model] | None = None
@@ -48,11 +48,16 @@ class Prepared(base.BackendRep):
                 f"the model's inputs are {self._names}, and {len(inputs)} unlike them were given"
             )
         values = inputs.values() if isinstance(inputs, Mapping) else inputs
-        return {name: np.asarray(value) for name, value in zip(given, values, strict=True)}
+        return {name: np.asanyarray(value) for name, value in zip(given, values, strict=True)}
 
     def _model_for(self, arrays: Mapping[str, Array]) -> Model:
         while True:
-            known = {name: arrays[name].copy() for name in self._shaping}
+            known = {
+                name: as_values(
+                    arrays[name], dtype_of(self._types[name].tensor_type.elem_type), repr(name)
+                )
+                for name in self._shaping
+            }
             key = {
                 name: (a.shape, a.tobytes() if name in known else None)
                 for name, a in arrays.items()
@@ -63,17 +68,10 @@ class Prepared(base.BackendRep):
             try:
                 self._built = key, build(self._source, self._target, shapes, None, known)
             except NotConstantError as error:
-                more = self._inputs_behind(error.input_name) - self._shaping
+                more = set(error.names) - self._shaping
                 if not more:
                     raise
                 self._shaping |= more
-
-    def _inputs_behind(self, name: str) -> set[str]:
-        needed = {name}
-        for node in reversed(self._source.model.graph.node):
-            if needed.intersection(node.output) and node.op_type not in folding.OF_SHAPE:
-                needed.update(node.input)
-        return needed.intersection(self._names)
 
 
 class Backend(base.Backend):

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -16,15 +16,18 @@ from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadErr
 from tilepad.explore.layers import Layers, layers_of
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping.forms import MappingLike
-from tilepad.onnx import folding
+from tilepad.onnx import folding, reference
+from tilepad.onnx.checking import as_absent, check
+from tilepad.onnx.inlining import FlatNode, Inliner, reads
 from tilepad.onnx.inputs import input_shapes, real_inputs
 from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
-from tilepad.onnx.registry import BUILDERS, as_domain, full_name
-from tilepad.onnx.weights import VALUE_TYPES, Value, Weights
+from tilepad.onnx.registry import BUILDERS, build_node, full_name
+from tilepad.onnx.weights import VALUE_TYPES, Absent, Value, Weights
 from tilepad_simulator import Target
 
 _MOST_NODES_LISTED = 5
+_IF = ("", "If")
 
 
 @attrs.frozen(eq=False)
@@ -66,94 +69,145 @@ def build(
     proto = source.model.graph
     if dtype is not None and not is_float(dtype := as_dtype(dtype)):
         raise DTypeError(f"dtype replaces the model's floats, so it must be one too, not {dtype}")
-    _check_supported(proto, known)
+    inliner = Inliner(source.model)
+    nodes, constants = inliner.main(), {**source.initializers(), **known}
+    _check_supported(nodes, constants)
     graph = Graph(Target.mk2() if target is None else target)
     weights = Weights(graph, dtype)
-    values: dict[str, Value] = {**{t.name: source.array(t) for t in proto.initializer}, **known}
     wanted = [given for given in real_inputs(source.model) if given.name not in known]
     lengths, inputs = input_shapes(wanted, shapes), {}
     for given in wanted:
         held_as = weights.dtype(dtype_of(given.type.tensor_type.elem_type))
         inputs[given.name] = graph.add_variable(lengths[given.name], held_as, name=given.name)
-    values |= inputs
 
-    op_types: dict[str, str] = {}
     results = [output.name for output in proto.output]
-    needed = {*results, *(name for node in proto.node for name in node.input if name)}
-    for node, name in zip(proto.node, _unique_names(proto.node), strict=True):
-        with _blaming(name, node), graph.naming(name), np.errstate(all="ignore"):
-            made = _outputs(source, node, name, values, weights, op_types)
-            if lacking := needed.intersection(node.output[len(made) :]):
-                raise ModelError(f"its output {min(lacking)!r} is not supported")
-            for output, value in zip(node.output, made, strict=False):
-                # Views cost nothing until they are read, and nothing else will read these.
-                if output in results and isinstance(value, Tensor) and value.view.may_alias:
-                    value = ops.copy(value)
-                values[output] = value
-    if lacking := set(results) - values.keys():
-        raise ModelError(f"no node gives the model's output {min(lacking)!r}")
-    outputs = {name: weights.tensor(name, values[name]) for name in results}
-    return Model(graph, inputs, outputs, op_types)
-
-
-def _outputs(
-    source: Source,
-    proto: onnx.NodeProto,
-    name: str,
-    values: Mapping[str, Value],
-    weights: Weights,
-    op_types: dict[str, str],
-) -> Sequence[Value]:
-    if missing := [given for given in proto.input if given and given not in values]:
-        raise ModelError(f"no earlier node gives its input {missing[0]!r}")
-    versions = {as_domain(opset.domain): opset.version for opset in source.model.opset_import}
-    node = Node(
-        name=name,
-        op_type=proto.op_type,
-        opset=versions.get(as_domain(proto.domain), 1),
-        attributes=source.attributes(proto),
-        input_names=proto.input,
-        values=[values.get(given) if given else None for given in proto.input],
-        output_count=len(proto.output),
-        weights=weights,
+    importer = _Importer(source, inliner, weights, {**constants, **inputs}, results)
+    importer.add(nodes)
+    return Model(
+        graph, inputs, {name: importer.result(name) for name in results}, importer.op_types
     )
-    if (folded := folding.fold(proto, node)) is not None:
-        return folded
-    if (key := (as_domain(proto.domain), proto.op_type)) not in BUILDERS:
-        raise ModelError("it is supported only on constants, and their data is absent")
-    op_types[name] = proto.op_type
-    made = BUILDERS[key](node)
-    outputs = made if isinstance(made, list | tuple) else [made]
-    if not all(isinstance(output, VALUE_TYPES) for output in outputs):
-        raise ModelError(f"its function must return a Tensor or a list of them, not {made!r}")
-    return outputs
 
 
-@contextlib.contextmanager
-def _blaming(name: str, node: onnx.NodeProto) -> Iterator[None]:
-    """Nothing checks a file's nodes before they are built, so anything may go wrong."""
-    at = f"cannot import node {name!r} ({node.op_type!r})"
-    try:
-        yield
-    except NotConstantError as error:
-        raise NotConstantError(f"{at}: {error}", error.input_name) from error
-    except NoArithmeticError as error:
-        raise ModelError(f"{at}: {error}, or import the model with another dtype") from error
-    except TilepadError as error:
-        raise ModelError(f"{at}: {error}") from error
-    except Exception as error:
-        raise ModelError(f"{at}: {type(error).__name__}: {error}") from error
+@attrs.define(eq=False)
+class _Importer:
+    source: Source
+    inliner: Inliner
+    weights: Weights
+    values: dict[str, Value]
+    results: Sequence[str]
+    """The names of the model's outputs."""
+    op_types: dict[str, str] = attrs.field(factory=dict)
+    _needed: set[str] = attrs.field(factory=set)
+    _origins: dict[str, set[str]] = attrs.field(factory=dict)
+    """For each Tensor that a node gave, the model's inputs that it depends on."""
+
+    def add(self, nodes: Sequence[FlatNode]) -> None:
+        self._needed.update(self.results, *(reads(node.proto) for node in nodes))
+        for node in nodes:
+            with (
+                self._blaming(node),
+                self.weights.graph.naming(node.name),
+                np.errstate(all="ignore"),
+            ):
+                branch = self._add_one(node)
+            if branch:
+                self.add(branch)
+
+    def result(self, name: str) -> Tensor:
+        if name not in self.values:
+            raise ModelError(f"no node gives the model's output {name!r}")
+        if not isinstance(self.values[name], VALUE_TYPES):
+            raise ModelError(f"the output {name!r} is no tensor, and only tensors are supported")
+        return self.weights.tensor(name, self.values[name])
+
+    def _add_one(self, flat: FlatNode) -> list[FlatNode]:
+        """An If gives the nodes that are to be added in its place."""
+        proto, names = flat.proto, reads(flat.proto)
+        if missing := [name for name in names if name not in self.values]:
+            raise ModelError(f"no earlier node gives its input {missing[0]!r}")
+        read = {name: self.values[name] for name in names}
+        node = Node(
+            name=flat.name,
+            op_type=proto.op_type,
+            opset=flat.opset,
+            attributes=self.source.attributes(proto),
+            input_names=proto.input,
+            values=[read.get(name) for name in proto.input],
+            output_names=proto.output,
+            weights=self.weights,
+        )
+        if flat.key == _IF and not (_IF in BUILDERS and isinstance(node.values[0], Tensor)):
+            return self.inliner.branch(flat, _branch_taken(node))
+        made = self._outputs(flat, node, read)
+        if lacking := self._needed.intersection(proto.output[len(made) :]):
+            raise ModelError(f"its output {min(lacking)!r} is not supported")
+        for name, value in zip(proto.output, made, strict=False):
+            if name in self.values:
+                raise ModelError(f"its output {name!r} is already the name of another value")
+            if isinstance(value, Tensor):
+                self._origins[name] = self._origins_of(names)
+                # Views cost nothing until they are read, and nothing else will read these.
+                if name in self.results and value.view.may_alias:
+                    value = ops.copy(value)
+            if name:
+                self.values[name] = value
+        return []
+
+    def _outputs(self, flat: FlatNode, node: Node, read: Mapping[str, Value]) -> Sequence[Value]:
+        types = check(flat, read, self.weights)
+        is_constant = not any(isinstance(value, Tensor) for value in read.values())
+        if not (folding.can_fold(flat) and (is_constant or flat.key in folding.OF_SHAPE)):
+            if flat.key not in BUILDERS:
+                raise ModelError(
+                    "it is supported only on constants; tilepad.onnx.register adds an op"
+                )
+            self.op_types[flat.name] = node.op_type
+            return build_node(BUILDERS[flat.key], node)
+        made = folding.fold(node)
+        rest = node.output_names[len(made) :]
+        if self._needed.isdisjoint(rest):
+            return made
+        if any(isinstance(value, Absent) for value in read.values()):
+            return [*made, *(as_absent(types.get(name)) for name in rest)]
+        return [*made, *reference.evaluate(flat, read, self.source.model.functions)[len(made) :]]
+
+    def _origins_of(self, names: Iterable[str]) -> set[str]:
+        tensors = (name for name in names if isinstance(self.values.get(name), Tensor))
+        return {origin for name in tensors for origin in self._origins.get(name, [name])}
+
+    @contextlib.contextmanager
+    def _blaming(self, node: FlatNode) -> Iterator[None]:
+        """No check catches all that a damaged file may hold, so anything may go wrong."""
+        at = f"cannot import node {node.name!r} ({node.proto.op_type!r})"
+        try:
+            yield
+        except NotConstantError as error:
+            raise NotConstantError(f"{at}: {error}", self._origins_of(error.names)) from error
+        except NoArithmeticError as error:
+            raise ModelError(f"{at}: {error}, or import the model with another dtype") from error
+        except TilepadError as error:
+            raise ModelError(f"{at}: {error}") from error
+        except Exception as error:
+            raise ModelError(f"{at}: {type(error).__name__}: {error}") from error
 
 
-def _check_supported(graph: onnx.GraphProto, known: Mapping[str, Array]) -> None:
-    constants = {"", *known, *(tensor.name for tensor in graph.initializer)}
-    lacking = collections.defaultdict(list)
-    for node, name in zip(graph.node, _unique_names(graph.node), strict=True):
-        needs_no_values = node.op_type in (*folding.OF_SHAPE, "ConstantOfShape")
-        if (needs_no_values or constants.issuperset(node.input)) and folding.can_fold(node):
-            constants.update(node.output)
-        elif (key := (as_domain(node.domain), node.op_type)) not in BUILDERS:
-            lacking[full_name(*key)].append(repr(name))
+def _branch_taken(node: Node) -> onnx.GraphProto:
+    condition = node.constant(0)
+    if condition.dtype != bool or condition.size != 1:
+        raise ModelError(f"its condition is {condition.dtype} {condition.shape}, and not one bool")
+    graph: onnx.GraphProto = node.setting("then_branch" if condition.item() else "else_branch")
+    return graph
+
+
+def _check_supported(nodes: Sequence[FlatNode], known: Iterable[str]) -> None:
+    """List every unsupported op at once. Those in or after an If are found when it is taken."""
+    constants, lacking = set(known), collections.defaultdict(list)
+    for node in nodes:
+        needs_no_values = node.key in (*folding.OF_SHAPE, ("", "ConstantOfShape"), _IF)
+        if (needs_no_values or constants.issuperset(reads(node.proto))) and folding.can_fold(node):
+            constants.update(node.proto.output)
+        elif node.key not in BUILDERS:
+            lacking[full_name(*node.key)].append(repr(node.name))
     lines = []
     for op_type, names in lacking.items():
         if len(names) > _MOST_NODES_LISTED:
@@ -164,12 +218,3 @@ def _check_supported(graph: onnx.GraphProto, known: Mapping[str, Array]) -> None
             f"these ops are not supported, at these nodes:\n{''.join(lines)}"
             "tilepad.onnx.register adds an op"
         )
-
-
-def _unique_names(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """A node's own name, or else its first output's."""
-    names: dict[str, None] = {}
-    for i, node in enumerate(nodes):
-        name = str(node.name or next(iter(node.output), node.op_type))
-        names[f"{name} (node {i})" if name in names else name] = None
-    return list(names)

@@ -14,6 +14,7 @@ from tilepad_simulator.names import suggest
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """Old models list their weights among the inputs."""
     weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
     return [given for given in model.graph.input if given.name not in weights]
 
 

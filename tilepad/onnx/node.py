@@ -1,25 +1,33 @@
 """One node of a model, as the function that builds it sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, is_float
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
+from tilepad.onnx.precision import as_type, saturated, within_range
 from tilepad.onnx.weights import Absent, Value, Weights
+from tilepad.views.nodes import Shape
 
 _REQUIRED: Any = object()
+_FLOAT16 = np.dtype("float16")
 
 
 class NotConstantError(ModelError):
     """An input that shapes the graph is known only when the model runs."""
 
-    def __init__(self, message: str, input_name: str = "") -> None:
+    def __init__(self, message: str, names: Collection[str] = ()) -> None:
         super().__init__(message)
-        self.input_name = input_name
+        self.names = names
+        """Of the values that would have to be known."""
+
+
+class UnsupportedError(ModelError):
+    """A node is valid, and cannot run on the tiles. With constant inputs it may still be folded."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -32,20 +40,38 @@ class Node:
     input_names: Sequence[str]
     values: Sequence[Value | None]
     """For each input a Tensor, or a constant, or None if it is left out."""
-    output_count: int
+    output_names: Sequence[str]
+    """An output that is left out has an empty name."""
     weights: Weights
+
+    @property
+    def output_count(self) -> int:
+        return len(self.output_names)
 
     def has(self, i: int) -> bool:
         return i < len(self.values) and self.values[i] is not None
 
+    def shape(self, i: int) -> Shape:
+        return self._value(i).shape
+
     def tensor(self, i: int, *, is_operand: bool = False) -> Tensor:
         """Input i on the tiles. `is_operand` lets a conv or matmul lay out a constant."""
-        return self.weights.tensor(self._input_name(i), self._value(i), is_operand=is_operand)
+        x = self.weights.tensor(self._input_name(i), self._value(i), is_operand=is_operand)
+        held_as = self.weights.float_dtype
+        if held_as is None or held_as.itemsize > 1 or not is_float(x.dtype):
+            return x
+        # A product of float8s is float16, as is what follows from it, up to the next product.
+        if is_operand:
+            return x if x.dtype == held_as else saturated(x, held_as)
+        meets_float16 = any(isinstance(v, Tensor) and v.dtype == _FLOAT16 for v in self.values)
+        return as_type(x, _FLOAT16) if meets_float16 else x
 
     def operand(self, i: int) -> Tensor | Array:
         """The same, but a constant scalar stays one, and so becomes part of the op's code."""
         value = self._value(i)
-        return value if isinstance(value, np.ndarray) and not value.ndim else self.tensor(i)
+        if isinstance(value, np.ndarray) and not value.ndim:
+            return within_range(value, self.weights.dtype(value.dtype))
+        return self.tensor(i)
 
     def constant(self, i: int) -> Array:
         """The value of input i, which must be known when the graph is built."""
@@ -56,7 +82,7 @@ class Node:
             raise NotConstantError(
                 f"its input {self._input_name(i)!r} shapes the graph, and is known only at run time; "
                 "make it a constant, or use tilepad.onnx.Backend",
-                self._input_name(i),
+                [self._input_name(i)],
             )
         return value
 
@@ -69,6 +95,24 @@ class Node:
         if default is _REQUIRED:
             raise ModelError(f"it lacks {attribute!r}")
         return default
+
+    def choice(self, attribute: str, choices: Sequence[str]) -> str:
+        """An attribute that is one of a few words: by default, the first."""
+        word: str = self.setting(attribute, default="") or choices[0]
+        if word not in choices:
+            raise ModelError(
+                f"at opset {self.opset} its {attribute} is one of {[*choices]}, not {word!r}"
+            )
+        return word
+
+    def check_broadcasts(self, i: int, shape: Shape) -> None:
+        """Refuse input i, if it is there, unless it can be broadcast to exactly `shape`."""
+        own = self.shape(i) if self.has(i) else ()
+        pairs = zip(reversed(own), reversed(shape), strict=False)
+        if len(own) > len(shape) or any(length not in (1, wanted) for length, wanted in pairs):
+            raise ModelError(
+                f"its input {self._input_name(i)!r}, of shape {own}, does not broadcast to {shape}"
+            )
 
     def _value(self, i: int) -> Value:
         value = self.values[i] if i < len(self.values) else None

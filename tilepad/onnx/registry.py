@@ -1,10 +1,11 @@
 """Which function builds each ONNX op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tilepad.errors import ArgumentTypeError
+from tilepad.errors import ArgumentTypeError, ModelError
 from tilepad.onnx.node import Node
+from tilepad.onnx.weights import VALUE_TYPES, Value
 
 Builder = Callable[[Node], Any]
 F = TypeVar("F", bound=Builder)
@@ -31,6 +32,14 @@ def register(*op_types: str, domain: str = "") -> Callable[[F], F]:
 def supported() -> list[str]:
     """The ops that can run on the tiles. Other standard ops work only on constants."""
     return sorted(full_name(*key) for key in BUILDERS)
+
+
+def build_node(builder: Builder, node: Node) -> Sequence[Value]:
+    made = builder(node)
+    outputs = made if isinstance(made, list | tuple) else [made]
+    if not all(isinstance(output, VALUE_TYPES) for output in outputs):
+        raise ModelError(f"its function must return a Tensor or a list of them, not {made!r}")
+    return outputs
 
 
 def full_name(domain: str, op_type: str) -> str:

@@ -1,8 +1,7 @@
 """A model's constants, and their places in the graph."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType, is_float
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Linear, Planned
+from tilepad.onnx.precision import narrowed
 from tilepad.views.nodes import Shape
 
 
@@ -26,16 +26,19 @@ VALUE_TYPES = (Tensor, np.ndarray, Absent)
 
 
 class Weights:
-    """Puts each constant in the graph once, when an op first needs it on the tiles."""
+    """Puts each constant in the graph once, when an op first needs it on the tiles.
+
+    Until then it keeps the model's own type, so that what is folded from it loses nothing.
+    """
 
     def __init__(self, graph: Graph, float_dtype: DType | None) -> None:
-        self.graph, self._float_dtype = graph, float_dtype
+        self.graph, self.float_dtype = graph, float_dtype
         self._placed: dict[str, Tensor] = {}
         self._next_tile = 0
 
     def dtype(self, dtype: DType) -> DType:
         """The type in which the graph holds what the model holds as `dtype`."""
-        return self._float_dtype if self._float_dtype is not None and is_float(dtype) else dtype
+        return self.float_dtype if self.float_dtype is not None and is_float(dtype) else dtype
 
     def tensor(self, name: str, value: Value, *, is_operand: bool = False) -> Tensor:
         """`is_operand` leaves its layout to the conv or matmul that reads it."""
@@ -48,8 +51,7 @@ class Weights:
             if isinstance(value, Absent):
                 tensor = self.graph.add_variable(value.shape, dtype, name=name, mapping=mapping)
             else:
-                values = elementwise(lambda values: values.astype(dtype, copy=False), value)
-                tensor = self.graph.add_constant(values, name=name, mapping=mapping)
+                tensor = self.graph.add_constant(narrowed(value, dtype), name=name, mapping=mapping)
             self._placed[name] = tensor
         return self._placed[name]
 
@@ -58,10 +60,3 @@ class Weights:
         mapping = Linear(offset=self._next_tile)
         self._next_tile += min(max(1, size_bytes // 128), self.graph.target.num_tiles)
         return mapping
-
-
-def elementwise(function: Callable[[Array], Any], values: Array) -> Array:
-    """Apply a function to a constant, without expanding one that repeats a single value."""
-    if values.size and not any(values.strides):
-        return np.broadcast_to(function(np.asarray(values.flat[0])), values.shape)
-    return np.asarray(function(values))

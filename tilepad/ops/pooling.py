@@ -144,8 +144,9 @@ def _padded(
         window.lengths(padded), widths, window.stride, window.spans, strict=True
     ):
         last_start = -(-(length - span) // stride) * stride
-        starts_inside = 0 <= last_start < length - max(high, 0)  # Else PyTorch drops the window.
-        extra.append((0, last_start + span - length if starts_inside else 0))
+        if last_start >= length - max(high, 0):  # It starts past the input, so PyTorch drops it.
+            last_start -= stride
+        extra.append((0, last_start + span - length if last_start >= 0 else 0))
     return window.pad(padded, extra, "constant", fill)
 
 

@@ -5,13 +5,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tilepad import ops
-from tilepad.dtypes import range_of
-from tilepad.errors import ModelError
+from tilepad.dtypes import FLOAT32, Array, is_float, range_of
 from tilepad.graph import Tensor
-from tilepad.onnx.node import Node
+from tilepad.mapping import Like
+from tilepad.onnx.node import Node, UnsupportedError
+from tilepad.onnx.precision import as_type, largest, saturated, widened, within_range
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
+from tilepad.ops.arithmetic import number_of
+from tilepad.ops.elementwise import Elementwise, broadcast_shape
+from tilepad.views.nodes import is_broadcast
+from tilepad.views.spelling import as_axes
+from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
@@ -29,10 +37,8 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
     "Add": ops.add,
-    "Div": ops.divide,
     "Max": ops.maximum,
     "Min": ops.minimum,
-    "Mul": ops.multiply,
     "Sub": ops.subtract,
     "Sum": ops.add,
 }
@@ -42,6 +48,8 @@ _REDUCTIONS = {
     "ReduceMin": ops.min,
     "ReduceSum": ops.sum,
 }
+ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Mul", "Pow"}
+"""Ops that make a uniform result of uniform inputs, so that folding need not expand them."""
 
 
 @register(*_UNARY)
@@ -51,24 +59,76 @@ def _unary(node: Node) -> Tensor:
 
 @register(*_BINARY)
 def _binary(node: Node) -> Any:
-    operands = [node.operand(i) for i in range(len(node.values))]
-    if "axis" in node.attributes:  # Before opset 7, this is where the second operand's axes start.
-        a, b = operands
-        operands[1] = b.reshape(*b.shape, *[1] * (a.ndim - b.ndim - node.setting("axis") % a.ndim))
-    if len(operands) > 2:  # So that no two scalars meet.
-        operands.sort(key=lambda operand: not isinstance(operand, Tensor))
-    return functools.reduce(_BINARY[node.op_type], operands)
+    operands = _operands(node)
+    if len(operands) <= 2:
+        return functools.reduce(_BINARY[node.op_type], operands)
+    operands.sort(key=lambda operand: not isinstance(operand, Tensor))  # So no two scalars meet.
+    dtype = operands[0].dtype
+    if node.op_type == "Sum":
+        operands = [widened(x) if isinstance(x, Tensor) else x for x in operands]
+    return as_type(functools.reduce(_BINARY[node.op_type], operands), dtype)
+
+
+@register("Mul", "Div")
+def _scale(node: Node) -> Tensor:
+    a, b = _operands(node, are_factors=True)
+    divides = node.op_type == "Div"
+    op, x = ops.divide if divides else ops.multiply, a if isinstance(a, Tensor) else b
+    scalar = b if x is a else a
+    if isinstance(scalar, np.ndarray) and is_float(x.dtype):
+        factor = 1 / np.float64(scalar) if divides and scalar is b else np.float64(scalar)
+        if largest(x.dtype) < abs(factor) < np.inf:  # As in a mask's (1 - mask) * -1e9.
+            return saturated(op(*(widened(x) if each is x else each for each in (a, b))), x.dtype)
+    return op(a, b)
 
 
 @register("Pow")
 def _power(node: Node) -> Tensor:
-    base, exponent = node.operand(0), node.operand(1)
-    if (
-        not (isinstance(base, Tensor) and isinstance(exponent, Tensor))
-        or base.dtype == exponent.dtype
-    ):
+    base, exponent = _operands(node, are_factors=True)
+    dtypes = [value.dtype for value in node.values if value is not None]
+    if all(map(is_float, dtypes)) and len({*map(node.weights.dtype, dtypes)}) == 1:
         return ops.power(base, exponent)
-    return ops.cast(ops.power(*(ops.cast(x, "float32") for x in (base, exponent))), base.dtype)
+    return mixed_power(base if isinstance(base, Tensor) else node.tensor(0), exponent)
+
+
+def mixed_power(base: Tensor, exponent: Tensor | Array) -> Tensor:
+    """A power in the type of its base, whatever the exponent's. An integer one drops any fraction."""
+
+    def function(x: Array, power: Any = exponent) -> Any:
+        if is_float(x.dtype) or is_float(power.dtype):
+            return x.astype(np.float64) ** power.astype(np.float64)
+        sizes = np.abs(power.astype(np.int64)).astype(np.uint64)
+        powers = x.astype(np.uint64) ** sizes  # It wraps round as a signed type would.
+        return np.where((power < 0) & (abs(x) != 1), np.uint64(0), powers)
+
+    inputs = [x for x in (base, exponent) if isinstance(x, Tensor)]
+    shape = broadcast_shape(inputs, [x.shape for x in inputs])
+    mapping = next((Like(x) for x in inputs if x.shape == shape and not is_broadcast(x.view)), None)
+    fields = {
+        "function": function,
+        "number": number_of(base),
+        "operation": Operation.TRANSCENDENTAL,
+    }
+    return Elementwise.record("power", inputs, shape, base.dtype, None, mapping, **fields)
+
+
+def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
+    """All the inputs, ready to broadcast. At least one is a Tensor.
+
+    A scalar factor or exponent is only in the op's code, as a float32, so it is narrowed no further.
+    """
+    operands: list[Any] = [node.operand(i) for i in range(len(node.values))]
+    for i, operand in enumerate(operands):
+        if are_factors and not isinstance(operand, Tensor):
+            operands[i] = within_range(node.constant(i), FLOAT32)
+    if not any(isinstance(operand, Tensor) for operand in operands):
+        operands[0] = node.tensor(0)
+    if "axis" in node.attributes:  # Before opset 7, this is where the second operand's axes start.
+        a, b = operands
+        operands[1] = b.reshape(
+            (*b.shape, *[1] * (a.ndim - b.ndim - node.setting("axis") % a.ndim))
+        )
+    return operands
 
 
 @register("LeakyRelu")
@@ -79,8 +139,10 @@ def _leaky_relu(node: Node) -> Tensor:
 @register("PRelu")
 def _prelu(node: Node) -> Tensor:
     x, slope = node.tensor(0), node.tensor(1)
-    by_channel = node.opset < 7 and slope.ndim == 1 and x.ndim > 2
-    return ops.leaky_relu(x, slope.reshape(-1, *[1] * (x.ndim - 2)) if by_channel else slope)
+    if node.opset < 7 and slope.ndim == 1 and x.ndim > 2:
+        return ops.leaky_relu(x, slope.reshape(-1, *[1] * (x.ndim - 2)))
+    node.check_broadcasts(1, x.shape)
+    return ops.leaky_relu(x, slope)
 
 
 @register("Elu")
@@ -97,29 +159,36 @@ def _hard_sigmoid(node: Node) -> Tensor:
 @register("Gelu")
 def _gelu(node: Node) -> Tensor:
     x = node.tensor(0)
-    if node.setting("approximate", default="none") == "none":
+    if node.choice("approximate", ("none", "tanh")) == "none":
         return ops.gelu(x)
-    return x * ops.sigmoid((x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi))
+    wide = widened(x)
+    gate = ops.sigmoid((wide * wide * 0.044715 + 1) * wide * math.sqrt(8 / math.pi))
+    return as_type(wide * gate, x.dtype)
 
 
 @register("Clip")
 def _clip(node: Node) -> Tensor:
-    low, high = (
-        node.operand(i) if node.has(i) else node.setting(bound, default=None)
-        for i, bound in ((1, "min"), (2, "max"))
-    )
-    return ops.clip(node.tensor(0), low, high)
+    x = node.tensor(0)
+
+    def bound(i: int, name: str) -> Tensor | Array:
+        if node.has(i):
+            node.check_broadcasts(i, (1,))
+            return node.operand(i).reshape(())
+        if name in node.attributes:
+            return within_range(np.array(node.setting(name)), x.dtype)
+        return np.array(getattr(range_of(x.dtype), name), x.dtype)
+
+    return ops.clip(x, bound(1, "min"), bound(2, "max"))
 
 
 @register("Cast")
 def _cast(node: Node) -> Tensor:
     x, dtype = node.tensor(0), node.weights.dtype(dtype_of(node.setting("to")))
     if dtype.name == "float8_e8m0fnu":
-        raise ModelError(f"a cast to {dtype} is not supported")
+        raise UnsupportedError(f"a cast to {dtype} is not supported")
     if dtype.name.startswith("float8") and node.setting("saturate", default=1):
-        most = float(range_of(dtype).max)
-        x = ops.clip(x if x.dtype == "float32" else ops.cast(x, "float32"), -most, most)
-    return x if x.dtype == dtype else ops.cast(x, dtype)
+        return saturated(x, dtype)
+    return as_type(x, dtype)
 
 
 @register("MatMul")
@@ -133,18 +202,25 @@ def _gemm(node: Node) -> Tensor:
     if node.setting("transA", default=0) and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), -1, -2)
     y = ops.matmul(a, b.T if node.setting("transB", default=0) else b)
+    node.check_broadcasts(2, y.shape)
     alpha, beta = node.setting("alpha", default=1.0), node.setting("beta", default=1.0)
     y = y if alpha == 1 else y * alpha
     if not (node.has(2) and beta):
         return y
-    return ops.add(y, node.operand(2) if beta == 1 else node.operand(2) * beta)
+    c = node.operand(2)
+    addend = as_type(c, y.dtype) if isinstance(c, Tensor) else c.item()
+    return ops.add(y, addend if beta == 1 else addend * beta)
 
 
 @register(*_REDUCTIONS)
 def _reduce(node: Node) -> Tensor:
-    x, axes = node.tensor(0), node.setting("axes", 1, [])
-    if not axes and node.setting("noop_with_empty_axes", default=0):
+    x, given = node.tensor(0), node.setting("axes", 1, [])
+    if not given and node.setting("noop_with_empty_axes", default=0):
         return x
-    return _REDUCTIONS[node.op_type](
-        x, axes or None, keepdims=bool(node.setting("keepdims", default=1))
+    axes, keepdims = (
+        as_axes(given or None, x.ndim, x.label),
+        bool(node.setting("keepdims", default=1)),
     )
+    if node.op_type in ("ReduceMax", "ReduceMin") and any(x.shape[axis] == 0 for axis in axes):
+        raise UnsupportedError("the maximum or minimum of nothing is not supported")
+    return as_type(_REDUCTIONS[node.op_type](x, axes, keepdims=keepdims), x.dtype)

@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.errors import ModelError
+from tilepad.errors import ModelError, ShapeError
 from tilepad.graph import Tensor, concat
 from tilepad.limits import MAX_RESIZED_LENGTH, check_limit
-from tilepad.onnx.node import Node
+from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
 from tilepad.views.spelling import as_axes
 
@@ -20,38 +20,70 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_TRANSFORMS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+)
 
 
 @register("Resize", "Upsample")
 def _resize(node: Node) -> Tensor:
-    if (mode := node.setting("mode", default="nearest")) != "nearest":
-        raise ModelError(f"only mode 'nearest' is supported, not {mode!r}")
-    x, is_old = node.tensor(0), node.opset < 11
+    if (mode := node.choice("mode", ("nearest", "linear", "bilinear", "cubic"))) != "nearest":
+        raise UnsupportedError(f"only mode 'nearest' is supported, not {mode!r}")
+    x = node.tensor(0)
     axes = as_axes(node.setting("axes", default=None), x.ndim, x.label)
-    lengths = [x.shape[axis] for axis in axes]
-    if sizes := node.setting("sizes", 3, []):
-        scales = [size / length for size, length in zip(sizes, lengths, strict=True)]
-        if (policy := node.setting("keep_aspect_ratio_policy", default="stretch")) != "stretch":
-            scales = [(min if policy == "not_larger" else max)(scales)] * len(axes)
-            sizes = [math.floor(scales[0] * length + 0.5) for length in lengths]
-    else:
-        scales = node.setting("scales", 1 if is_old else 2)
-        sizes = [
-            math.floor(np.float32(s) * np.float32(n)) for s, n in zip(scales, lengths, strict=True)
-        ]
-    transform = (
-        "asymmetric"
-        if is_old
-        else node.setting("coordinate_transformation_mode", default="half_pixel")
+    sizes, scales = _sizes_and_scales(node, [x.shape[axis] for axis in axes])
+    extra = ["tf_half_pixel_for_nn"] * (node.opset < 13) + ["half_pixel_symmetric"] * (
+        node.opset >= 19
     )
-    for axis, length, size, scale in zip(axes, lengths, sizes, scales, strict=True):
-        check_limit(size, MAX_RESIZED_LENGTH, f"elements along axis {axis} of the result")
-        rounding = node.setting("nearest_mode", default="round_prefer_floor")
-        rounding = ("floor" if scale >= 1 else "ceil") if is_old else rounding
-        # Rounding off the division's error first keeps exact halves and wholes exact.
-        nearest = _ROUNDINGS[rounding](np.round(_sources(transform, length, size, scale), 6))
-        x = _take(x, axis, np.clip(nearest, 0, length - 1).astype(int))
+    transform = node.choice("coordinate_transformation_mode", [*_TRANSFORMS, *extra])
+    rounding = node.choice("nearest_mode", list(_ROUNDINGS))
+    for axis, size, scale in zip(axes, sizes, scales, strict=True):
+        if node.opset < 11:
+            transform, rounding = "asymmetric", "floor" if scale >= 1 else "ceil"
+        x = resize_nearest(x, axis, size, scale, transform, rounding)
     return x
+
+
+def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], list[float]]:
+    if "height_scale" in node.attributes:  # The first Upsample.
+        scales = [1, 1, node.setting("height_scale"), node.setting("width_scale")]
+    else:
+        scales = node.setting("scales", 1 if node.opset < 11 else 2, [])
+    sizes = node.setting("sizes", 3, [])
+    if (sizes and scales) or len(sizes or scales) != len(lengths):
+        raise ModelError(
+            f"it needs {len(lengths)} scales or else sizes, and has {scales} and {sizes}"
+        )
+    if not all(scale >= 1 if node.op_type == "Upsample" else scale > 0 for scale in scales):
+        raise ModelError(f"its scales {scales} are too small")
+    if scales:
+        pairs = zip(scales, lengths, strict=True)
+        return [math.floor(np.float32(scale) * np.float32(n)) for scale, n in pairs], scales
+    scales = [size / n if n else 1 for size, n in zip(sizes, lengths, strict=True)]
+    policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
+    if policy == "stretch":
+        return sizes, scales
+    scale = min(scales) if policy == "not_larger" else max(scales)
+    return [math.floor(round(scale * n, 6) + 0.5) for n in lengths], [scale] * len(lengths)
+
+
+def resize_nearest(
+    x: Tensor, axis: int, size: int, scale: float, transform: str, rounding: str
+) -> Tensor:
+    """A view with `size` elements along `axis`, each the nearest to where `transform` puts it."""
+    length = x.shape[axis]
+    if size < 0 or (size and not length):
+        raise ShapeError(f"cannot resize axis {axis} of {x.label} from {length} elements to {size}")
+    check_limit(size, MAX_RESIZED_LENGTH, f"elements along axis {axis} of the result")
+    if not size:
+        return x.slice(axis, 0, 0)
+    # Rounding off the division's error first keeps exact halves and wholes exact.
+    nearest = _ROUNDINGS[rounding](np.round(_sources(transform, length, size, scale), 6))
+    return _take(x, axis, np.clip(nearest, 0, length - 1).astype(int))
 
 
 def _sources(transform: str, length: int, size: int, scale: float) -> Array:
@@ -70,13 +102,11 @@ def _sources(transform: str, length: int, size: int, scale: float) -> Array:
             return i * (length - 1) / max(1, size - 1)
         case "asymmetric":
             return i / scale
-    raise ModelError(f"the coordinate transformation {transform!r} is not supported")
+    raise UnsupportedError(f"the coordinate transformation {transform!r} is not supported")
 
 
 def _take(x: Tensor, axis: int, indices: Array) -> Tensor:
     length, size = x.shape[axis], len(indices)
-    if not size:
-        return x.slice(axis, 0, 0)
     if size % length == 0 and np.array_equal(indices, np.arange(size) // (size // length)):
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         lifted = x.reshape(*before, length, 1, *after)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor, concat
-from tilepad.onnx.node import Node
+from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
 from tilepad.views.spelling import as_axes, as_axis
 
@@ -21,7 +21,7 @@ def _identity(node: Node) -> Tensor:
 @register("Dropout")
 def _dropout(node: Node) -> list[Any]:
     if node.has(2) and node.constant(2) and node.setting("ratio", 1, 0.5):
-        raise ModelError("training mode is not supported")
+        raise UnsupportedError("training mode is not supported")
     x = node.tensor(0)
     return [x, np.broadcast_to(np.ones((), bool if node.opset >= 10 else x.dtype), x.shape)]
 
@@ -35,8 +35,17 @@ def _concat(node: Node) -> Tensor:
 def _split(node: Node) -> list[Tensor]:
     x = node.tensor(0)
     axis = as_axis(node.setting("axis", default=0), x.ndim, x.label)
-    even = [-(-x.shape[axis] // node.output_count)] * node.output_count
-    ends = itertools.accumulate(node.setting("split", 1, even), initial=0)
+    length, count = x.shape[axis], node.output_count
+    if node.setting("num_outputs", default=count) != count:
+        raise ModelError(
+            f"its num_outputs is {node.setting('num_outputs')}, and it has {count} outputs"
+        )
+    each = -(-length // count)
+    last = length - each * (count - 1) if node.opset >= 18 else each
+    parts = node.setting("split", 1, None) or [*[each] * (count - 1), last]
+    if len(parts) != count or min(parts) < 0 or sum(parts) != length:
+        raise ModelError(f"the lengths {parts} do not split {length} elements into {count} outputs")
+    ends = itertools.accumulate(parts, initial=0)
     return [x.slice(axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
@@ -63,6 +72,8 @@ def _reshape(node: Node) -> Tensor:
 @register("Flatten")
 def _flatten(node: Node) -> Tensor:
     x, axis = node.tensor(0), node.setting("axis", default=1)
+    if abs(axis) > x.ndim:
+        raise ModelError(f"axis {axis} is out of range for {x.label}, which has {x.ndim} axes")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
@@ -74,12 +85,15 @@ def _transpose(node: Node) -> Tensor:
 @register("DepthToSpace")
 def _depth_to_space(node: Node) -> Tensor:
     x, size = node.tensor(0), node.setting("blocksize")
-    batch, _, height, width = x.shape
-    if node.setting("mode", default="DCR") == "DCR":
-        blocks = x.reshape(batch, size, size, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+    batch, channels, height, width = x.shape
+    if size < 1 or channels % size**2:
+        raise ModelError(f"{channels} channels do not divide into blocks of {size} by {size}")
+    depth = channels // size**2
+    if node.choice("mode", ("DCR", "CRD")) == "DCR":
+        blocks = x.reshape(batch, size, size, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
     else:
-        blocks = x.reshape(batch, -1, size, size, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, -1, height * size, width * size)
+        blocks = x.reshape(batch, depth, size, size, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, depth, height * size, width * size)
 
 
 @register("Squeeze")

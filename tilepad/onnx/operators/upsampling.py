@@ -9,28 +9,54 @@ from collections.abc import Sequence
 
 from tilepad import ops
 from tilepad.api.padding import pad, pad_to_multiple
+from tilepad.errors import ModelError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import MappingMethod
 from tilepad.onnx.node import Node
+from tilepad.onnx.operators.windows import auto_pad_of, kernel_of
 from tilepad.onnx.registry import register
+from tilepad.ops.windows import Window
 
 _LOCAL = MappingMethod.LOCAL
 
 
 @register("ConvTranspose")
 def _conv_transpose(node: Node) -> Tensor:
-    x, w, groups = node.tensor(0), node.tensor(1, is_operand=True), node.setting("group", default=1)
-    rank = x.ndim - 2
+    x, w = node.tensor(0, is_operand=True), kernel_of(node)
+    bias, rank = node.tensor(2) if node.has(2) else None, x.ndim - 2
     strides = node.setting("strides", default=[1] * rank)
-    w = _dilated(w, node.setting("dilations", default=[1] * rank))
-    phases = _by_phase(w, strides, groups)
-    bias, channels = None, groups * w.shape[1]
-    if node.has(2):
-        bias = node.tensor(2)[:, None].broadcast_to(channels, math.prod(strides)).flatten()
+    dilations = node.setting("dilations", default=[1] * rank)
+    extents = _extents(node, x.shape[2:], Window.of(rank, w.shape[2:], strides, dilations))
+    groups = node.setting("group", default=1)
+    return conv_transpose(x, w, bias, extents, strides=strides, dilations=dilations, groups=groups)
+
+
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    extents: Sequence[tuple[int, int]],
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """`extents` has for each axis where in the uncropped result the output starts, and its length."""
+    rank, channels = x.ndim - 2, groups * w.shape[1]
+    if groups < 1 or x.shape[1] != w.shape[0] or x.shape[1] % groups:
+        raise ShapeError(
+            f"{x.label}, of shape {x.shape}, does not suit {groups} group(s) of {w.label}, "
+            f"of shape {w.shape}"
+        )
+    phases = _by_phase(_dilated(w, dilations), strides, groups)
+    if bias is not None:
+        if bias.shape != (channels,):
+            raise ShapeError(f"the bias {bias.label} has shape {bias.shape}, not {(channels,)}")
+        bias = bias[:, None].broadcast_to(channels, math.prod(strides)).flatten()
 
     # Each axis of the convolution takes just the positions that some wanted output is at.
     padding, picks = [], []
-    for i, (start, count) in enumerate(_extents(node, x.shape[2:], w.shape[2:], strides)):
+    for i, (start, count) in enumerate(extents):
         first, stop = start // strides[i], -(-(start + count) // strides[i])
         padding.append((phases.shape[2 + i] - 1 - first, stop - x.shape[2 + i]))
         picks.append(slice(start % strides[i], start % strides[i] + count))
@@ -68,12 +94,12 @@ def _by_phase(w: Tensor, strides: Sequence[int], groups: int) -> Tensor:
     )
 
 
-def _extents(
-    node: Node, lengths: Sequence[int], spans: Sequence[int], strides: Sequence[int]
-) -> list[tuple[int, int]]:
-    """For each axis, where in the uncropped result the output starts, and its length."""
-    rank, auto = len(lengths), node.setting("auto_pad", default="NOTSET")
+def _extents(node: Node, lengths: Sequence[int], window: Window) -> list[tuple[int, int]]:
+    rank, strides, spans, auto = window.rank, window.stride, window.spans, auto_pad_of(node)
     extras = node.setting("output_padding", default=[0] * rank)
+    limits = list(map(max, strides, window.dilation))
+    if len(extras) != rank or not all(0 <= e < n for e, n in zip(extras, limits, strict=True)):
+        raise ModelError(f"its output_padding {extras} must be from 0 to less than {limits}")
     full = [(lengths[i] - 1) * strides[i] + spans[i] + extras[i] for i in range(rank)]
     wanted = node.setting("output_shape", default=None)
     if wanted is None and auto.startswith("SAME"):

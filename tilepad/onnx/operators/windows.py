@@ -9,7 +9,8 @@ from tilepad.api.padding import pad
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
 from tilepad.mapping import Blocks, MappingMethod
-from tilepad.onnx.node import Node
+from tilepad.onnx.node import Node, UnsupportedError
+from tilepad.onnx.precision import within_range
 from tilepad.onnx.registry import register
 from tilepad.views.spelling import as_axes
 
@@ -18,22 +19,25 @@ _AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"
 
 @register("Pad")
 def _pad(node: Node) -> Tensor:
-    x, mode = node.tensor(0), node.setting("mode", default="constant")
+    modes = ["constant", "reflect", "edge"] + ["wrap"] * (node.opset >= 19)
+    x, mode = node.tensor(0), node.choice("mode", modes)
     axes = as_axes(node.setting("axes", 3, None), x.ndim, x.label)
     pairs = _pairs(node.setting("paddings" if node.opset < 2 else "pads", 1), len(axes))
     widths = dict(zip(axes, pairs, strict=True))
     if mode != "constant":
         return pad(x, widths, mode)
-    value: Any = node.values[2] if node.has(2) else node.setting("value", default=0)
-    if node.has(2) and not isinstance(value, np.ndarray):
+    value = node.values[2] if node.has(2) else np.array(node.setting("value", default=0))
+    if not isinstance(value, np.ndarray):
         return pad(x, widths, constant_values=node.tensor(2))
-    scalar = np.ravel(value)[0] if np.size(value) else 0
+    if value.size > 1:
+        raise ModelError(f"its value needs one element, and has {value.size}")
+    scalar = within_range(value, x.dtype).flat[0] if value.size else 0
     return pad(x, widths, constant_values=scalar, mapping_method=MappingMethod.LOCAL)
 
 
 @register("Conv")
 def _conv(node: Node) -> Tensor:
-    x, w = node.tensor(0), node.tensor(1, is_operand=True)
+    x, w = node.tensor(0, is_operand=True), kernel_of(node)
     bias = node.tensor(2, is_operand=True) if node.has(2) else None
     return ops.conv(x, w, bias, groups=node.setting("group", default=1), **_window(node, x))
 
@@ -42,6 +46,8 @@ def _conv(node: Node) -> Tensor:
 def _pool(node: Node) -> Tensor:
     x, kernel = node.tensor(0), node.setting("kernel_shape")
     options = _window(node, x)
+    if len(kernel) != x.ndim - 2:
+        raise ModelError(f"the kernel {kernel} does not suit {x.label}, of shape {x.shape}")
     is_plain = (
         options["padding"] in ("valid", [(0, 0)] * len(kernel)) and np.max(options["dilation"]) == 1
     )
@@ -54,28 +60,41 @@ def _pool(node: Node) -> Tensor:
     if node.op_type == "MaxPool":
         return ops.max_pool(x, kernel, **options)
     counts_padding = bool(node.setting("count_include_pad", default=0))
-    if ceil_mode and counts_padding and "pads" not in node.attributes:
-        # ONNX's own tests, which give no pads, count a last window's overhang. ONNX Runtime and
-        # PyTorch, whose exports always give pads, do not.
-        spans = (np.array(kernel) - 1) * options["dilation"] + 1
-        overhangs = (spans - x.shape[2:]) % options["stride"]
-        options["padding"] = [(0, int(overhang)) for overhang in overhangs]
     return ops.avg_pool(x, kernel, count_include_pad=counts_padding, **options)
 
 
 @register("GlobalMaxPool", "GlobalAveragePool")
 def _global_pool(node: Node) -> Tensor:
     x = node.tensor(0)
+    if x.ndim < 2:
+        raise ModelError(f"{x.label}, of shape {x.shape}, has no axes of batch and channels")
     return (ops.max if "Max" in node.op_type else ops.mean)(x, range(2, x.ndim), keepdims=True)
 
 
+def kernel_of(node: Node) -> Tensor:
+    """The weights of a Conv or a ConvTranspose."""
+    w = node.tensor(1, is_operand=True)
+    if (stated := tuple(node.setting("kernel_shape", default=w.shape[2:]))) != w.shape[2:]:
+        raise ModelError(f"its kernel_shape is {stated}, and its weights' is {w.shape[2:]}")
+    if w.ndim > 5:
+        raise UnsupportedError("more than 3 axes of space are not supported")
+    return w
+
+
+def auto_pad_of(node: Node) -> str:
+    auto = node.choice("auto_pad", ["NOTSET", *_AUTO_PADS])
+    if auto != "NOTSET" and any(node.setting("pads", default=[])):
+        raise ModelError(f"it has both pads and the auto_pad {auto!r}")
+    return auto
+
+
 def _window(node: Node, x: Tensor) -> dict[str, Any]:
-    rank, auto = x.ndim - 2, node.setting("auto_pad", default="") or "NOTSET"
+    rank, auto = x.ndim - 2, auto_pad_of(node)
     explicit = _pairs(node.setting("pads", default=[0] * 2 * rank), rank)
     return {
         "stride": node.setting("strides", default=1),
         "dilation": node.setting("dilations", default=1),
-        "padding": explicit if auto == "NOTSET" else _AUTO_PADS.get(auto, auto),
+        "padding": explicit if auto == "NOTSET" else _AUTO_PADS[auto],
     }
 
 

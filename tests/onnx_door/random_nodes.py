@@ -1,0 +1,457 @@
+"""Random valid nodes of every supported op.
+
+Each generator takes a `Draw` and returns the node's inputs, with None for one that is left out, and
+its attributes. A comment says where one stays clear of what ONNX Runtime refuses or gets wrong.
+"""
+
+import math
+
+import attrs
+import numpy as np
+import onnx
+from onnx import helper
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+TARGET_TYPES = ["bool", *INTEGERS, "float16", "float32"]
+GENERATORS = {}
+
+
+@attrs.define
+class Draw:
+    rng: np.random.Generator
+    op: str
+    opset: int
+    dtype: np.dtype = None
+    outputs: list = attrs.field(factory=lambda: ["y"])
+
+    def number(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def numbers(self, low, high, count):
+        return [self.number(low, high) for _ in range(count)]
+
+    def chance(self, probability=0.5):
+        return self.rng.random() < probability
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def type_of_input(self, i, among=TARGET_TYPES):
+        schema = onnx.defs.get_schema(self.op, self.opset)
+        allowed = schema.inputs[min(i, len(schema.inputs) - 1)].types
+        codes = {name: helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in among}
+        spell = onnx.TensorProto.DataType.Name
+        return np.dtype(
+            self.pick([n for n in among if f"tensor({spell(codes[n]).lower()})" in allowed])
+        )
+
+    def shape(self, least_rank=0, most_rank=4, empty=0.1):
+        shape = self.numbers(1, 4, self.number(least_rank, most_rank))
+        if shape and self.chance(empty):
+            shape[self.rng.integers(len(shape))] = 0
+        return shape
+
+    def batch(self):
+        return 0 if self.chance(0.1) else self.number(1, 2)
+
+    def part_of(self, shape):
+        """A shape that broadcasts to `shape`."""
+        return [1 if self.chance(0.3) else n for n in shape[self.number(0, len(shape)) :]]
+
+    def array(self, shape, dtype=None, low=-4, high=4):
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if dtype.kind == "f":
+            return np.array(self.rng.uniform(low, high, shape), dtype)
+        low, high = (
+            (0, 1) if dtype.kind == "b" else (max(low, 0) if dtype.kind == "u" else low, high)
+        )
+        return np.array(self.rng.integers(math.ceil(low), high + 1, shape), dtype)
+
+    def axis(self, rank):
+        return self.spelt(self.number(0, rank - 1), rank)
+
+    def axes(self, rank, least=0):
+        return [
+            self.spelt(int(a), rank) for a in self.rng.permutation(rank)[: self.number(least, rank)]
+        ]
+
+    def spelt(self, axis, rank):
+        return axis - rank if self.opset >= 11 and self.chance() else axis
+
+    def maybe(self, value):
+        return value if self.chance() else None
+
+    def some(self, **attributes):
+        """Those that this opset has, each left to its default now and then."""
+        known = onnx.defs.get_schema(self.op, self.opset).attributes
+        return {n: value for n, value in attributes.items() if n in known and self.chance(0.7)}
+
+    def real(self, low=0.1, high=2.0):
+        return float(self.rng.uniform(low, high))
+
+
+def generates(*ops):
+    def add(generator):
+        GENERATORS.update(dict.fromkeys(ops, generator))
+        return generator
+
+    return add
+
+
+def longs(values):
+    return None if values is None else np.array(values, np.int64)
+
+
+def moved(draw, since, x, **setting):
+    """A list that was an attribute until the opset `since`, and is then the second input."""
+    ((name, values),) = setting.items()
+    if draw.opset >= since:
+        return [x, longs(values)], {}
+    return [x], {name: values} if values else {}
+
+
+@generates("Abs", "Erf", "Exp", "HardSwish", "Identity", "Neg", "Reciprocal", "Relu", "Sigmoid")
+@generates("Softplus", "Tanh", "Elu", "LeakyRelu", "HardSigmoid", "Gelu", "Log", "Sqrt")
+def unary(draw):
+    if draw.op == "Erf" and draw.dtype.kind != "f":  # Allowed by mistake, until opset 13.
+        draw.dtype = np.dtype("float32")
+    approximate = draw.pick(["none", "tanh"])
+    attributes = draw.some(alpha=draw.real(-1), beta=draw.real(-1), approximate=approximate)
+    return [draw.array(draw.shape())], attributes
+
+
+@generates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum")
+def broadcasting(draw):
+    shape, count = draw.shape(), draw.number(1, 4) if draw.op in ("Max", "Min", "Sum") else 2
+    high = 100 if draw.dtype.kind in "iu" else 4  # So that narrow integers wrap round.
+    inputs = [draw.array(draw.part_of(shape), low=-high, high=high) for _ in range(count)]
+    if draw.op == "Div":
+        inputs[1][inputs[1] == 0] = 3
+    return inputs, {}
+
+
+@generates("Pow")
+def power(draw):
+    shape, other = draw.shape(), draw.type_of_input(1) if draw.opset >= 12 else draw.dtype
+    if draw.dtype.kind == "f":
+        return [draw.array(draw.part_of(shape), t, -3, 3) for t in (draw.dtype, other)], {}
+    base = draw.array(draw.part_of(shape), low=-3 if other.kind != "f" else 1, high=3)
+    base[base == 0] = 2
+    return [base, draw.array(draw.part_of(shape), other, -3, 19)], {}
+
+
+@generates("PRelu")
+def prelu(draw):
+    shape = draw.shape()
+    return [draw.array(shape), draw.array(draw.part_of(shape))], {}
+
+
+@generates("Clip")
+def clip(draw):
+    x = draw.array(draw.shape())
+    if draw.dtype == "float32" and x.size:
+        x.flat[0] = draw.pick([np.inf, -np.inf, 0])
+    if draw.opset < 11:
+        return [x], draw.some(min=draw.real(-3, 0), max=draw.real(0, 3))
+    return [x, draw.maybe(draw.array([])), draw.maybe(draw.array([]))], {}
+
+
+@generates("Cast")
+def cast(draw):
+    to = np.dtype(draw.pick([*TARGET_TYPES, "float64"]))
+    low = 0 if draw.dtype.kind == "f" and to.kind == "u" else -100  # Or else it is undefined.
+    attributes = {
+        "to": helper.np_dtype_to_tensor_dtype(to),
+        **draw.some(saturate=draw.number(0, 1)),
+    }
+    return [draw.array(draw.shape(), low=low, high=100)], attributes
+
+
+@generates("MatMul")
+def matmul(draw):
+    batch, (rows, inner, columns) = draw.shape(0, 2, empty=0), draw.shape(3, 3)
+    a = [inner] if draw.chance(0.2) else [*draw.part_of(batch), rows, inner]
+    b = [inner] if draw.chance(0.2) else [*draw.part_of(batch), inner, columns]
+    return [draw.array(a), draw.array(b)], {}
+
+
+@generates("Gemm")
+def gemm(draw):
+    rows, inner, columns = draw.shape(3, 3)
+    factors = [draw.real(-2) if draw.dtype.kind == "f" else float(draw.number(0, 3)) for _ in "ab"]
+    flips = draw.numbers(0, 1, 2)
+    attributes = draw.some(alpha=factors[0], beta=factors[1], transA=flips[0], transB=flips[1])
+    a = draw.array([inner, rows] if attributes.get("transA") else [rows, inner])
+    b = draw.array([columns, inner] if attributes.get("transB") else [inner, columns])
+    c = draw.array(draw.part_of([rows, columns]))
+    return [a, b, c if draw.opset < 11 else draw.maybe(c)], attributes
+
+
+@generates("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+def reduce(draw):
+    shape = draw.shape(
+        empty=0 if draw.op == "ReduceMean" else 0.1
+    )  # A mean of nothing is undefined.
+    since = 13 if draw.op == "ReduceSum" else 18
+    axes = draw.maybe(draw.axes(len(shape)))
+    inputs, attributes = moved(draw, since, draw.array(shape), axes=axes)
+    flags = draw.some(keepdims=draw.number(0, 1), noop_with_empty_axes=draw.number(0, 1))
+    return inputs, attributes | flags
+
+
+@generates("Softmax")
+def softmax(draw):
+    attributes = draw.some(axis=None)
+    shape = draw.shape(1 if attributes or draw.opset >= 13 else 2)
+    return [draw.array(shape)], {name: draw.axis(len(shape)) for name in attributes}
+
+
+@generates("BatchNormalization", "InstanceNormalization")
+def by_channel(draw):
+    is_batch = draw.op == "BatchNormalization"
+    shape = [draw.batch(), *draw.shape(1 if is_batch else 2, 3, empty=0)]
+    gains = draw.type_of_input(1) if is_batch and draw.opset >= 15 else draw.dtype
+    inputs = [draw.array(shape), draw.array(shape[1:2], gains), draw.array(shape[1:2], gains)]
+    if is_batch:
+        moments = draw.type_of_input(3) if draw.opset >= 14 else draw.dtype
+        inputs += [draw.array(shape[1:2], moments), draw.array(shape[1:2], moments, low=0.5)]
+    return inputs, draw.some(epsilon=draw.real(0.01), momentum=draw.real(0, 1), training_mode=0)
+
+
+@generates("LayerNormalization")
+def layer_norm(draw):
+    shape = [draw.batch(), *draw.shape(1, 3, empty=0)]
+    attributes = draw.some(axis=draw.spelt(draw.number(not shape[0], len(shape) - 1), len(shape)))
+    attributes |= draw.some(epsilon=draw.real(0.01), stash_type=1)
+    gain, bias = (
+        draw.array(draw.pick([shape[attributes.get("axis", -1) :], draw.part_of(shape)]))
+        for _ in "gb"
+    )
+    draw.outputs = draw.pick([["y"], ["y", "mean"], ["y", "", "inverse"], ["y", "mean", "inverse"]])
+    return [draw.array(shape), gain, draw.maybe(bias)], attributes
+
+
+@generates("LRN")
+def lrn(draw):  # ONNX Runtime takes only odd sizes and four axes.
+    attributes = draw.some(alpha=draw.real(), beta=draw.real(), bias=draw.real())
+    shape = [draw.batch(), draw.number(1, 6), *draw.shape(2, 2, empty=0)]
+    return [draw.array(shape)], attributes | {"size": draw.pick([1, 3, 5])}
+
+
+@generates("Dropout")
+def dropout(draw):
+    x = draw.array(draw.shape())
+    if draw.opset < 12:  # Until then, the mask outside training was undefined.
+        return [x], draw.some(ratio=draw.real(0, 1))
+    draw.outputs = draw.pick([["y"], ["y", ""], ["y", "mask"]])
+    ratio = draw.array([], draw.type_of_input(1), 0, 0.9)
+    return [x, draw.maybe(ratio), draw.maybe(np.array(False))], draw.some(seed=1)
+
+
+@generates("Concat")
+def concat(draw):
+    shape = draw.shape(1)
+    axis, inputs = draw.axis(len(shape)), []
+    for _ in range(draw.number(1, 3)):
+        shape[axis] = draw.number(0, 3)
+        inputs.append(draw.array(shape))
+    return inputs, {"axis": axis}
+
+
+@generates("Split")
+def split(draw):
+    shape, count = draw.shape(1), draw.number(1, 3)
+    attributes = draw.some(axis=draw.axis(len(shape)))
+    draw.outputs = [f"y{i}" for i in range(count)]
+    parts = draw.maybe(draw.numbers(0, 3, count))
+    each = draw.number(1, 3)
+    length = sum(parts) if parts else each * count
+    if not parts and draw.opset >= 18:
+        attributes["num_outputs"] = count
+        length -= draw.number(0, min(each, count) - 1)
+    shape[attributes.get("axis", 0)] = length
+    inputs, more = moved(draw, 13, draw.array(shape), split=parts)
+    return inputs, attributes | more
+
+
+@generates("Slice")
+def slicing(draw):
+    shape = draw.shape(1)
+    axes = draw.maybe(draw.axes(len(shape), 1))
+    count = len(axes or shape)
+    starts, ends = draw.numbers(-6, 6, count), draw.numbers(-6, 6, count)
+    x = draw.array(shape)
+    if draw.opset < 10:
+        return [x], {"starts": starts, "ends": ends} | ({"axes": axes} if axes else {})
+    steps = draw.maybe([draw.pick([-3, -2, -1, 1, 2, 3]) for _ in range(count)])
+    kind = np.iinfo(draw.pick(["int32", "int64"]))
+    if draw.chance():
+        ends[0] = kind.min if steps and steps[0] < 0 else kind.max
+    lists = starts, ends, axes, steps
+    return [x, *(None if v is None else np.array(v, kind.dtype) for v in lists)], {}
+
+
+@generates("Reshape")
+def reshape(draw):
+    shape, attributes = draw.shape(), draw.some(allowzero=draw.number(0, 1))
+    new = [int(n) for n in draw.rng.permutation(shape)] + [1] * draw.number(0, 1)
+    if len(new) > 1 and draw.chance():
+        new[:2] = [new[0] * new[1]]
+    if not attributes.get("allowzero"):  # Then a 0 copies a length.
+        new = list(shape) if 0 in shape else new
+        new = [0 if shape[i : i + 1] == [n] and draw.chance() else n for i, n in enumerate(new)]
+    if new and 0 not in shape and draw.chance():
+        new[draw.number(0, len(new) - 1)] = -1
+    return [draw.array(shape), longs(new)], attributes
+
+
+@generates("Flatten")
+def flatten(draw):
+    shape = draw.shape()
+    axis = draw.number(-len(shape) if draw.opset >= 11 else 0, len(shape))
+    return [draw.array(shape)], draw.some(axis=axis) if shape else {"axis": 0}
+
+
+@generates("Transpose")
+def transpose(draw):
+    shape = draw.shape()
+    return [draw.array(shape)], draw.some(
+        perm=draw.rng.permutation(len(shape)).tolist()
+    ) if shape else {}
+
+
+@generates("DepthToSpace")
+def depth_to_space(draw):
+    shape, size = draw.shape(4), draw.number(1, 3)
+    shape[1] *= size * size
+    return [draw.array(shape)], {"blocksize": size} | draw.some(mode=draw.pick(["DCR", "CRD"]))
+
+
+@generates("Squeeze")
+def squeeze(draw):
+    shape = draw.shape()
+    axes = draw.axes(len(shape))
+    for axis in axes:
+        shape[axis] = 1
+    return moved(draw, 13, draw.array(shape), axes=draw.maybe(axes or None))
+
+
+@generates("Unsqueeze")
+def unsqueeze(draw):
+    rank = draw.number(1, 5)
+    axes = draw.axes(rank, 1)
+    return moved(draw, 13, draw.array(draw.shape(*[rank - len(axes)] * 2)), axes=axes)
+
+
+@generates("Expand")
+def expand(draw):
+    shape = draw.shape()
+    return [draw.array(draw.part_of(shape)), longs(draw.part_of(shape))], {}
+
+
+@generates("Pad")
+def pad(draw):
+    attributes = draw.some(
+        mode=draw.pick(["constant", "reflect", "edge", "wrap"][: 3 + (draw.opset >= 19)])
+    )
+    mode = attributes.get("mode", "constant")
+    shape = draw.shape(1, empty=0.1 * (mode == "constant"))
+    axes = draw.maybe(draw.axes(len(shape), 1)) if draw.opset >= 18 else None
+    lows, highs = [], []
+    for length in shape if axes is None else [shape[axis] for axis in axes]:
+        crops = [draw.number(0, max(0, length - 1) // 2) * draw.chance(0.3) for _ in "lh"]
+        most = length - sum(crops) - 1 if mode == "reflect" else 5  # ONNX Runtime reflects once.
+        lows.append(-crops[0] or draw.number(0, most))
+        highs.append(-crops[1] or draw.number(0, most))
+    if draw.opset < 11:
+        return [draw.array(shape)], attributes | {"pads": lows + highs} | draw.some(
+            value=draw.real()
+        )
+    axes = None if axes is None else np.array(axes, draw.pick(["int32", "int64"]))
+    return [draw.array(shape), longs(lows + highs), draw.maybe(draw.array([])), axes], attributes
+
+
+@generates("Resize", "Upsample")
+def resize(draw):
+    shape = [draw.batch(), *draw.numbers(1, 9, draw.number(0, 3))]
+    transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    transforms += ["half_pixel_symmetric"] * (draw.opset >= 19)
+    attributes = draw.some(
+        mode="nearest",
+        coordinate_transformation_mode=draw.pick(transforms),
+        nearest_mode=draw.pick(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+        axes=draw.axes(len(shape), 1),
+        cubic_coeff_a=-0.5,
+        extrapolation_value=draw.real(),
+    )
+    lengths = [shape[axis] for axis in attributes.get("axes", range(len(shape)))]
+    choices = [1, 1, 1.25, 1.5, 1.7, 2, 3, draw.real(1, 3)]
+    choices += [0.3, 0.5, 0.6, 0.75, draw.real(0.2, 1)] * (draw.op == "Resize")
+    x, scales = draw.array(shape, high=100), np.float32([draw.pick(choices) for _ in lengths])
+    if draw.opset < 11:
+        return [x, scales], attributes
+    nothing = np.float32([]) if draw.opset < 13 else None
+    if draw.chance():
+        return [x, nothing, scales], attributes
+    if 0 not in lengths:
+        attributes |= draw.some(
+            keep_aspect_ratio_policy=draw.pick(["stretch", "not_larger", "not_smaller"])
+        )
+    return [x, nothing, nothing, longs([n and draw.number(1, 12) for n in lengths])], attributes
+
+
+def window(draw):
+    """A kernel, the lengths of an input that it fits, and the attributes that say how it slides."""
+    rank = draw.number(1, 3)
+    kernel = draw.numbers(1, 3, rank)
+    attributes = draw.some(strides=draw.numbers(1, 3, rank), dilations=draw.numbers(1, 2, rank))
+    auto = draw.pick(["NOTSET", "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
+    attributes |= draw.some(auto_pad=auto)
+    if attributes.get("auto_pad", "NOTSET") == "NOTSET":
+        attributes |= draw.some(pads=[draw.number(0, k - 1) for k in kernel * 2])
+    elif auto != "VALID":  # ONNX Runtime pads for these as if there were no dilation.
+        attributes.pop("dilations", None)
+    spans = [
+        (k - 1) * d + 1
+        for k, d in zip(kernel, attributes.get("dilations", [1] * rank), strict=True)
+    ]
+    return kernel, [span + draw.number(0, 4) for span in spans], attributes
+
+
+@generates("MaxPool", "AveragePool")
+def pool(draw):
+    kernel, lengths, attributes = window(draw)
+    attributes |= draw.some(count_include_pad=draw.number(0, 1), storage_order=draw.number(0, 1))
+    if (
+        attributes.get("auto_pad") != "VALID"
+    ):  # Where ONNX Runtime rounds up, and the spec does not.
+        attributes |= draw.some(ceil_mode=draw.number(0, 1))
+    if draw.op == "MaxPool":
+        draw.outputs = draw.pick([["y"], ["y", ""]])
+    return [draw.array([draw.batch(), draw.number(1, 3), *lengths])], attributes | {
+        "kernel_shape": kernel
+    }
+
+
+@generates("GlobalMaxPool", "GlobalAveragePool")
+def global_pool(draw):
+    return [draw.array([draw.batch(), *draw.shape(2, 4, empty=0)])], {}
+
+
+@generates("Conv", "ConvTranspose")
+def conv(draw):
+    kernel, lengths, attributes = window(draw)
+    attributes |= draw.some(group=draw.number(1, 3), kernel_shape=kernel)
+    groups, (inputs, outputs) = attributes.get("group", 1), draw.numbers(1, 3, 2)
+    channels = [groups * outputs, inputs] if draw.op == "Conv" else [groups * inputs, outputs]
+    x = draw.array([draw.batch(), groups * inputs, *lengths], low=-1, high=1)
+    w, bias = draw.array([*channels, *kernel], low=-1, high=1), draw.array([groups * outputs])
+    if draw.op == "ConvTranspose":
+        strides, dilations = (
+            np.array(attributes.get(n, [1] * len(kernel))) for n in ("strides", "dilations")
+        )
+        attributes |= draw.some(output_padding=[draw.number(0, s - 1) for s in strides])
+        full = (np.array(lengths) - 1) * strides + (np.array(kernel) - 1) * dilations + 1
+        if "pads" not in attributes and draw.chance(0.3):
+            attributes["output_shape"] = [max(1, int(n) - draw.number(0, 3)) for n in full]
+    return [x, w, draw.maybe(bias)], attributes

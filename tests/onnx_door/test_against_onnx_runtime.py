@@ -1,0 +1,141 @@
+"""Random nodes give ONNX Runtime's values, shapes and types, however their inputs arrive."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as failures
+
+from tests.onnx_door.models import SMALL, onnx_runtime
+from tests.onnx_door.random_nodes import GENERATORS, TARGET_TYPES, Draw
+from tilepad.onnx import Backend, supported
+
+SEEDS = range(12)
+OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
+SUPPORTED = supported()  # Before any test registers an op of its own.
+
+
+def draw_node(op, seed, types):
+    """A node, its opset and its inputs by name. Seeds take the op's versions in turn."""
+    rng = np.random.default_rng([seed, *op.encode()])
+    schemas = {v: onnx.defs.get_schema(op, v) for v in OPSETS if onnx.defs.has(op, v)}
+    versions = sorted({s.since_version for s in schemas.values() if not s.deprecated})
+    version = versions[seed % len(versions)]
+    draw = Draw(
+        rng, op, int(rng.choice([v for v in schemas if schemas[v].since_version == version]))
+    )
+    draw.dtype = draw.type_of_input(0, types)
+    arrays, attributes = GENERATORS[op](draw)
+    while arrays[-1] is None and draw.chance():
+        arrays.pop()
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(arrays)]
+    inputs = {name: x for name, x in zip(names, arrays, strict=True) if name}
+    return helper.make_node(op, names, draw.outputs, **attributes), draw.opset, inputs
+
+
+def model_of(node, opset, inputs, constants=()):
+    given = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
+        if name not in constants
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    weights = [numpy_helper.from_array(inputs[name], name) for name in constants]
+    graph = helper.make_graph([node], "g", given, outputs, weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def in_a_function(node, opset, inputs, seed):
+    """The model has another opset. Attributes are given by the call, or are the function's defaults."""
+    inner = helper.make_node(
+        node.op_type,
+        [f"in{i}" for i in range(len(node.input))],
+        [n and f"{n}'" for n in node.output],
+    )
+    call = helper.make_node("F", node.input, [name for name in node.output if name], domain="my")
+    outputs, opsets = [name for name in inner.output if name], [helper.make_opsetid("", opset)]
+    function = helper.make_function("my", "F", inner.input, outputs, [], opsets)
+    for i, attribute in enumerate(node.attribute, seed):
+        inner.attribute.add(name=attribute.name, type=attribute.type, ref_attr_name=attribute.name)
+        if i % 2:
+            function.attribute_proto.append(attribute)
+        else:
+            function.attribute.append(attribute.name)
+            call.attribute.append(attribute)
+    function.node.append(inner)
+    made = model_of(call, OPSETS[seed % len(OPSETS)], inputs)
+    made.opset_import.add(domain="my", version=1)
+    made.functions.append(function)
+    return made
+
+
+def expected_of(node, opset, inputs):
+    """Where ONNX Runtime has no kernel for a type, it computes in one that holds the same values."""
+    dtype, error = inputs["x0"].dtype, None
+    stand_ins = ["float32"] if dtype.kind == "f" else ["int64", "int32", "float32"]
+    for stand_in in [None, *stand_ins]:
+        given = {
+            name: x.astype(stand_in) if stand_in and is_data(node, opset, name, dtype, x) else x
+            for name, x in inputs.items()
+        }
+        try:
+            outputs = onnx_runtime(model_of(node, opset, given), given)
+        except (failures.NotImplemented, failures.InvalidGraph, failures.Fail) as failure:
+            error = error or failure
+            continue
+        if stand_in is None:
+            return outputs, True
+        kept = outputs if node.op_type == "Split" else outputs[:1]
+        return [y.astype(dtype) for y in kept] + outputs[len(kept) :], False
+    raise error
+
+
+def is_data(node, opset, name, dtype, x):
+    formals = onnx.defs.get_schema(node.op_type, opset).inputs
+    formal = formals[min(int(name[1:]), len(formals) - 1)]
+    return formal.type_str == formals[0].type_str or x.dtype.kind == dtype.kind == "f"
+
+
+def assert_agrees(made, inputs, expected, tolerance):
+    feeds = {given.name: inputs[given.name] for given in made.graph.input}
+    found = Backend.prepare(made, target=SMALL).run(feeds)
+    assert [(y.dtype, y.shape) for y in found] == [(y.dtype, y.shape) for y in expected]
+    for ours, theirs in zip(found, expected, strict=True):
+        if ours.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def check_on_the_tiles(op, seed):
+    node, opset, inputs = draw_node(op, seed, TARGET_TYPES)
+    expected, _ = expected_of(node, opset, inputs)
+    tolerance = 2e-2 if any(x.dtype == "float16" for x in inputs.values()) else 1e-4
+    names = list(inputs)
+    for constants in ([], names, names[1:], names[:1]):
+        assert_agrees(model_of(node, opset, inputs, constants), inputs, expected, tolerance)
+    assert_agrees(in_a_function(node, opset, inputs, seed), inputs, expected, tolerance)
+
+
+def check_in_float64(op, seed):
+    node, opset, inputs = draw_node(op, seed, ["float64"])
+    expected, is_float64 = expected_of(node, opset, inputs)
+    is_exact = is_float64 and all(y.dtype == "float64" for y in expected)
+    made = model_of(node, opset, inputs, list(inputs))
+    assert_agrees(made, inputs, expected, 1e-12 if is_exact else 1e-4)
+
+
+def test_every_supported_op_has_a_generator():
+    assert sorted(GENERATORS) == SUPPORTED
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("op", GENERATORS)
+def test_inputs_at_run_time_constant_and_through_a_function(op, seed):
+    check_on_the_tiles(op, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:6])
+@pytest.mark.parametrize("op", GENERATORS)
+def test_float64_constants(op, seed):
+    check_in_float64(op, seed)

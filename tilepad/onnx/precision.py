@@ -1,0 +1,60 @@
+"""Moving floats between wide types and narrow ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilepad import ops
+from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
+from tilepad.graph import Tensor
+
+
+def as_type(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else ops.cast(x, dtype)
+
+
+def is_narrow(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize < FLOAT32.itemsize
+
+
+def widened(x: Tensor) -> Tensor:
+    """A narrow float as float32. In float16, a sum of 65,520 ones overflows, and so does 256 squared."""
+    return ops.cast(x, FLOAT32) if is_narrow(x.dtype) else x
+
+
+def largest(dtype: DType) -> float:
+    return float(range_of(dtype).max)
+
+
+def saturated(x: Tensor, dtype: DType) -> Tensor:
+    """`x` in a float type, with that type's largest values in place of any beyond them."""
+    return as_type(ops.clip(as_type(x, FLOAT32), -largest(dtype), largest(dtype)), dtype)
+
+
+def within_range(values: Array, dtype: DType) -> Array:
+    """Floats, moved just so far that in `dtype` the finite stay finite and the non-zero non-zero."""
+    if not (is_float(values.dtype) and is_float(dtype)) or values.dtype == dtype:
+        return values
+    values = values.astype(np.float64 if 8 in (values.itemsize, dtype.itemsize) else FLOAT32)
+    sizes = np.clip(abs(values), float(range_of(dtype).smallest_subnormal), largest(dtype))
+    has_infinity = np.isinf(np.array(np.inf).astype(dtype))  # Most float8s would make it NaN.
+    stays = (values == 0) | (np.isinf(values) & has_infinity)
+    return np.where(stays, values, np.copysign(sizes, values))
+
+
+def narrowed(values: Array, dtype: DType) -> Array:
+    """A constant in the type that the graph holds it in."""
+    return elementwise(lambda some: within_range(some, dtype).astype(dtype, copy=False), values)
+
+
+def is_uniform(values: Array) -> bool:
+    """Whether it repeats one stored value, as ConstantOfShape's result does."""
+    return values.size == 1 or (values.size > 1 and not any(values.strides))
+
+
+def elementwise(function: Callable[[Array], Any], values: Array) -> Array:
+    """Apply a function to a constant, without expanding a uniform one."""
+    if is_uniform(values):
+        return np.broadcast_to(function(np.asarray(values.flat[0], values.dtype)), values.shape)
+    return np.asarray(function(values))

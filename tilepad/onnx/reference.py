@@ -1,0 +1,52 @@
+"""ONNX's reference evaluator, for constant nodes that tilepad's own ops cannot compute."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, version_converter
+from onnx.external_data_helper import uses_external_data
+
+from tilepad.errors import ModelError
+from tilepad.onnx.checking import type_of
+from tilepad.onnx.inlining import FlatNode
+from tilepad.onnx.reading import tensors_in
+
+_OLDEST_SOUND_OPSET = 15
+"""The evaluator gives older nodes the newer meanings of Softmax, BatchNormalization and others."""
+
+
+def evaluate(
+    node: FlatNode, read: Mapping[str, Any], functions: Sequence[onnx.FunctionProto]
+) -> list[Any]:
+    """A value for each output: an array, a list for a sequence, or None if it is left out."""
+    from onnx.reference import ReferenceEvaluator  # Slow to load, and many models never need it.
+
+    if any(map(uses_external_data, tensors_in(node.proto))):
+        raise ModelError("external data is not supported in its attributes")
+    if {"axis", "broadcast"} <= {attribute.name for attribute in node.proto.attribute}:
+        raise ModelError("before opset 7, broadcasting along an axis needs a type of the target's")
+    inputs = [
+        helper.make_value_info(name, onnx.TypeProto() if isinstance(x, list) else type_of(x))
+        for name, x in read.items()
+    ]
+    wanted = [name for name in node.proto.output if name]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in wanted]
+    model = helper.make_model(
+        helper.make_graph([node.proto], node.name, inputs, outputs),
+        opset_imports=[helper.make_opsetid(*opset) for opset in node.opsets.items()],
+    )
+    if node.opset < _OLDEST_SOUND_OPSET:
+        with contextlib.suppress(
+            RuntimeError, version_converter.ConvertError
+        ):  # It lacks some ops.
+            model = version_converter.convert_version(model, _OLDEST_SOUND_OPSET)
+    if any(attribute.HasField("g") for attribute in node.proto.attribute):
+        model.functions.extend(functions)
+    values = ReferenceEvaluator(model).run(wanted, dict(read))
+    found = {
+        n: x if isinstance(x, list) else np.asarray(x) for n, x in zip(wanted, values, strict=True)
+    }
+    return [found.get(name) for name in node.proto.output]
