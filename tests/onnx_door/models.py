@@ -11,7 +11,7 @@ import tilepad as tp
 from tilepad.onnx import load
 
 SMALL = tp.Target.mk2(tiles_per_ipu=4)
-NEWEST_IN_ONNX_RUNTIME = 26
+NEWEST_IN_ONNX_RUNTIME = 28
 
 
 def model(body, inputs="", opset=19, functions="", **weights):

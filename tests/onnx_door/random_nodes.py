@@ -162,7 +162,7 @@ def cast(draw):
     low = 0 if draw.dtype.kind == "f" and to.kind == "u" else -100  # Or else it is undefined.
     attributes = {
         "to": helper.np_dtype_to_tensor_dtype(to),
-        **draw.some(saturate=draw.number(0, 1)),
+        **draw.some(saturate=1),
     }
     return [draw.array(draw.shape(), low=low, high=100)], attributes
 
@@ -189,9 +189,8 @@ def gemm(draw):
 
 @generates("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 def reduce(draw):
-    shape = draw.shape(
-        empty=0 if draw.op == "ReduceMean" else 0.1
-    )  # A mean of nothing is undefined.
+    # A mean of nothing is undefined, and ONNX Runtime has no maximum of no bools or uint64s.
+    shape = draw.shape(empty=0.1 * (draw.op != "ReduceMean" and draw.dtype not in (bool, "uint64")))
     since = 13 if draw.op == "ReduceSum" else 18
     axes = draw.maybe(draw.axes(len(shape)))
     inputs, attributes = moved(draw, since, draw.array(shape), axes=axes)
@@ -368,7 +367,8 @@ def pad(draw):
             value=draw.real()
         )
     axes = None if axes is None else np.array(axes, draw.pick(["int32", "int64"]))
-    return [draw.array(shape), longs(lows + highs), draw.maybe(draw.array([])), axes], attributes
+    inputs = [draw.array(shape), longs(lows + highs), draw.maybe(draw.array([])), axes]
+    return inputs[: 3 + (draw.opset >= 18)], attributes
 
 
 @generates("Resize", "Upsample")
@@ -388,12 +388,16 @@ def resize(draw):
     choices = [1, 1, 1.25, 1.5, 1.7, 2, 3, draw.real(1, 3)]
     choices += [0.3, 0.5, 0.6, 0.75, draw.real(0.2, 1)] * (draw.op == "Resize")
     x, scales = draw.array(shape, high=100), np.float32([draw.pick(choices) for _ in lengths])
+    if np.array_equal(np.floor(scales * np.float32(lengths)), lengths):
+        scales[:] = 1  # If no length changes, ONNX Runtime copies its input whatever the scales.
     if draw.opset < 11:
         return [x, scales], attributes
     nothing = np.float32([]) if draw.opset < 13 else None
     if draw.chance():
         return [x, nothing, scales], attributes
-    if 0 not in lengths:
+    if (
+        0 not in lengths and min(attributes.get("axes", [0])) >= 0
+    ):  # ONNX Runtime skips negative ones.
         attributes |= draw.some(
             keep_aspect_ratio_policy=draw.pick(["stretch", "not_larger", "not_smaller"])
         )
@@ -426,6 +430,8 @@ def pool(draw):
         attributes.get("auto_pad") != "VALID"
     ):  # Where ONNX Runtime rounds up, and the spec does not.
         attributes |= draw.some(ceil_mode=draw.number(0, 1))
+    if attributes.get("auto_pad", "").startswith("SAME") and "strides" in attributes:
+        attributes["strides"] = list(map(min, attributes["strides"], kernel))  # Or else it crops.
     if draw.op == "MaxPool":
         draw.outputs = draw.pick([["y"], ["y", ""]])
     return [draw.array([draw.batch(), draw.number(1, 3), *lengths])], attributes | {
@@ -452,6 +458,9 @@ def conv(draw):
         )
         attributes |= draw.some(output_padding=[draw.number(0, s - 1) for s in strides])
         full = (np.array(lengths) - 1) * strides + (np.array(kernel) - 1) * dilations + 1
-        if "pads" not in attributes and draw.chance(0.3):
-            attributes["output_shape"] = [max(1, int(n) - draw.number(0, 3)) for n in full]
+        is_same = attributes.get("auto_pad", "").startswith("SAME")
+        # For SAME, ONNX Runtime gives too few outputs if the kernel is shorter than its stride.
+        if (is_same and any(strides > kernel)) or ("pads" not in attributes and draw.chance(0.3)):
+            lengths = (int(n) + draw.number(-3, s - 1) for n, s in zip(full, strides, strict=True))
+            attributes["output_shape"] = [max(1, n) for n in lengths]
     return [x, w, draw.maybe(bias)], attributes

@@ -1,5 +1,7 @@
 """Random nodes give ONNX Runtime's values, shapes and types, however their inputs arrive."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,8 @@ from tilepad.onnx import Backend, supported
 SEEDS = range(12)
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
+IN_FLOAT32 = ("AveragePool", "ConvTranspose", "Erf", "Gelu", "LayerNormalization", "MaxPool")
+"""The ops that fold float64 to the precision of float32, as docs/onnx.md says."""
 
 
 def draw_node(op, seed, types):
@@ -71,13 +75,12 @@ def in_a_function(node, opset, inputs, seed):
 
 def expected_of(node, opset, inputs):
     """Where ONNX Runtime has no kernel for a type, it computes in one that holds the same values."""
-    dtype, error = inputs["x0"].dtype, None
-    stand_ins = ["float32"] if dtype.kind == "f" else ["int64", "int32", "float32"]
-    for stand_in in [None, *stand_ins]:
-        given = {
-            name: x.astype(stand_in) if stand_in and is_data(node, opset, name, dtype, x) else x
-            for name, x in inputs.items()
-        }
+    node, dtype, error = copy.deepcopy(node), inputs["x0"].dtype, None
+    while not node.input[-1]:  # Its Squeeze fails on an input that is left out by an empty name.
+        node.input.pop()
+    data = [name for i, name in enumerate(node.input) if name and is_data(node, opset, i)]
+    for stand_in in [None, *(["float32"] if dtype.kind == "f" else ["int64", "int32", "float32"])]:
+        given = inputs | {name: inputs[name].astype(stand_in) for name in data if stand_in}
         try:
             outputs = onnx_runtime(model_of(node, opset, given), given)
         except (failures.NotImplemented, failures.InvalidGraph, failures.Fail) as failure:
@@ -90,10 +93,11 @@ def expected_of(node, opset, inputs):
     raise error
 
 
-def is_data(node, opset, name, dtype, x):
+def is_data(node, opset, i):
+    """Whether input i holds numbers to compute with, and not shapes, axes or flags."""
     formals = onnx.defs.get_schema(node.op_type, opset).inputs
-    formal = formals[min(int(name[1:]), len(formals) - 1)]
-    return formal.type_str == formals[0].type_str or x.dtype.kind == dtype.kind == "f"
+    is_like_first = formals[min(i, len(formals) - 1)].type_str == formals[0].type_str
+    return is_like_first or node.op_type in ("BatchNormalization", "Pow")
 
 
 def assert_agrees(made, inputs, expected, tolerance):
@@ -121,6 +125,7 @@ def check_in_float64(op, seed):
     node, opset, inputs = draw_node(op, seed, ["float64"])
     expected, is_float64 = expected_of(node, opset, inputs)
     is_exact = is_float64 and all(y.dtype == "float64" for y in expected)
+    is_exact &= op not in IN_FLOAT32
     made = model_of(node, opset, inputs, list(inputs))
     assert_agrees(made, inputs, expected, 1e-12 if is_exact else 1e-4)
 

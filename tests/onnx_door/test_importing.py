@@ -4,28 +4,21 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from click.testing import CliRunner
-from onnx import numpy_helper
 from onnx.parser import parse_model
 
 import tilepad as tp
+from tests.onnx_door import models
+from tests.onnx_door.models import SMALL
 from tests.oracle import pad_array
 from tests.padding import cases
 from tilepad.cli import main
 from tilepad.onnx import Backend, load, register, registry
 
-SMALL = tp.Target.mk2(tiles_per_ipu=4)
-
 
 def model(body, x="float[N,2,6,6]", opset=19, **weights):
-    head = f'<ir_version: 9, opset_import: ["" : {opset}, "my" : 1]>'
-    made = parse_model(f"{head} g ({x} x) => (float[] y) {{ {body} }}")
-    made.graph.initializer.extend(
-        numpy_helper.from_array(np.array(w), n) for n, w in weights.items()
-    )
-    return made
+    return models.model(body, f"{x} x", opset, **weights)
 
 
 def conv_model():
@@ -80,44 +73,6 @@ def test_a_prepared_model_follows_its_widths():
         )
     with pytest.raises(tp.TilepadError, match="only at run time"):
         load(parse_model(text), shapes={"N": 3})
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_nearest_resize_equals_onnx_runtimes(seed):
-    rng = np.random.default_rng(seed)
-    transform = rng.choice(["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"])
-    rounding = rng.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
-    body = f'y = Resize<coordinate_transformation_mode="{transform}", nearest_mode="{rounding}">(x, , s)'
-    made = model(
-        body, "float[1,1,6,6]", s=np.float32([1, 1, *rng.choice([0.5, 0.75, 1.5, 2, 4], 2)])
-    )
-    x = np.arange(36, dtype="f4").reshape(1, 1, 6, 6)
-    (expected,) = onnxruntime.InferenceSession(made.SerializeToString()).run(None, {"x": x})
-    np.testing.assert_array_equal(Backend.run_model(made, [x])[0], expected)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_conv_transpose_equals_onnx_runtimes(seed):
-    rng = np.random.default_rng(seed)
-    rank, groups = int(rng.integers(1, 4)), int(rng.integers(1, 3))
-    strides, dilations, kernel = rng.integers(1, 4, (3, rank))
-    settings = {
-        "strides": strides,
-        "dilations": dilations,
-        "pads": rng.integers(0, 2, 2 * rank),
-        "output_padding": rng.integers(0, strides),
-    }
-    text = ", ".join(f"{name}={values.tolist()}" for name, values in settings.items())
-    x = rng.standard_normal((2, 2 * groups, *rng.integers(3, 6, rank)), "f4")
-    w, b = (
-        rng.standard_normal((2 * groups, 3, *kernel), "f4"),
-        rng.standard_normal(3 * groups, "f4"),
-    )
-    body = f"y = ConvTranspose<group={groups}, {text}>(x, w, b)"
-    made = model(body, f"float{list(x.shape)}", w=w, b=b)
-    (expected,) = onnxruntime.InferenceSession(made.SerializeToString()).run(None, {"x": x})
-    (found,) = Backend.prepare(made, target=SMALL).run([x])
-    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("op", "answer"), [("MaxPool", 3), ("AveragePool", 2)])
@@ -176,6 +131,46 @@ def test_external_data_is_read_only_from_the_models_folder(saved, way):
     saved.write_bytes(made.SerializeToString())
     with pytest.raises(tp.TilepadError, match="outside the model's own folder"):
         load(saved, shapes={"N": 1})
+
+
+def linked(saved):
+    """The model and its data as links to files in one folder, as in a Hugging Face cache."""
+    blobs = saved.parent.parent / "blobs"
+    blobs.mkdir()
+    for i, path in enumerate([saved, saved.parent / "weights"]):
+        path.rename(blobs / str(i))
+        path.symlink_to(f"../blobs/{i}")
+    return blobs
+
+
+def test_a_model_and_its_data_may_be_links_into_one_folder(saved):
+    linked(saved)
+    x = np.ones((1, 2, 6, 6), "f4")
+    (y,) = Backend.prepare(saved, target=SMALL).run([x])
+    np.testing.assert_allclose(y, models.onnx_runtime(conv_model(), {"x": x})[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["link to another folder", "link to a subfolder", "no link"])
+def test_a_linked_model_opens_no_other_way_out(saved, way):
+    blobs = linked(saved)
+    if way == "no link":
+        made = onnx.load(blobs / "0", format="protobuf", load_external_data=False)
+        made.graph.initializer[0].external_data[0].value = "../blobs/1"
+        saved.write_bytes(made.SerializeToString())
+    else:
+        other = (blobs.parent if way == "link to another folder" else blobs) / "other"
+        other.mkdir()
+        (saved.parent / "weights").unlink()
+        (saved.parent / "weights").symlink_to((blobs / "1").rename(other / "1"))
+    with pytest.raises(tp.TilepadError, match="outside the model's own folder"):
+        load(saved, shapes={"N": 1})
+
+
+def test_a_masked_input_is_refused():
+    with pytest.raises(tp.TilepadError, match="masked"):
+        Backend.run_model(
+            model("y = Relu(x)", "float[2]"), [np.ma.array([1, 2], "f4", mask=[0, 1])]
+        )
 
 
 @pytest.mark.parametrize("shape", ["N=2", "x=2,2,6,6", "2x2x6x6"])

@@ -12,7 +12,8 @@ import attrs
 import numpy as np
 import onnx
 
-from tilepad.api.execution import _execute, _load
+from tilepad.api.evaluation import Values
+from tilepad.api.execution import evaluate
 from tilepad.dtypes import FLOAT32, Array, DType
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError
 from tilepad.graph import Graph, Tensor
@@ -29,6 +30,8 @@ OF_SHAPE = (("", "Shape"), ("", "Size"))
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LITERALS = {"float": "f4", "int": "i8", "string": "O"}
+_WRONG_IN_REFERENCE = ("AveragePool", "ConvTranspose", "MaxPool")
+"""For these, even float64 is better worked on in float32 than left to the reference evaluator."""
 
 
 def can_fold(node: FlatNode) -> bool:
@@ -65,54 +68,48 @@ def fold(node: Node) -> Sequence[Value]:
 
 
 def _in_any_float(node: Node) -> Sequence[Value]:
-    """A narrow float that the target lacks is worked on in float32, like one that it has."""
+    """A float that the target lacks is worked on in float32, and the first output rounded back."""
     try:
         return _computed(node, None)
     except NoArithmeticError:
-        dtypes = [value.dtype for value in node.values if value is not None]
-        if np.dtype("float64") in dtypes and node.op_type not in _NO_REFERENCE:
-            raise
-        values = _computed(node, FLOAT32)
-        return [_as_type(values[0], dtypes[0]), *values[1:]]
-
-
-_NO_REFERENCE: tuple[str, ...] = ()
+        first, *rest = _computed(node, FLOAT32)  # Which also checks the node.
+    dtypes = [value.dtype for value in node.values if value is not None]
+    loses_digits = np.dtype("float64") in dtypes and isinstance(first, np.ndarray) and first.size
+    if loses_digits and node.op_type not in _WRONG_IN_REFERENCE:
+        return []
+    return [_as_type(first, dtypes[0]), *rest]
 
 
 def _computed(node: Node, float_dtype: DType | None) -> Sequence[Value]:
     given = [value for value in node.values if value is not None]
-    is_absent = any(isinstance(value, Absent) for value in given)
     arrays = [value for value in given if isinstance(value, np.ndarray)]
-    shape = None
-    if (
-        node.op_type in ELEMENTWISE
-        and node.opset >= 7
-        and not is_absent
-        and all(map(is_uniform, arrays))
-    ):
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        firsts = [
-            v[(slice(1),) * v.ndim + (...,)] if isinstance(v, np.ndarray) else v
-            for v in node.values
-        ]
-        node = attrs.evolve(node, values=firsts)
+    is_absent = len(arrays) < len(given)
+    is_pointwise = node.op_type in ELEMENTWISE and "axis" not in node.attributes
+    needs_one_element = is_pointwise and not is_absent and all(map(is_uniform, arrays))
+    values = [*map(_first_of, node.values)] if needs_one_element else node.values
+
     graph = Graph(node.weights.graph.target)
-    made = build_node(
-        BUILDERS["", node.op_type], attrs.evolve(node, weights=Weights(graph, float_dtype))
-    )
+    scratch = attrs.evolve(node, values=values, weights=Weights(graph, float_dtype))
+    made = build_node(BUILDERS["", node.op_type], scratch)
     if is_absent:
         return [Absent(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in made]
-    store = _load(graph, {})
-    _execute(graph.program, store)
+    results = evaluate(graph, {})
+    found = [_value_of(x, results) if isinstance(x, Tensor) else x for x in made]
+    if needs_one_element:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        return [np.broadcast_to(np.asarray(x), shape) for x in found]
+    return found
 
-    def value_of(x: Tensor) -> Array:
-        match list(buffers_of(x)):
-            case [buffer] if buffer.data is not None and not buffer.data.ndim:
-                return np.broadcast_to(buffer.data, x.shape)  # A view of a uniform constant.
-        values = store.read(x, "")
-        return values if shape is None else np.broadcast_to(values, shape)
 
-    return [value_of(x) if isinstance(x, Tensor) else x for x in made]
+def _first_of(value: Value | None) -> Value | None:
+    return value[(*[slice(1)] * value.ndim, ...)] if isinstance(value, np.ndarray) else value
+
+
+def _value_of(x: Tensor, results: Values) -> Array:
+    match list(buffers_of(x)):
+        case [buffer] if buffer.data is not None and not buffer.data.ndim:
+            return np.broadcast_to(buffer.data, x.shape)  # A view of a uniform constant is one too.
+    return results[x]
 
 
 def _as_type(value: Value, dtype: DType) -> Value:

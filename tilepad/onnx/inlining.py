@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 from tilepad.errors import ModelError
-from tilepad.limits import MAX_OPS, check_limit
+from tilepad.limits import MAX_NESTING, MAX_OPS, check_limit
 from tilepad.onnx.registry import as_domain
 
 _Key: TypeAlias = tuple[str, str, str]
@@ -123,6 +123,7 @@ class Inliner:
 
     def _count(self, nodes: Iterable[onnx.NodeProto], callers: tuple[_Key, ...]) -> int:
         """How many nodes these become, found without making them."""
+        check_limit(len(callers), MAX_NESTING, "functions inside one another")
         count = 0
         for node in nodes:
             key = _key_of(node)

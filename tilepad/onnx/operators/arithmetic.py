@@ -8,15 +8,24 @@ from typing import Any
 import numpy as np
 
 from tilepad import ops
-from tilepad.dtypes import FLOAT32, Array, is_float, range_of
+from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
-from tilepad.mapping import Like
+from tilepad.mapping.strategies import Near
 from tilepad.onnx.node import Node, UnsupportedError
-from tilepad.onnx.precision import as_type, largest, saturated, widened, within_range
+from tilepad.onnx.precision import (
+    as_type,
+    is_narrow,
+    largest,
+    narrowed,
+    saturated,
+    widened,
+    within_range,
+)
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.ops.arithmetic import number_of
-from tilepad.ops.elementwise import Elementwise, broadcast_shape
+from tilepad.ops.elementwise import Elementwise, Function, Slot
+from tilepad.ops.operands import Operands, broadcast_shape
 from tilepad.views.nodes import is_broadcast
 from tilepad.views.spelling import as_axes
 from tilepad_simulator.kernels import Operation
@@ -72,14 +81,21 @@ def _binary(node: Node) -> Any:
 @register("Mul", "Div")
 def _scale(node: Node) -> Tensor:
     a, b = _operands(node, are_factors=True)
+    x, other = (a, b) if isinstance(a, Tensor) else (b, a)
     divides = node.op_type == "Div"
-    op, x = ops.divide if divides else ops.multiply, a if isinstance(a, Tensor) else b
-    scalar = b if x is a else a
-    if isinstance(scalar, np.ndarray) and is_float(x.dtype):
-        factor = 1 / np.float64(scalar) if divides and scalar is b else np.float64(scalar)
+    if divides and not is_float(x.dtype):
+        return _divide_towards_zero(a, b, x.dtype)
+    op = ops.divide if divides else ops.multiply
+    if is_narrow(x.dtype) and not isinstance(other, Tensor):
+        factor = 1 / np.float64(other) if divides and other is b else np.float64(other)
         if largest(x.dtype) < abs(factor) < np.inf:  # As in a mask's (1 - mask) * -1e9.
-            return saturated(op(*(widened(x) if each is x else each for each in (a, b))), x.dtype)
+            return saturated(op(widened(a), b) if x is a else op(a, widened(b)), x.dtype)
     return op(a, b)
+
+
+def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
+    floor = ops.floor_divide(a, b)
+    return floor if dtype.kind == "u" else floor + ((floor < 0) & (floor * b != a))
 
 
 @register("Pow")
@@ -93,23 +109,29 @@ def _power(node: Node) -> Tensor:
 
 def mixed_power(base: Tensor, exponent: Tensor | Array) -> Tensor:
     """A power in the type of its base, whatever the exponent's. An integer one drops any fraction."""
-
-    def function(x: Array, power: Any = exponent) -> Any:
-        if is_float(x.dtype) or is_float(power.dtype):
-            return x.astype(np.float64) ** power.astype(np.float64)
-        sizes = np.abs(power.astype(np.int64)).astype(np.uint64)
-        powers = x.astype(np.uint64) ** sizes  # It wraps round as a signed type would.
-        return np.where((power < 0) & (abs(x) != 1), np.uint64(0), powers)
-
     inputs = [x for x in (base, exponent) if isinstance(x, Tensor)]
     shape = broadcast_shape(inputs, [x.shape for x in inputs])
-    mapping = next((Like(x) for x in inputs if x.shape == shape and not is_broadcast(x.view)), None)
-    fields = {
-        "function": function,
-        "number": number_of(base),
-        "operation": Operation.TRANSCENDENTAL,
-    }
-    return Elementwise.record("power", inputs, shape, base.dtype, None, mapping, **fields)
+    mapping = next((Near(x) for x in inputs if x.shape == shape and not is_broadcast(x.view)), None)
+    return Elementwise.record(
+        "power",
+        inputs,
+        shape,
+        base.dtype,
+        None,
+        mapping,
+        function=Function("power", _exact_power, Operation.TRANSCENDENTAL, Operands.EXACT),
+        arguments=(Slot.INPUT, Slot.INPUT if isinstance(exponent, Tensor) else exponent[()]),
+        operand_dtype=base.dtype,
+        number=number_of(base),
+    )
+
+
+def _exact_power(base: Array, exponent: Array) -> Any:
+    if is_float(base.dtype) or is_float(exponent.dtype):
+        return base.astype(np.float64) ** exponent.astype(np.float64)
+    sizes = np.abs(exponent.astype(np.int64)).astype(np.uint64)
+    powers = base.astype(np.uint64) ** sizes  # It wraps round as a signed type would.
+    return np.where((exponent < 0) & (abs(base) != 1), np.uint64(0), powers)
 
 
 def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
@@ -221,6 +243,21 @@ def _reduce(node: Node) -> Tensor:
         as_axes(given or None, x.ndim, x.label),
         bool(node.setting("keepdims", default=1)),
     )
-    if node.op_type in ("ReduceMax", "ReduceMin") and any(x.shape[axis] == 0 for axis in axes):
-        raise UnsupportedError("the maximum or minimum of nothing is not supported")
+    terms = math.prod(x.shape[axis] for axis in axes)
+    if node.op_type in ("ReduceMax", "ReduceMin") and not terms:
+        shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
+        lowest, highest = _extremes(x.dtype)
+        value = lowest if node.op_type == "ReduceMax" else highest
+        return x.graph.add_constant(np.broadcast_to(value, shape))
+    if node.op_type == "ReduceMean" and not is_float(x.dtype):
+        total = ops.sum(as_type(x, np.dtype(f"{x.dtype.kind}8")), axes, keepdims=keepdims)
+        return as_type(_divide_towards_zero(total, terms, x.dtype), x.dtype)
     return as_type(_REDUCTIONS[node.op_type](x, axes, keepdims=keepdims), x.dtype)
+
+
+def _extremes(dtype: DType) -> Array:
+    if is_float(dtype):
+        return narrowed(np.array([-np.inf, np.inf]), dtype)
+    return np.array(
+        [0, 1] if dtype.kind == "b" else [range_of(dtype).min, range_of(dtype).max], dtype
+    )
