@@ -15,7 +15,7 @@ from tilepad.onnx import Backend, supported
 SEEDS = range(12)
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
-IN_FLOAT32 = ("AveragePool", "ConvTranspose", "Erf", "Gelu", "LayerNormalization", "MaxPool")
+IN_FLOAT32 = ("AveragePool", "ConvTranspose", "Erf", "Gelu", "LayerNormalization")
 """The ops that fold float64 to the precision of float32, as docs/onnx.md says."""
 
 
@@ -144,3 +144,11 @@ def test_inputs_at_run_time_constant_and_through_a_function(op, seed):
 @pytest.mark.parametrize("op", GENERATORS)
 def test_float64_constants(op, seed):
     check_in_float64(op, seed)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_indices_of_a_constant_max_pool(seed):
+    node, opset, inputs = draw_node("MaxPool", seed, ["float32"])
+    node.output[:], inputs["x0"] = ["y", "indices"], inputs["x0"].round()  # So that there are ties.
+    expected, _ = expected_of(node, opset, inputs)
+    assert_agrees(model_of(node, opset, inputs, list(inputs)), inputs, expected, 0)

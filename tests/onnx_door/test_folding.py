@@ -37,7 +37,6 @@ def test_an_old_batch_normalization_uses_the_given_mean(dtype):
         (9, "y = LogSoftmax<axis=1>(c)"),
         (11, "y = Hardmax<axis=2>(c)"),
         (9, "values, y = TopK<k=2>(c)"),
-        (19, "values, y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)"),
         (19, "parts = SplitToSequence<axis=3>(c, lengths) y = SequenceAt(parts, one)"),
         (
             19,

@@ -30,7 +30,7 @@ OF_SHAPE = (("", "Shape"), ("", "Size"))
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LITERALS = {"float": "f4", "int": "i8", "string": "O"}
-_WRONG_IN_REFERENCE = ("AveragePool", "ConvTranspose", "MaxPool")
+_WRONG_IN_REFERENCE = ("AveragePool", "ConvTranspose")
 """For these, even float64 is better worked on in float32 than left to the reference evaluator."""
 
 
@@ -57,6 +57,9 @@ def fold(node: Node) -> Sequence[Value]:
             return [np.broadcast_to(value.reshape(()), shape)]
         case "Identity":
             return [value for value in node.values if value is not None]
+        case "MaxPool" if isinstance(x := node.values[0], np.ndarray):
+            if x.dtype == np.float64 or any(node.output_names[1:]):
+                return _max_pool_with_indices(node, x)
     if ("", node.op_type) not in BUILDERS:
         return []
     try:
@@ -65,6 +68,20 @@ def fold(node: Node) -> Sequence[Value]:
         if node.op_type == "Dropout":  # In training it is random.
             raise
         return []
+
+
+def _max_pool_with_indices(node: Node, x: Array) -> list[Value]:
+    """Pools the elements' ranks, which is exact in any type. The reference evaluator's is wrong."""
+    order = x.size - 1 - np.argsort(x.ravel()[::-1], kind="stable")  # The first of equals is last.
+    ranks = np.argsort(order).reshape(x.shape)
+    (highest,) = _computed(attrs.evolve(node, values=[ranks]), None)
+    winners = order[np.asarray(highest)]
+    space = x.shape[2:]
+    if not node.setting("storage_order", default=0):
+        return [x.ravel()[winners], winners]
+    by_column = np.arange(x.size).reshape(*x.shape[:2], *space[::-1])
+    by_column = by_column.transpose(0, 1, *range(x.ndim - 1, 1, -1))
+    return [x.ravel()[winners], by_column.ravel()[winners]]
 
 
 def _in_any_float(node: Node) -> Sequence[Value]:
@@ -102,7 +119,7 @@ def _computed(node: Node, float_dtype: DType | None) -> Sequence[Value]:
 
 
 def _first_of(value: Value | None) -> Value | None:
-    return value[(*[slice(1)] * value.ndim, ...)] if isinstance(value, np.ndarray) else value
+    return value.flat[:1].reshape([1] * value.ndim) if isinstance(value, np.ndarray) else value
 
 
 def _value_of(x: Tensor, results: Values) -> Array:

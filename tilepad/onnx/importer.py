@@ -169,7 +169,8 @@ class _Importer:
             return made
         if any(isinstance(value, Absent) for value in read.values()):
             return [*made, *(as_absent(types.get(name)) for name in rest)]
-        return [*made, *reference.evaluate(flat, read, self.source.model.functions)[len(made) :]]
+        evaluated = reference.evaluate(flat, read, types, self.source.model.functions)
+        return [*made, *evaluated[len(made) :]]
 
     def _origins_of(self, names: Iterable[str]) -> set[str]:
         tensors = (name for name in names if isinstance(self.values.get(name), Tensor))

@@ -12,14 +12,17 @@ from onnx.external_data_helper import uses_external_data
 from tilepad.errors import ModelError
 from tilepad.onnx.checking import type_of
 from tilepad.onnx.inlining import FlatNode
-from tilepad.onnx.reading import tensors_in
+from tilepad.onnx.reading import dtype_of, tensors_in
 
 _OLDEST_SOUND_OPSET = 15
 """The evaluator gives older nodes the newer meanings of Softmax, BatchNormalization and others."""
 
 
 def evaluate(
-    node: FlatNode, read: Mapping[str, Any], functions: Sequence[onnx.FunctionProto]
+    node: FlatNode,
+    read: Mapping[str, Any],
+    types: Mapping[str, onnx.TypeProto],
+    functions: Sequence[onnx.FunctionProto],
 ) -> list[Any]:
     """A value for each output: an array, a list for a sequence, or None if it is left out."""
     from onnx.reference import ReferenceEvaluator  # Slow to load, and many models never need it.
@@ -46,7 +49,13 @@ def evaluate(
     if any(attribute.HasField("g") for attribute in node.proto.attribute):
         model.functions.extend(functions)
     values = ReferenceEvaluator(model).run(wanted, dict(read))
-    found = {
-        n: x if isinstance(x, list) else np.asarray(x) for n, x in zip(wanted, values, strict=True)
-    }
+    found = {name: _typed(x, types.get(name)) for name, x in zip(wanted, values, strict=True)}
     return [found.get(name) for name in node.proto.output]
+
+
+def _typed(value: Any, inferred: onnx.TypeProto | None) -> Any:
+    """The evaluator's results have whatever type NumPy's arithmetic gave them."""
+    if isinstance(value, list):
+        return value
+    code = inferred.tensor_type.elem_type if inferred else onnx.TensorProto.UNDEFINED
+    return np.asarray(value).astype(dtype_of(code), copy=False) if code else np.asarray(value)

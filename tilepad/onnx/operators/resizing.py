@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
 from tilepad.views.spelling import as_axes
 
+_HALF = 0.5 + 1e-6  # What an inexact scale leaves just short of halfway is still a tie.
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - _HALF),
+    "round_prefer_ceil": lambda at: np.floor(at + _HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -48,7 +50,7 @@ def _resize(node: Node) -> Tensor:
     return x
 
 
-def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], list[float]]:
+def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], list[Any]]:
     if "height_scale" in node.attributes:  # The first Upsample.
         scales = [1, 1, node.setting("height_scale"), node.setting("width_scale")]
     else:
@@ -61,8 +63,8 @@ def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], li
     if not all(scale >= 1 if node.op_type == "Upsample" else scale > 0 for scale in scales):
         raise ModelError(f"its scales {scales} are too small")
     if scales:
-        pairs = zip(scales, lengths, strict=True)
-        return [math.floor(np.float32(scale) * np.float32(n)) for scale, n in pairs], scales
+        scales = [np.float32(scale) for scale in scales]
+        return [math.floor(scale * n) for scale, n in zip(scales, lengths, strict=True)], scales
     scales = [size / n if n else 1 for size, n in zip(sizes, lengths, strict=True)]
     policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     if policy == "stretch":
@@ -72,23 +74,28 @@ def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], li
 
 
 def resize_nearest(
-    x: Tensor, axis: int, size: int, scale: float, transform: str, rounding: str
+    x: Tensor, axis: int, size: int, scale: Any, transform: str, rounding: str
 ) -> Tensor:
-    """A view with `size` elements along `axis`, each the nearest to where `transform` puts it."""
+    """A view with `size` elements along `axis`, each the nearest to where `transform` puts it.
+
+    A float32 scale, such as 0.6, is inexact. Working in float32, as ONNX Runtime does, hides that.
+    """
     length = x.shape[axis]
     if size < 0 or (size and not length):
         raise ShapeError(f"cannot resize axis {axis} of {x.label} from {length} elements to {size}")
     check_limit(size, MAX_RESIZED_LENGTH, f"elements along axis {axis} of the result")
     if not size:
         return x.slice(axis, 0, 0)
-    # Rounding off the division's error first keeps exact halves and wholes exact.
-    nearest = _ROUNDINGS[rounding](np.round(_sources(transform, length, size, scale), 6))
+    sources = _sources(transform, length, size, scale).astype(np.float64)
+    if not isinstance(scale, np.float32):  # Rounding off its error keeps halves and wholes exact.
+        sources = np.round(sources, 9)
+    nearest = _ROUNDINGS[rounding](sources)
     return _take(x, axis, np.clip(nearest, 0, length - 1).astype(int))
 
 
-def _sources(transform: str, length: int, size: int, scale: float) -> Array:
+def _sources(transform: str, length: int, size: int, scale: Any) -> Any:
     """Where along the input each output lies."""
-    i = np.arange(size, dtype=float)
+    i = np.arange(size, dtype=np.result_type(scale, 1.0))
     match transform:
         case "half_pixel":
             return (i + 0.5) / scale - 0.5
