@@ -46,17 +46,12 @@ def test_an_old_batch_normalization_uses_the_given_mean(dtype):
         (19, "y = Div(large, lengths)"),
         (19, "y = Sub(large, lengths)"),
         (19, "d = Add(tiny, whole) e = Sub(d, whole) y = Div(e, tiny)"),
-        (
-            19,
-            """y = Loop(three, yes, c) <body = b (int64 i, bool go, float[1,2,3,4] v) =>
-            (bool on, float[1,2,3,4] w) { on = Identity(go) w = Add(v, c) }>""",
-        ),
     ],
 )
 def test_any_op_folds_in_any_type(opset, body):
     made = model(
-        body, "", opset, c=X, scales=np.float32([1, 1, 2, 1.5]), lengths=[1, 3], one=1, three=3,
-        yes=True, large=[2**62 + 1, -(2**62) - 1], tiny=2.0**-40, whole=1.0,
+        body, "", opset, c=X, scales=np.float32([1, 1, 2, 1.5]), lengths=[1, 3], one=1,
+        large=[2**62 + 1, -(2**62) - 1], tiny=2.0**-40, whole=1.0,
     )  # fmt: skip
     (expected,), found = onnx_runtime(made, {}), run(made)
     assert (found.dtype, found.shape, load(made).op_types) == (expected.dtype, expected.shape, {})
@@ -112,6 +107,18 @@ def test_an_if_on_an_input_needs_the_backend():
         [3, 0],
         [-1, 1],
     ]
+
+
+def test_a_loop_is_not_left_to_the_reference_evaluator():
+    body = """y = Loop(three, yes) <body = b (int64 i, bool go) => (bool on, int64 each) {
+        on = Identity(go) each = Identity(i) }>"""
+    with pytest.raises(tp.TilepadError, match="'Loop'"):
+        load(model(body, three=3, yes=True))
+
+
+def test_the_backend_takes_a_constant_of_shape_at_run_time():
+    made = model("y = ConstantOfShape(shape)", "int64[2] shape")
+    assert Backend.run_model(made, [[1, 2]])[0].tolist() == [[0, 0]]
 
 
 def test_uniform_weights_are_never_expanded():

@@ -25,8 +25,8 @@ from tilepad.onnx.precision import elementwise, is_uniform
 from tilepad.onnx.registry import BUILDERS, build_node
 from tilepad.onnx.weights import Absent, Value, Weights
 
-OF_SHAPE = (("", "Shape"), ("", "Size"))
-"""Ops that need only their input's shape."""
+ALWAYS_CONSTANT = (("", "Shape"), ("", "Size"), ("", "ConstantOfShape"))
+"""Ops that need only their input's shape, or whose input must be known."""
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LITERALS = {"float": "f4", "int": "i8", "string": "O"}
@@ -37,7 +37,8 @@ _WRONG_IN_REFERENCE = ("AveragePool", "ConvTranspose")
 def can_fold(node: FlatNode) -> bool:
     """Whether constant inputs give it constant outputs."""
     domain, op_type = node.key
-    return not domain and onnx.defs.has(op_type) and not op_type.startswith(_RANDOM)
+    has_body = any(attribute.name == "body" for attribute in node.proto.attribute)  # As a Loop has.
+    return not (domain or has_body or op_type.startswith(_RANDOM)) and onnx.defs.has(op_type)
 
 
 def fold(node: Node) -> Sequence[Value]:

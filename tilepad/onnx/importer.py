@@ -156,7 +156,7 @@ class _Importer:
     def _outputs(self, flat: FlatNode, node: Node, read: Mapping[str, Value]) -> Sequence[Value]:
         types = check(flat, read, self.weights)
         is_constant = not any(isinstance(value, Tensor) for value in read.values())
-        if not (folding.can_fold(flat) and (is_constant or flat.key in folding.OF_SHAPE)):
+        if not (folding.can_fold(flat) and (is_constant or flat.key in folding.ALWAYS_CONSTANT)):
             if flat.key not in BUILDERS:
                 raise ModelError(
                     "it is supported only on constants; tilepad.onnx.register adds an op"
@@ -169,8 +169,7 @@ class _Importer:
             return made
         if any(isinstance(value, Absent) for value in read.values()):
             return [*made, *(as_absent(types.get(name)) for name in rest)]
-        evaluated = reference.evaluate(flat, read, types, self.source.model.functions)
-        return [*made, *evaluated[len(made) :]]
+        return [*made, *reference.evaluate(flat, read, types)[len(made) :]]
 
     def _origins_of(self, names: Iterable[str]) -> set[str]:
         tensors = (name for name in names if isinstance(self.values.get(name), Tensor))
@@ -204,7 +203,7 @@ def _check_supported(nodes: Sequence[FlatNode], known: Iterable[str]) -> None:
     """List every unsupported op at once. Those in or after an If are found when it is taken."""
     constants, lacking = set(known), collections.defaultdict(list)
     for node in nodes:
-        needs_no_values = node.key in (*folding.OF_SHAPE, ("", "ConstantOfShape"), _IF)
+        needs_no_values = node.key in (*folding.ALWAYS_CONSTANT, _IF)
         if (needs_no_values or constants.issuperset(reads(node.proto))) and folding.can_fold(node):
             constants.update(node.proto.output)
         elif node.key not in BUILDERS:

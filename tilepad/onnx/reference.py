@@ -1,7 +1,7 @@
 """ONNX's reference evaluator, for constant nodes that tilepad's own ops cannot compute."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,7 @@ _OLDEST_SOUND_OPSET = 15
 
 
 def evaluate(
-    node: FlatNode,
-    read: Mapping[str, Any],
-    types: Mapping[str, onnx.TypeProto],
-    functions: Sequence[onnx.FunctionProto],
+    node: FlatNode, read: Mapping[str, Any], types: Mapping[str, onnx.TypeProto]
 ) -> list[Any]:
     """A value for each output: an array, a list for a sequence, or None if it is left out."""
     from onnx.reference import ReferenceEvaluator  # Slow to load, and many models never need it.
@@ -46,8 +43,6 @@ def evaluate(
             RuntimeError, version_converter.ConvertError
         ):  # It lacks some ops.
             model = version_converter.convert_version(model, _OLDEST_SOUND_OPSET)
-    if any(attribute.HasField("g") for attribute in node.proto.attribute):
-        model.functions.extend(functions)
     values = ReferenceEvaluator(model).run(wanted, dict(read))
     found = {name: _typed(x, types.get(name)) for name, x in zip(wanted, values, strict=True)}
     return [found.get(name) for name in node.proto.output]
@@ -58,4 +53,6 @@ def _typed(value: Any, inferred: onnx.TypeProto | None) -> Any:
     if isinstance(value, list):
         return value
     code = inferred.tensor_type.elem_type if inferred else onnx.TensorProto.UNDEFINED
-    return np.asarray(value).astype(dtype_of(code), copy=False) if code else np.asarray(value)
+    if code in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        return np.asarray(value)
+    return np.asarray(value).astype(dtype_of(code), copy=False)
