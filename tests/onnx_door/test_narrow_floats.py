@@ -102,6 +102,11 @@ def test_a_scalar_factor_is_not_clamped_but_its_product_is(body, c, x, answer):
     assert run(model(body, "float[2] x", c=np.float32(c)), "float16", x=x).tolist() == answer
 
 
+def test_a_model_that_is_float16_itself_overflows_as_it_would_anywhere():
+    made = model("y = Div(x, c)", "float16[1] x", c=np.float16(1e-6))
+    assert run(made, x=[1]).tolist() == [np.inf]
+
+
 def test_a_batch_norm_whose_folded_scale_overflows():
     body = "y = BatchNormalization<epsilon=0.0>(x, one, one, one, tiny)"
     made = model(body, "float[2,1] x", one=np.float32([1]), tiny=np.float32([2**-36]))

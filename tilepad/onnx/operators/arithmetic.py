@@ -86,7 +86,8 @@ def _scale(node: Node) -> Tensor:
     if divides and not is_float(x.dtype):
         return _divide_towards_zero(a, b, x.dtype)
     op = ops.divide if divides else ops.multiply
-    if is_narrow(x.dtype) and not isinstance(other, Tensor):
+    is_narrowed = node.weights.float_dtype is not None and is_narrow(x.dtype)
+    if is_narrowed and not isinstance(other, Tensor):
         factor = 1 / np.float64(other) if divides and other is b else np.float64(other)
         if largest(x.dtype) < abs(factor) < np.inf:  # As in a mask's (1 - mask) * -1e9.
             return saturated(op(widened(a), b) if x is a else op(a, widened(b)), x.dtype)

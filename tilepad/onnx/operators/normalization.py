@@ -119,7 +119,8 @@ def _batch_normalization(node: Node) -> Tensor:
     if np.any(np.isfinite(folded) & (abs(folded) > largest(node.weights.dtype(x.dtype)))):
         # A clamped scale or shift would spoil results that are themselves in range.
         scale, shift = map(x.graph.add_constant, narrowed(folded, FLOAT32))
-        return saturated(_scaled(widened(x), scale, shift), x.dtype)
+        y = _scaled(widened(x), scale, shift)
+        return as_type(y, x.dtype) if node.weights.float_dtype is None else saturated(y, x.dtype)
     placed = map(node.weights.tensor, names, narrowed(folded, x.dtype))
     return _scaled(x, *(as_type(t, x.dtype) for t in placed))
 
