@@ -181,6 +181,7 @@ HIDDEN = np.ma.masked_array([1.0, 2, 3], [False, True, False])
         lambda graph, x: tp.run(graph, {x: [HIDDEN, HIDDEN]}),
         lambda graph, x: tp.run(graph, {x: [[1, np.ma.masked, 3]] * 2}),
         lambda graph, x: graph.add_constant(HIDDEN),
+        lambda graph, x: tp.PadOperator(1)(HIDDEN),
         lambda graph, x: x + HIDDEN,
         lambda graph, x: x @ HIDDEN,
         lambda graph, x: tp.ops.stencil(x, HIDDEN),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tilepad.dtypes import Array, as_array, as_dtype
+from tilepad.dtypes import Array, as_array, as_dtype, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.host import forward, moves
 from tilepad.host.cache import PlanCache
@@ -68,6 +68,7 @@ class PadOperator:
             run_if_alike, table_id, forms_id, _ = last
             if run_if_alike(table_id, forms_id, id(x), id(out)):
                 return out
+        check_unmasked(x, LABEL)
         x = as_array(x, "the input")
         key = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
         plan: forward.PadPlan = self._plans.get(key) or self._plan(*key)
