@@ -73,7 +73,7 @@ GRAPHS = {
 
 
 def stock(graph):
-    padded = [op.inputs[0] for op in tp.graph.program.nodes_of(graph.program)]
+    padded = [tensors[0] for tensors in tp.graph.recorder_of(graph).tensors_of.values()]
     for strategy, method in itertools.product(
         (LINEAR, tp.mapping.Blocks()), ("EDGE", "LOCAL", "ZERO")
     ):

@@ -5,6 +5,7 @@ import pytest
 
 import tilepad as tp
 from tests.oracle import Twin, World, as_intervals
+from tilepad import memo
 from tilepad.compiler import analysis
 from tilepad.mapping import layout
 from tilepad.views import boxes, resolve
@@ -42,16 +43,18 @@ def test_work_done_in_tiny_chunks_is_still_exact(seed, monkeypatch):
     monkeypatch.setattr(boxes, "_CHUNK_ROWS", 40)
     monkeypatch.setattr(resolve, "_MOST_ROWS", 60)
     monkeypatch.setattr(layout, "_CELLS_AT_ONCE", 3)
+    memo.forget()
     check_copy_to_result(seed)
 
 
 @pytest.mark.parametrize("seed", range(700, 1000))
-def test_the_count_is_the_same_where_it_keeps_no_marks(seed, monkeypatch):
+def test_the_count_is_the_same_where_it_tracks_no_rereads(seed, monkeypatch):
     world = World(seed)
     src = world.chain(world.variable(), world.view)
     tp.ops.copy(src.tensor, mapping=world.result_mapping(src)[0])
     with_marks = tp.simulate(world.graph)
     monkeypatch.setattr(analysis, "_FEW_ELEMENTS", 0)
+    memo.forget()
     assert tp.simulate(world.graph) == with_marks
 
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tilepad import errors, mapping, ops
 from tilepad.api.padding import pad, pad_backward, pad_to_multiple
+from tilepad.arrays.operator import PadOperator
 from tilepad.errors import TileMemoryError, TilepadError
 from tilepad.graph import Graph, Tensor, concat
 from tilepad.host.moves import set_num_threads
-from tilepad.host.operator import PadOperator
 from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.padding import (
     EdgePadder,

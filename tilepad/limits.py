@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from tilepad.errors import HostMemoryError, LimitError
+from tilepad_simulator import Target
 
 MAX_RANK = 64
 """Axes of a tensor: NumPy's own limit."""
@@ -60,6 +61,12 @@ def check_limit(amount: int, limit: int, what: str) -> None:
     """`what` says what was counted, as in "elements in 'x'"."""
     if amount > limit:
         raise LimitError(f"{amount:,} {what} are past the limit of {limit:,}")
+
+
+def check_simulated(elements: int, label: str, target: Target) -> None:
+    limit = max(target.num_tiles * target.bytes_per_tile, MAX_OVERFLOW_ELEMENTS)
+    what = f"elements of {label} to simulate on this target"
+    check_limit(elements, min(limit, MAX_SIMULATED_ELEMENTS), what)
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import last_lowered
 from tests.oracle import NOWHERE, World
-from tilepad.compiler.lowering import Lowering
 from tilepad_simulator import Transfer
 
 
@@ -35,7 +35,7 @@ def test_links_pairs_and_distances_equal_a_brute_force_count(seed):
             crossings.setdefault((owner // per_ipu, tile // per_ipu), set()).add(element)
 
     profile = tp.simulate(world.graph)
-    (step,) = Lowering(world.graph.placement()).steps(world.graph.program)
+    (step,) = (step.for_machine() for step in last_lowered(world.graph).steps)
     np.testing.assert_array_equal(profile.traffic_between_tiles, between)
     np.testing.assert_array_equal(profile.link_bytes, link)
     np.testing.assert_array_equal(

@@ -11,6 +11,7 @@ import pytest
 import tilepad as tp
 import tilepad_simulator as simulator
 from tests.explore.random_graphs import OPS, RandomGraph
+from tilepad import memo
 from tilepad.mapping import Blocks, Like, Linear
 
 BRIEF = 0.03
@@ -205,6 +206,7 @@ def test_it_says_whether_it_converged_or_ran_out_of_budget():
 
 def count_runs(monkeypatch, interrupt_at=None):
     """Count the machine's runs, and press Ctrl-C during one."""
+    memo.forget()
     run, calls = simulator.run, []
 
     def counted(*args, **kwargs):

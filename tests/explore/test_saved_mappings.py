@@ -327,10 +327,20 @@ def test_an_automatic_name_that_now_means_something_else_is_refused(path):
 
 def test_a_twin_is_not_guessed_once_there_are_more_of_them(graph, path):
     x = graph.add_variable(8)
-    tp.save_mappings(path, {(x + 1, x + 2)[1]: Blocks()})
-    x + 3
+    tp.save_mappings(path, {(x + 1, x + 1)[1]: Blocks()})
+    x + 1
     with pytest.raises(FormatError, match="name of its own"):
         tp.load_mappings(path, graph)
+
+
+def test_results_are_told_apart_by_their_scalars(path):
+    def sums(numbers):
+        x = new_graph().add_variable(8)
+        return {n: x + n for n in numbers}
+
+    tp.save_mappings(path, {sums([1, 2])[1]: Blocks()})
+    wanted = sums([2, 1])[1]
+    assert tp.load_mappings(path, wanted.graph) == {wanted: Blocks()}
 
 
 @pytest.mark.parametrize("stem", ["layer", "copy"])

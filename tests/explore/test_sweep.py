@@ -107,7 +107,7 @@ def test_ctrl_c_cancels_the_points_that_are_waiting():
 
 def test_build_may_return_a_graph_a_pair_or_a_profile():
     graph = blur()
-    mappings = dict.fromkeys(graph.declared, 2)
+    mappings = dict.fromkeys(graph.tensors, 2)
     moved = tp.simulate(graph, mappings)
     table = tp.sweep(lambda built: built, {"built": [graph, (graph, mappings), moved, None]})
     assert [point.profile for point in table] == [tp.simulate(graph), moved, moved, None]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import program_of
 from tests.oracle import MODES, World
 
 TOTALS = ["compute_cycles", "exchange_cycles", "sync_cycles", "bytes_sent", "bytes_received"]
@@ -144,7 +145,7 @@ def test_the_result_of_a_dropped_op_cannot_be_read(graph):
 def test_bad_counts(graph, count):
     with pytest.raises(tp.TilepadError), graph.repeat(count):
         pass
-    assert graph.program == ()
+    assert program_of(graph).body == ()
 
 
 def test_an_augmented_assignment_carries(graph):

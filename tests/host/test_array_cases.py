@@ -13,8 +13,9 @@ import pytest
 import tilepad as tp
 from tests.oracle import pad_array
 from tests.padding import cases
+from tilepad.arrays import cache
+from tilepad.arrays import pad as arrays
 from tilepad.dtypes import as_dtype
-from tilepad.host import arrays, cache
 from tilepad.padding.modes import COMPUTED_MODES
 
 

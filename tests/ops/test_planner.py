@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import buffer_of, last_stages
 from tests.what_if import WHAT_IF
-from tilepad.ops import planner
+from tilepad import memo
+from tilepad.planning import products as planner
 from tilepad.views.resolve import resolve
-from tilepad.views.runs import runs
+from tilepad.views.stretches import stretches
 
 PLANNED = tp.mapping.Planned()
 SMALL = attrs.evolve(WHAT_IF, tiles_per_ipu=16, bytes_per_tile=9000, float32_macs=1)
@@ -27,16 +29,14 @@ def plans(graph):
 
 def reads_by_step(graph, *tensors):
     """For each step, a mask by tile of what is read of each tensor."""
-    for stage in graph.program[-1].stages(graph.placement()):
-        masks = {
-            graph.declared[x]: np.zeros((graph.target.num_tiles, x.size), int) for x in tensors
-        }
+    for stage in last_stages(graph):
+        masks = {buffer_of(x): np.zeros((graph.target.num_tiles, x.size), int) for x in tensors}
         found = (pair for work in stage.work for pair in resolve(work.reads) if pair[0] in masks)
         for buffer, boxes in found:
-            for chunk in runs(boxes):
+            for chunk in stretches(boxes):
                 for tile, start, stop in zip(*chunk, strict=True):
                     masks[buffer][tile, start:stop] = 1
-        yield [masks[graph.declared[x]].reshape(-1, *x.shape) for x in tensors]
+        yield [masks[buffer_of(x)].reshape(-1, *x.shape) for x in tensors]
 
 
 @pytest.mark.parametrize("operands", [None, PLANNED])
@@ -108,6 +108,7 @@ def test_plans_are_cached_by_shape_and_target():
         return planner._search.cache_info().misses - before
 
     planner._search.cache_clear()
+    memo.forget()
     jobs = [(WHAT_IF, 30), (WHAT_IF, 31), (attrs.evolve(WHAT_IF, sync_cycles=11), 30)]
     assert [searches(*job) for job in jobs * 2] == [1, 1, 1, 0, 0, 0]
 

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import buffer_of, last_stages
 from tests.ops.random_ops import MAKERS, conv, matmul, reduction
 from tests.oracle import NOWHERE, World
+from tilepad import memo
 from tilepad.compiler import analysis
 from tilepad.views.resolve import resolve
-from tilepad.views.runs import runs
+from tilepad.views.stretches import stretches
 
 every_op = pytest.mark.parametrize("make", MAKERS)
 
@@ -21,15 +23,17 @@ def expected(world, case, values=None):
 
 def fetched(world):
     """The (tile, id) pairs that the op's stages say they read, of the variables."""
-    first_ids = {world.graph.declared[tensor]: first for tensor, first in world.first_ids.items()}
-    stages = world.graph.program[-1].stages(world.graph.placement())
-    return {
+    first_ids = {buffer_of(tensor): first for tensor, first in world.first_ids.items()}
+    stages = list(last_stages(world.graph))
+    in_place = (b for stage in stages for b in stage.read_in_place if b in first_ids)
+    at_hand = (i for b in in_place for i in range(first_ids[b], first_ids[b] + b.size))
+    return {(world.owner(i), i) for i in at_hand} | {
         (tile, first_ids[buffer] + index)
         for stage in stages
         for work in stage.work
         for buffer, boxes in resolve(work.reads)
         if buffer in first_ids
-        for chunk in runs(boxes)
+        for chunk in stretches(boxes)
         for tile, start, stop in zip(*chunk, strict=True)
         for index in range(start, stop)
     }
@@ -117,9 +121,10 @@ def test_a_large_matmul_comes_near_the_peak_rate_and_never_beats_it(chip, dtype,
 
 @every_op
 @pytest.mark.parametrize("seed", range(20))
-def test_an_op_costs_the_same_where_the_count_keeps_no_marks(make, seed, monkeypatch):
+def test_an_op_costs_the_same_where_the_count_tracks_no_rereads(make, seed, monkeypatch):
     world = World(seed, "float32")
     make(world).build()
     with_marks = tp.simulate(world.graph)
     monkeypatch.setattr(analysis, "_FEW_ELEMENTS", 0)
+    memo.forget()
     assert tp.simulate(world.graph) == with_marks

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import program_of
 from tilepad import errors, ops
+from tilepad.graph import recorder_of
 
 NEED_FLOATS = [
     *(ops.mean, ops.sqrt, ops.exp, ops.log, ops.tanh, ops.sigmoid, ops.silu, ops.gelu, ops.elu),
@@ -23,8 +25,11 @@ ARITHMETIC = [
 @contextlib.contextmanager
 def refused(graph, error, match=None):
     def state():
-        names = [graph.name_for(None, stem) for stem in ("constant", "add", "conv", "matmul")]
-        return list(graph.declared), graph.program, names, tp.simulate(graph)
+        names = [
+            recorder_of(graph).name_for(None, stem)
+            for stem in ("constant", "add", "conv", "matmul")
+        ]
+        return graph.tensors, program_of(graph).body, names, tp.simulate(graph)
 
     before = state()
     with pytest.raises(error, match=match):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilepad as tp
+from tests.internals import program_of
 from tilepad import errors
 from tilepad.ops import Vertex, compute_set, copy_many
 
@@ -86,7 +87,7 @@ def test_one_element_is_written_once_and_constants_never(graph, x, y, write):
     with pytest.raises(errors.GraphError, match="graph"):
         write([(x[0], y[0]), (tp.Graph(graph.target).add_variable(8, "int32"), y[1])])
     write([])
-    assert graph.program == ()
+    assert program_of(graph).body == ()
 
 
 @pytest.mark.parametrize(
@@ -141,4 +142,4 @@ def test_copy_many_refuses_all_if_one_pair_is_bad(graph, x, y):
     for bad in [(x[1], y[1, :4]), (x[1],), (DATA[1], y[1])]:
         with pytest.raises(tp.TilepadError):
             copy_many([(x[0], y[0]), bad])
-    assert graph.program == ()
+    assert program_of(graph).body == ()

@@ -89,7 +89,7 @@ def check_none_is_lost_in_silence(name, model):
 def check_by_hand(model):
     """In this file, the tensor at place p has a grain of p + 1."""
     mappings = check_none_is_lost_in_silence("1-small-by-hand", model)
-    grains = {t.name: m.grain for t, m in mappings.items() if t in model.graph.declared}
+    grains = {t.name: m.grain for t, m in mappings.items() if t in model.graph.tensors}
     outer = {"image": 1, "w": 2, "b": 3, "conv": 4, "relu": 9, "up.w": 10, "norm.gain": 20}
     assert outer.items() <= grains.items()
     by_name = {(t.name, t.shape): t for t in mappings}
@@ -200,7 +200,7 @@ def test_damage_to_a_version_1_file_gives_a_tilepad_error_or_mappings_that_simul
 
 
 def test_version_2_mappings_load():
-    """This fails if marks or checksums come to be worked out in another way."""
+    """This fails if clues or checksums come to be worked out in another way."""
     graph, x, padded, y, _ = build()
     a, b = graph.add_variable((4, 6)), graph.add_variable((4, 6))
     half = a[2:]

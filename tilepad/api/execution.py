@@ -10,11 +10,11 @@ from tilepad.api.simulation import simulate
 from tilepad.api.store import Store
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, InputError
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Kind
-from tilepad.graph.program import buffers_of, check_writable
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.graph.tensor import check_writable
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
+from tilepad.program import Kind, buffers_of
 from tilepad.report.profile import Profile
 
 
@@ -27,7 +27,7 @@ class Result:
     _values: Values
 
     def __getitem__(self, tensor: Tensor) -> Array:
-        self._graph.check_owns(tensor)
+        recorder_of(self._graph).check_owns(tensor)
         return self._values[tensor]
 
     def __repr__(self) -> str:
@@ -50,11 +50,11 @@ def run(
 def evaluate(graph: Graph, inputs: Mapping[Tensor, Any]) -> Values:
     """A graph's values alone, whether or not it fits its target."""
     with needs_memory("the run"):
-        return Values(graph.program, _load(graph, inputs))
+        return Values(recorder_of(graph).placement().program, _load(graph, inputs))
 
 
 def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
-    graph.check_owns(*inputs)
+    recorder_of(graph).check_owns(*inputs)
     for buffer in buffers_of(*inputs):
         if buffer.kind not in (Kind.VARIABLE, Kind.HOST):
             raise InputError(
@@ -68,5 +68,5 @@ def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
             raise InputError(
                 f"the data for {tensor.label} has shape {values.shape}, not {tensor.shape}"
             )
-        store.write(tensor, values)
+        store.write(tensor.operand, values)
     return store

@@ -6,12 +6,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilepad.arrays.gradient import pad_array_backward
+from tilepad.arrays.pad import pad_array, plans
 from tilepad.dtypes import Array, as_array, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
-from tilepad.host.arrays import pad_array, plans
-from tilepad.host.backward import pad_array_backward
-from tilepad.ops.gradient import pad_tensor_backward
+from tilepad.ops.gradient import pad_backward as pad_tensor_backward
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.spelling import as_ints
 

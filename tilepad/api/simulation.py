@@ -1,21 +1,18 @@
 """`simulate`: from a graph to a profile."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-import attrs
-
-import tilepad_simulator as simulator
-from tilepad.compiler.lowering import Books, Lowering
-from tilepad.compiler.memory import CATEGORIES, analyse_memory
-from tilepad.compiler.overflow import check_fits
-from tilepad.compiler.selection import Selection, check_sizes, select
-from tilepad.errors import ArgumentTypeError
-from tilepad.graph import Graph, Tensor
-from tilepad.limits import needs_memory
+from tilepad.compiler.memory import Memory
+from tilepad.compiler.overflow import overflow_error
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.graph.tensor import as_tensors
+from tilepad.limits import check_simulated, needs_memory
 from tilepad.mapping.forms import MappingLike
+from tilepad.passes.pruning import prune
+from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.profile import Profile
+from tilepad.report.profiling import profile_of
 from tilepad.report.progress import progress_bar
-from tilepad.report.step import StepProfile
 
 _WORTH_COSTING_BYTES = 1 << 28
 """With more variables than this, a program whose variables do not fit is refused at once."""
@@ -35,50 +32,28 @@ def simulate(
     program that does not fit raises `TileMemoryError`, or with `allow_overflow` gets a profile
     whose `fits` is False. `progress` shows a bar in a terminal or a notebook.
     """
-    check_graph(graph)
-    target, placement, selection = graph.target, graph.placement(mappings), select(graph, outputs)
-    if not allow_overflow and selection.resident_bytes > _WORTH_COSTING_BYTES:
-        check_fits(selection, analyse_memory(selection, placement, Books()))
-    check_sizes(selection, target)
-
-    lowering = Lowering(placement)
+    recorder = recorder_of(graph)
+    placement = recorder.placement(mappings)
+    program = placement.program
+    if outputs is not None:
+        recorder.check_owns(*(outputs := as_tensors(outputs)))
+        program = prune(program, buffers_of(*outputs))
+    if not allow_overflow and program.held_bytes[0] > _WORTH_COSTING_BYTES:
+        at_start = Memory.of(program, {}, placement.layouts)
+        if at_start.peak_bytes().max() > program.target.bytes_per_tile:
+            raise overflow_error(program, at_start)
+    _check_sizes(program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
-        timeline = simulator.run(target, _reported(lowering, selection, report))
-    memory = analyse_memory(selection, placement, lowering.books)
-    if not allow_overflow:
-        check_fits(selection, memory)
-
-    steps = (
-        StepProfile(**attrs.asdict(record.facts, recurse=False), spans=spans, memory_bytes=held)
-        for record, spans, held in zip(
-            memory.records, timeline.ipu_spans, memory.step_bytes, strict=False
-        )
-    )
-    return Profile(
-        target=target,
-        cycles=timeline.cycles,
-        phase_cycles=timeline.phase_cycles,
-        steps=tuple(steps),
-        compute_cycles=timeline.compute_cycles,
-        exchange_cycles=timeline.exchange_cycles,
-        sync_cycles=timeline.sync_cycles,
-        bytes_sent=lowering.bytes_sent,
-        bytes_received=lowering.bytes_received,
-        link_bytes=lowering.link_bytes,
-        host_bytes=lowering.host_bytes,
-        traffic_between_tiles=lowering.between_bands,
-        memory_bytes=dict(zip(CATEGORIES, memory.by_category, strict=True)),
-    )
+        profile, memory = profile_of(program, placement, report)
+    if not (allow_overflow or profile.fits):
+        raise overflow_error(program, memory)
+    return profile
 
 
-def _reported(
-    lowering: Lowering, selection: Selection, report: Callable[[float, str], None]
-) -> Iterator[simulator.Step | simulator.Repeat]:
-    for done, item in enumerate(selection.program, 1):
-        yield from lowering.steps([item])
-        report(done / len(selection.program), "")
-
-
-def check_graph(graph: object) -> None:
-    if not isinstance(graph, Graph):
-        raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
+def _check_sizes(program: Program) -> None:
+    for buffer in program.buffers:
+        if buffer.kind is not Kind.HOST:
+            check_simulated(buffer.size, buffer.label, program.target)
+    for op in program.runs:
+        for x in op.inputs:
+            check_simulated(x.size, f"an input of {op.name!r}", program.target)

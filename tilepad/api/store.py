@@ -4,11 +4,9 @@ import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.errors import InputError
-from tilepad.graph import Tensor
-from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import buffers_of
 from tilepad.host.transfer import gather, scatter
 from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit
+from tilepad.program import Buffer, Kind, Operand, buffers_of
 from tilepad.views.nodes import Leaf
 
 _YES, _NO = np.ones((), bool), np.zeros((), bool)
@@ -21,11 +19,11 @@ class Store:
         self._values: dict[Buffer, Array] = {}
         self._partly_set: dict[Buffer, Array] = {}
 
-    def read(self, tensor: Tensor, reader: str) -> Array:
-        """The tensor's values, which will not change. `reader` names who wants them, for errors."""
-        check_limit(tensor.size, MAX_DENSE_ELEMENTS, f"values of {tensor.label}")
-        for buffer in buffers_of(tensor):
-            if self._is_set(buffer) is not _YES and not self._are_set(tensor, buffer):
+    def read(self, operand: Operand, reader: str) -> Array:
+        """The operand's values, which will not change. `reader` names who wants them, for errors."""
+        check_limit(operand.size, MAX_DENSE_ELEMENTS, f"values that {reader} reads")
+        for buffer in buffers_of(operand):
+            if self._is_set(buffer) is not _YES and not self._are_set(operand, buffer):
                 if buffer.kind is Kind.RESULT:
                     raise InputError(
                         f"{buffer.label} was never computed: "
@@ -35,20 +33,20 @@ class Store:
                     f"{reader} needs elements of {buffer.label} that have no value. "
                     f"Give tp.run an array of shape {buffer.shape} for it, or write them first"
                 )
-        if isinstance(tensor.view, Leaf) and tensor.size:
-            whole = self._array(tensor.view.source)
-            if whole.size == tensor.size:
+        if isinstance(operand.view, Leaf) and operand.size:
+            whole = self._array(operand.view.source)
+            if whole.size == operand.size:
                 whole.flags.writeable = False  # It is shared now, so a write must copy it first.
-                return whole.reshape(tensor.shape)
-        return gather(tensor.view, self._array, tensor.dtype)
+                return whole.reshape(operand.shape)
+        return gather(operand.view, self._array, operand.dtype)
 
-    def write(self, tensor: Tensor, values: Array) -> None:
-        """Store `values`, which must have the tensor's shape and type, and keep hold of them."""
-        if isinstance(tensor.view, Leaf):
-            self._values[tensor.view.source] = np.asarray(values, order="C")
-            self._partly_set.pop(tensor.view.source, None)
+    def write(self, operand: Operand, values: Array) -> None:
+        """Store `values`, which must have the operand's shape and type, and keep hold of them."""
+        if isinstance(operand.view, Leaf):
+            self._values[operand.view.source] = np.asarray(values, order="C")
+            self._partly_set.pop(operand.view.source, None)
             return
-        buffers = buffers_of(tensor)
+        buffers = buffers_of(operand)
         for buffer in buffers:
             if buffer not in self._values:
                 check_limit(buffer.size, MAX_DENSE_ELEMENTS, f"values of {buffer.label}")
@@ -56,10 +54,10 @@ class Store:
                 self._partly_set[buffer] = np.zeros(buffer.shape, bool)
             elif not self._values[buffer].flags.writeable:
                 self._values[buffer] = self._values[buffer].copy()
-        scatter(tensor.view, self._values.__getitem__, values)
+        scatter(operand.view, self._values.__getitem__, values)
         if not self._partly_set.keys().isdisjoint(buffers):
             marks = {b: self._partly_set.get(b, _YES.copy()) for b in buffers}
-            scatter(tensor.view, marks.__getitem__, np.ones(tensor.shape, bool))
+            scatter(operand.view, marks.__getitem__, np.ones(operand.shape, bool))
             for buffer in buffers:
                 if marks[buffer].all():
                     self._partly_set.pop(buffer, None)
@@ -90,6 +88,6 @@ class Store:
         known = buffer in self._values or buffer.data is not None
         return self._partly_set.get(buffer, _YES if known else _NO)
 
-    def _are_set(self, tensor: Tensor, buffer: Buffer) -> bool:
-        marks = gather(tensor.view, lambda b: self._is_set(b) if b is buffer else _YES, _YES.dtype)
+    def _are_set(self, operand: Operand, buffer: Buffer) -> bool:
+        marks = gather(operand.view, lambda b: self._is_set(b) if b is buffer else _YES, _YES.dtype)
         return bool(marks.all())

@@ -1,1 +1,1 @@
-"""From a graph and its mappings to traffic, memory and a program of machine steps."""
+"""From an op and its layouts to steps of the machine, and from those to memory."""

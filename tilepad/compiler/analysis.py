@@ -6,17 +6,16 @@ import functools
 import numpy as np
 
 from tilepad.compiler import tally
-from tilepad.compiler.marks import Marks, new_marks
-from tilepad.compiler.selection import check_size
+from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
-from tilepad.compiler.traffic import OTHERS, Traffic
+from tilepad.compiler.traffic import Traffic
 from tilepad.dtypes import Array
 from tilepad.errors import MappingError
-from tilepad.graph.buffer import Buffer
-from tilepad.graph.placement import Placement
+from tilepad.limits import check_simulated
 from tilepad.mapping.layout import FILLED, Layout
 from tilepad.mapping.locate import locate
-from tilepad.ops.base import Stage, Stream
+from tilepad.program import Buffer, Layouts, Op, Stage
+from tilepad.program.primitive import OTHERS, Stream
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -34,14 +33,14 @@ from tilepad.views.boxes import (
 from tilepad.views.resolve import resolve, resolve_whole
 from tilepad_simulator import HOST, Transfer, costs
 
-_MOST_SUBJECTS = 16
+_MOST_TENSORS = 16
 _FEW_ELEMENTS, _FEW_BOXES = 1 << 18, 100
 
 
-def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
-    """Count a stage exactly. `name` is the op's, for errors."""
-    counter = _Counter(placement, stage, name)
-    kernel_cycles = np.zeros(placement.target.num_tiles, np.int64)
+def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
+    """Count one of an op's stages exactly."""
+    counter = _Counter(layouts, stage, op.name)
+    kernel_cycles = np.zeros(layouts.target.num_tiles, np.int64)
     for work in stage.work:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
         for buffer, boxes in resolve(work.reads):
@@ -50,32 +49,32 @@ def analyse(stage: Stage, placement: Placement, name: str) -> Traffic:
         Transfer(source, destination, int(counter.between_ipus[source, destination]))
         for source, destination in np.argwhere(counter.between_ipus).tolist()
     ]
-    transfers += counter.stream(stage.stream) if stage.stream else []
-    read = (*counter.marks, *stage.read_in_place)
-    found = counter.by_subject, counter.between_bands, transfers
-    return Traffic(placement.target, *found, kernel_cycles, read, counter.boxes_counted)
+    transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
+    read = (*counter.seen, *stage.read_in_place)
+    found = counter.by_tensor, counter.between_bands, transfers
+    return Traffic(layouts.target, *found, kernel_cycles, read, counter.pieces)
 
 
 class _Counter:
-    def __init__(self, placement: Placement, stage: Stage, name: str) -> None:
-        self.placement, self.target = placement, placement.target
+    def __init__(self, layouts: Layouts, stage: Stage, name: str) -> None:
+        self.layouts, self.target = layouts, layouts.target
         self.delivery, self.name = int(stage.delivery), name
-        self.by_subject: dict[str, Ints] = {}
-        self.boxes_counted = 0
-        self.marks: dict[Buffer, tuple[Marks, Array]] = {}
-        """For each buffer: the marks, and which owners need them."""
+        self.by_tensor: dict[str, Ints] = {}
+        self.pieces = 0
+        self.seen: dict[Buffer, tuple[Seen, Array]] = {}
+        """For each buffer: who has had each element, and for which owners that must be tracked."""
         self.read_once = stage.read_once
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
     def read(self, buffer: Buffer, boxes: Boxes) -> None:
-        target, layout = self.target, self.placement.layout(buffer)
+        target, layout = self.target, self.layouts[buffer]
         is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
-        if buffer not in self.marks:
+        if buffer not in self.seen:
             stored = 0 if is_filled else buffer.size
-            check_size(stored, buffer.label, target)
+            check_simulated(stored, buffer.label, target)
             needed = self._owners_of_rereads(buffer, layout)
-            self.marks[buffer] = new_marks(stored if needed.any() else 0, target.ipus), needed
+            self.seen[buffer] = new_seen(stored if needed.any() else 0, target.ipus), needed
         sizes = tally.Sizes(
             itemsize=buffer.dtype.itemsize,
             word_bytes=target.exchange_word_bytes,
@@ -83,11 +82,21 @@ class _Counter:
             least_long_moves=min(costs.least_long_moves(target), 1 << 24),
             columns=-(-target.tiles_per_ipu // target.tiles_per_column),
         )
-        tables = self._tally(buffer.label), self.between_ipus, self.between_bands
-        books = *self.marks[buffer], *tables, tally.sites(target), ints(sizes), self.delivery
+        counts, sites = self._tally(buffer.label), tally.sites(target)
+        seen, is_tracked = self.seen[buffer]
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
-            self.boxes_counted += len(pieces)
-            reader = tally.count(pieces, *books)
+            self.pieces += len(pieces)
+            reader = tally.count(
+                pieces,
+                seen,
+                is_tracked,
+                counts,
+                self.between_ipus,
+                self.between_bands,
+                sites,
+                ints(sizes),
+                self.delivery,
+            )
             if reader >= 0:
                 raise MappingError(
                     f"tile {reader} reads {buffer.label} in {self.name!r}, and it is unmapped "
@@ -95,9 +104,9 @@ class _Counter:
                     "graph.set_tile_mapping"
                 )
 
-    def stream(self, stream: Stream) -> list[Transfer]:
+    def stream(self, stream: Stream, label: str) -> list[Transfer]:
         """Each tile's share passes through its port in one message."""
-        counts = self._tally(stream.label)[:, SEND if stream.to_host else RECEIVE]
+        counts = self._tally(label)[:, SEND if stream.to_host else RECEIVE]
         counts[:, BYTES] = counts[:, tally.OFF_CHIP_BYTES] = stream.tile_bytes
         counts[:, PIECES] = stream.tile_bytes > 0
         counts[:, tally.WORDS] = costs.ceil_div(stream.tile_bytes, self.target.exchange_word_bytes)
@@ -132,11 +141,11 @@ class _Counter:
         return found
 
     def _tally(self, label: str) -> Ints:
-        if label not in self.by_subject and len(self.by_subject) >= _MOST_SUBJECTS:
+        if label not in self.by_tensor and len(self.by_tensor) >= _MOST_TENSORS:
             label = OTHERS
-        if label not in self.by_subject:
-            self.by_subject[label] = tally.new_tally(self.target.num_tiles)
-        return self.by_subject[label]
+        if label not in self.by_tensor:
+            self.by_tensor[label] = tally.new_tally(self.target.num_tiles)
+        return self.by_tensor[label]
 
 
 def _as_fills(boxes: Boxes) -> Boxes:

@@ -7,10 +7,10 @@ import attrs
 import numpy as np
 
 from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
-from tilepad.compiler.traffic import OTHERS, Traffic
-from tilepad.graph.buffer import Kind
-from tilepad.graph.placement import Placement
+from tilepad.compiler.traffic import Traffic
 from tilepad.mapping import MappingMethod
+from tilepad.program import Kind, Op, Program
+from tilepad.program.primitive import OTHERS
 from tilepad_simulator import HOST, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
@@ -30,15 +30,16 @@ class Bottleneck:
     """The same activity, averaged over all tiles."""
     idle_tiles: int | None = None
     """How many tiles have none of it, if that is known."""
-    subject: str = ""
+    what: str = ""
     """The tensors that the bytes belong to, or the link that they cross."""
-    subject_bytes: int = 0
-    subject_pieces: int = 0
+    size_bytes: int = 0
+    pieces: int = 0
     padding_method: MappingMethod | None = None
-    """What placed the subject, if it is constant padding."""
+    """What placed them, if they are constant padding."""
 
 
-def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
+def find_bottleneck(traffic: Traffic) -> tuple[Bottleneck, list[str]]:
+    """What bounds a step, and the labels of the tensors to blame for it."""
     target = traffic.target
     cycles = {activity: traffic.cycles[row] for activity, row in _TALLIED.items()}
     cycles["compute"] = traffic.kernel_cycles
@@ -47,12 +48,12 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
     longest = int(cycles[activity][tile])
 
     if (link := _busiest_link(traffic)) and link.cycles > longest:
-        return link
+        return link, []
     fixed = target.sync_cycles + (target.exchange_latency_cycles if cycles["send"].any() else 0)
     fixed += target.copy_startup_cycles if activity == "copy" else 0
     if longest < fixed:
         fixed = fixed if longest else 0
-        return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed)
+        return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed), []
     found = Bottleneck(
         activity=activity,
         tile=tile,
@@ -60,30 +61,32 @@ def find_bottleneck(traffic: Traffic, placement: Placement) -> Bottleneck:
         mean_cycles=float(cycles[activity].mean()),
         idle_tiles=int(np.count_nonzero(cycles[activity] == 0)),
     )
-    if activity not in _TALLIED or not traffic.by_subject:
-        return found
+    if activity not in _TALLIED or not traffic.by_tensor:
+        return found, []
     labels = _to_blame(traffic, tile, _TALLIED[activity], longest)
-    counts = np.sum([traffic.by_subject[label][tile, _TALLIED[activity]] for label in labels], 0)
-    strips = (b for b in traffic.read if b.kind is Kind.PADDING and [b.label] == labels)
-    rules = (placement.assignments[strip].rule for strip in strips)
-    return attrs.evolve(
-        found,
-        subject=_listed(labels),
-        subject_bytes=int(counts[BYTES]),
-        subject_pieces=int(counts[PIECES]),
-        padding_method=next((rule for rule in rules if isinstance(rule, MappingMethod)), None),
-    )
+    counts = np.sum([traffic.by_tensor[label][tile, _TALLIED[activity]] for label in labels], 0)
+    return attrs.evolve(found, size_bytes=int(counts[BYTES]), pieces=int(counts[PIECES])), labels
+
+
+def blaming(found: Bottleneck, labels: list[str], op: Op, program: Program) -> Bottleneck:
+    """A bottleneck that like ops share, in the words of one of them."""
+    if not labels:
+        return found
+    padding = (b for b in op.buffers if b.kind is Kind.PADDING and [b.label] == labels)
+    rules = (program.assignments_of(buffer)[-1].rule for buffer in padding)
+    method = next((rule for rule in rules if isinstance(rule, MappingMethod)), None)
+    return attrs.evolve(found, what=_listed(labels), padding_method=method)
 
 
 def _to_blame(traffic: Traffic, tile: int, activity: int, cycles: int) -> list[str]:
     """The one tensor without which little would be left of a tile's `cycles`; or else all."""
-    tallies = {label: tally[tile] for label, tally in traffic.by_subject.items()}
+    tallies = {label: tally[tile] for label, tally in traffic.by_tensor.items()}
     labels = [label for label, tally in tallies.items() if tally[activity, BYTES]]
     if len(labels) == 1:
         return labels
     # Each row is costed as if it were a tile: this one, without one of the tensors.
     rows = sum(tallies.values()) - np.stack([tallies[label] for label in labels])
-    left = attrs.evolve(traffic, by_subject={"": rows}).cycles[activity]
+    left = attrs.evolve(traffic, by_tensor={"": rows}).cycles[activity]
     return [labels[left.argmin()]] if left.min() <= (1 - _NEARLY_ALL) * cycles else labels
 
 
@@ -110,6 +113,6 @@ def _busiest_link(traffic: Traffic) -> Bottleneck | None:
         tile=max(link[0], 0) * traffic.target.tiles_per_ipu,
         cycles=cycles,
         mean_cycles=cycles,
-        subject="the host link" if HOST in link else f"the link from IPU {link[0]} to {link[1]}",
-        subject_bytes=carried[link],
+        what="the host link" if HOST in link else f"the link from IPU {link[0]} to {link[1]}",
+        size_bytes=carried[link],
     )

@@ -1,131 +1,173 @@
-"""Turning ops into machine steps, and keeping the books as they go by."""
+"""`lower`: an op's steps. It is a pure function of the op, its layouts and its plan."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from tilepad.compiler import tally
+import tilepad_simulator as simulator
 from tilepad.compiler.analysis import analyse
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
-from tilepad.compiler.tally import BYTES, COPY, FILL, OFF_CHIP_BYTES, PIECES, RECEIVE, SEND
+from tilepad.compiler.tally import (
+    BUFFER_BYTES,
+    BYTES,
+    COPY,
+    FILL,
+    OFF_CHIP_BYTES,
+    PIECES,
+    RECEIVE,
+    SEND,
+)  # fmt: skip
 from tilepad.compiler.traffic import Traffic
 from tilepad.dtypes import Array
-from tilepad.graph.buffer import Buffer
-from tilepad.graph.placement import Placement
-from tilepad.graph.program import Loop, Node, buffers_of
-from tilepad.limits import MAX_MOVED_BYTES, check_limit
-from tilepad.ops.base import Op, Stage
-from tilepad.views.boxes import Ints
-from tilepad_simulator import Repeat, Step
+from tilepad.memo import memoised
+from tilepad.program import Buffer, Layouts, Op, Stage
+from tilepad.views.boxes import Ints, ints
+from tilepad_simulator import Port, Step, Target, Transfer
+
+# A least-squares fit to seconds, on the graphs of benchmarks/optimize.py.
+_EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_CELL = 1e-3, 7e-7, 2e-7
+_EFFORT_A_PIECE, _EFFORT_A_FRAGMENT, _EFFORT_A_BYTE = 1.1e-7, 2e-9, 5e-11
 
 
-@attrs.frozen(kw_only=True)
-class StepFacts:
-    """What the compiler knows of one run of a step."""
+class StepMemory(NamedTuple):
+    """What the count of memory needs to know of a step."""
 
-    name: str
+    reads: tuple[int, ...]
+    """Places in the op's `buffers`."""
+    writes_outputs: bool
+    buffer_bytes: Array
+    """On each tile: received data that waits, and partial results."""
+    code_bytes: Array
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class LoweredStep:
+    """One step. It names no buffer, so that like ops can share it, and holds its arrays narrow."""
+
     plan: str
-    """How the op shares its work among the tiles, if it had a choice."""
-    runs: int
-    """How often loops run the step."""
     kernel_cycles: int
-    """The op's own arithmetic, on the tile with most of it."""
     copy_cycles: int
-    """Rearranging and filling, on the tile with most of that."""
-    bytes_sent: int
-    bytes_received: int
-    link_bytes: int
-    """Those of the bytes received that came from another IPU."""
-    host_bytes: int
-    """Those of the bytes sent or received that passed to or from the host."""
     bottleneck: Bottleneck
+    blamed: tuple[int, ...]
+    """The tensors behind the bottleneck, as places in the op's `labels`."""
+    memory: StepMemory
+    by_tile: dict[str, Array]
+    """The figures that a profile keeps, under its names."""
+    ports: Array
+    """The fields of the send `Port` and the receive `Port`, and then `Step.off_chip`."""
+    transfers: tuple[Transfer, ...]
+    between_bands: Array
+
+    def for_machine(self) -> Step:
+        *ports, off_chip = ints(self.ports)
+        names = attrs.fields_dict(Port)
+        send, receive = (
+            Port(**dict(zip(names, rows, strict=True))) for rows in (ports[:4], ports[4:])
+        )
+        compute = self.by_tile["compute_cycles"]
+        return Step(
+            send=send,
+            receive=receive,
+            compute_cycles=compute,
+            transfers=self.transfers,
+            off_chip=off_chip,
+        )
 
 
 @attrs.frozen(eq=False)
-class StepRecord:
-    """What is kept of a step once the machine has taken it."""
+class Lowered:
+    key: Hashable
+    """Equal for ops whose steps are the same."""
+    target: Target
+    steps: tuple[LoweredStep, ...]
+    effort: float
+    """About the seconds that lowering took. It is counted, so that it is the same on any computer."""
 
-    facts: StepFacts
-    read: Sequence[Buffer]
-    written: Sequence[Buffer]
-    buffer_bytes: Array
-    """Receive buffers on each tile."""
+    @functools.cached_property
+    def cycles(self) -> int:
+        """On a machine that does nothing else."""
+        return simulator.run(self.target, (step.for_machine() for step in self.steps)).cycles
 
+    @property
+    def bytes_received(self) -> int:
+        return sum(int(step.by_tile["bytes_received"].sum()) for step in self.steps)
 
-@attrs.define(eq=False)
-class Books:
-    """What the count of memory needs to know of a program's steps."""
-
-    records: list[StepRecord] = attrs.Factory(list)
-    loops: list[range] = attrs.Factory(list)
-    """The steps in each loop."""
-    code_bytes: Ints | int = 0
-    """Exchange code on each tile."""
-
-    @contextlib.contextmanager
-    def loop(self) -> Iterator[None]:
-        """The steps that are recorded in this block are the body of a loop."""
-        first = len(self.records)
-        yield
-        self.loops.append(range(first, len(self.records)))
+    @property
+    def size_bytes(self) -> int:
+        arrays = (a for s in self.steps for a in (s.ports, s.between_bands, *s.by_tile.values()))
+        return sum(array.nbytes for array in arrays)
 
 
-class Lowering:
-    """Steps are made one at a time and then dropped, so a long program takes little memory."""
+def lowering_key(op: Op, layouts: Layouts, plan: Any) -> Hashable:
+    return op.key, layouts.key, plan
 
-    def __init__(self, placement: Placement) -> None:
-        tiles = placement.target.num_tiles
-        self.placement = placement
-        self.books = Books()
-        self.bytes_sent, self.bytes_received = np.zeros((2, tiles), np.int64)
-        self.link_bytes, self.host_bytes = np.zeros((2, tiles), np.int64)
-        self.between_bands = np.zeros((min(tally.MOST_BANDS, tiles),) * 2, np.int64)
-        self.boxes_counted = self.fragments = self._moved = 0
 
-    def steps(self, program: Sequence[Node | Loop], runs: int = 1) -> Iterator[Step | Repeat]:
-        for item in program:
-            if isinstance(item, Op):
-                for stage in item.stages(self.placement):
-                    traffic = analyse(stage, self.placement, item.name)
-                    self._book(item, stage, traffic, runs)
-                    yield traffic.step()
-            elif isinstance(item, Loop) and item.count:
-                with self.books.loop():
-                    body = list(self.steps(item.body, runs * item.count))
-                yield Repeat(item.count, body)
+@memoised(lowering_key)
+def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
+    """`layouts` are those of the op's `buffers`, in order."""
+    steps, effort = [], _EFFORT_A_CELL * sum(len(each.tiles) for each in layouts.stored.values())
+    scratch: dict[Buffer, range] = {}  # The steps that each lives through.
+    for place, stage in enumerate(op.primitive.stages(op, layouts, plan)):
+        traffic = analyse(stage, layouts, op)
+        steps.append(_step(op, stage, traffic))
+        effort += _effort(traffic)
+        for buffer in (*stage.scratch, *(b for b in traffic.read if b in scratch)):
+            scratch[buffer] = range(
+                scratch[buffer].start if buffer in scratch else place, place + 1
+            )
+    for place, step in enumerate(steps if scratch else ()):
+        held = sum(layouts.bytes_per_tile(b) for b, life in scratch.items() if place in life)
+        memory = step.memory._replace(buffer_bytes=_narrow(held + ints(step.memory.buffer_bytes)))
+        steps[place] = attrs.evolve(step, memory=memory)
+    return Lowered(lowering_key(op, layouts, plan), layouts.target, tuple(steps), effort)
 
-    def _book(self, op: Op, stage: Stage, traffic: Traffic, runs: int) -> None:
-        sent, received = traffic.total[SEND], traffic.total[RECEIVE]
-        link, host = received[OFF_CHIP_BYTES], np.zeros_like(self.host_bytes)
-        if stage.stream:
-            link, host = np.zeros_like(link), stage.stream.tile_bytes
-        facts = StepFacts(
-            name=op.name,
-            plan=stage.plan,
-            runs=runs,
-            kernel_cycles=int(traffic.kernel_cycles.max()),
-            copy_cycles=int((traffic.cycles[COPY] + traffic.cycles[FILL]).max()),
-            bytes_sent=int(sent[BYTES].sum()),
-            bytes_received=int(received[BYTES].sum()),
-            link_bytes=int(link.sum()),
-            host_bytes=int(host.sum()),
-            bottleneck=find_bottleneck(traffic, self.placement),
-        )
-        self.boxes_counted += traffic.boxes_counted
-        self._moved += runs * max(facts.bytes_sent, facts.bytes_received)
-        check_limit(self._moved, MAX_MOVED_BYTES, "bytes moved by the loops")
-        if facts.bytes_sent or facts.bytes_received:
-            self.bytes_sent += runs * sent[BYTES]
-            self.bytes_received += runs * received[BYTES]
-            self.link_bytes += runs * link
-            self.host_bytes += runs * host
-            self.between_bands += runs * traffic.between_bands
-            self.fragments += int(received[PIECES].sum() + sent[PIECES].sum())
-            if each := self.placement.target.exchange_code_bytes:
-                self.books.code_bytes += each * (sent[PIECES] + received[PIECES])
-        written = [*stage.scratch, *(buffers_of(*op.outputs) if stage.writes_outputs else [])]
-        buffers = received[tally.BUFFER_BYTES]
-        compact = buffers.astype(np.min_scalar_type(buffers.max()))
-        self.books.records.append(StepRecord(facts, traffic.read, written, compact))
+
+def _step(op: Op, stage: Stage, traffic: Traffic) -> LoweredStep:
+    target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
+    ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
+    copying = traffic.cycles[COPY] + traffic.cycles[FILL]
+    by_tile = {
+        "compute_cycles": traffic.kernel_cycles + copying,
+        "port_cycles": np.maximum(traffic.cycles[SEND], traffic.cycles[RECEIVE]),
+        "bytes_sent": sent[BYTES],
+        "bytes_received": received[BYTES],
+        "link_bytes": received[OFF_CHIP_BYTES] * (stage.stream is None),
+        "host_bytes": stage.stream.tile_bytes if stage.stream else 0 * sent[BYTES],
+    }
+    read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(traffic)
+    return LoweredStep(
+        plan=stage.plan,
+        kernel_cycles=int(traffic.kernel_cycles.max()),
+        copy_cycles=int(copying.max()),
+        bottleneck=bottleneck,
+        blamed=tuple(map(op.labels.index, blamed)),
+        memory=StepMemory(
+            reads=tuple(place for place, buffer in enumerate(op.buffers) if buffer in read),
+            writes_outputs=stage.writes_outputs,
+            buffer_bytes=_narrow(received[BUFFER_BYTES]),
+            code_bytes=_narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
+        ),
+        by_tile={name: _narrow(figures) for name, figures in by_tile.items()},
+        ports=_narrow(
+            ints([*ports[0], *ports[1], sent[OFF_CHIP_BYTES] + received[OFF_CHIP_BYTES]])
+        ),
+        transfers=tuple(traffic.transfers),
+        between_bands=_narrow(traffic.between_bands),
+    )
+
+
+def _effort(traffic: Traffic) -> float:
+    return float(
+        _EFFORT_A_STEP
+        + _EFFORT_A_TILE * traffic.target.num_tiles
+        + _EFFORT_A_PIECE * traffic.pieces
+        + _EFFORT_A_FRAGMENT * traffic.total[[SEND, RECEIVE], PIECES].sum()
+        + _EFFORT_A_BYTE * traffic.total[RECEIVE, BYTES].sum()
+    )
+
+
+def _narrow(counts: Ints) -> Array:
+    return counts.astype(np.min_scalar_type(-1 - int(counts.max(initial=0))))

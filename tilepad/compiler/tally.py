@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepad.compiler.marks import Marks, mark
+from tilepad.compiler.seen import Seen, note_read
 from tilepad.jit import inline, kernel
 from tilepad.mapping.layout import FILLED, UNMAPPED
-from tilepad.ops.base import Delivery
+from tilepad.program import Delivery
 from tilepad.views.boxes import COUNT, HEAD, OWNER, PITCH, STEP, TAG, Boxes, Ints, quotient
-from tilepad.views.runs import source_run
+from tilepad.views.stretches import source_stretch
 from tilepad_simulator import Target
 
 SEND, RECEIVE, COPY, FILL = range(4)
@@ -54,8 +54,8 @@ def sites(target: Target) -> Ints:
 @kernel
 def count(
     pieces: Boxes,
-    marks: Marks,
-    needs_marks: NDArray[np.bool_],
+    seen: Seen,
+    is_tracked: NDArray[np.bool_],
     tally: Ints,
     between_ipus: Ints,
     between_bands: Ints,
@@ -65,7 +65,7 @@ def count(
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
-    `needs_marks` says which tiles may own an element that is read twice. `given` holds `Sizes`.
+    `is_tracked` says which tiles may own an element that is read twice. `given` holds `Sizes`.
     Returns a tile that reads an unmapped element, or else -1.
     """
     sizes = Sizes(given[0], given[1], given[2], given[3], given[4])
@@ -86,18 +86,20 @@ def count(
             _add_moves(tally, tile, FILL, size, _stored_width(pieces, i, itemsize), sizes)
             continue
         if owner != tile:
-            run, row = source_run(pieces, i)
+            length, row = source_stretch(pieces, i)
             pair, chip = sites[tile, _FIRST_OF_PAIR], sites[tile, _FIRST_OF_IPU]
-            if needs_marks[owner]:
-                received, sent, paired, arrived = mark(pieces, i, run, row, marks, pair, chip)
+            if is_tracked[owner]:
+                received, sent, paired, arrived = note_read(
+                    pieces, i, length, row, seen, pair, chip
+                )
             else:
                 received, sent, paired, arrived = elements, elements, 0, elements
-            received, run = received * itemsize, run * itemsize
-            least = sizes.word_bytes if width == run else sizes.path_bytes
+            received, length = received * itemsize, length * itemsize
+            least = sizes.word_bytes if width == length else sizes.path_bytes
             lands = delivery != _STAGED and width >= least and _is_in_order(pieces, i)
-            _add_fragments(tally, owner, SEND, sent * itemsize, run, sizes.word_bytes)
+            _add_fragments(tally, owner, SEND, sent * itemsize, length, sizes.word_bytes)
             _add_fragments(
-                tally, tile, RECEIVE, received, width if lands else run, sizes.word_bytes
+                tally, tile, RECEIVE, received, width if lands else length, sizes.word_bytes
             )
             between_bands[sites[owner, _BAND], sites[tile, _BAND]] += received
             if sites[owner, _IPU] == sites[tile, _IPU]:

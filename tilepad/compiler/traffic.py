@@ -7,12 +7,9 @@ import numpy as np
 
 from tilepad.compiler import tally
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
-from tilepad.graph.buffer import Buffer
+from tilepad.program import Buffer
 from tilepad.views.boxes import Ints
-from tilepad_simulator import Port, Step, Target, Transfer, costs
-
-OTHERS = "other tensors"
-"""The label under which a step that reads many tensors counts the rest."""
+from tilepad_simulator import Port, Target, Transfer, costs
 
 
 @attrs.frozen(eq=False)
@@ -20,19 +17,19 @@ class Traffic:
     """What every tile does in one stage."""
 
     target: Target
-    by_subject: dict[str, Ints]
+    by_tensor: dict[str, Ints]
     """A tally for each tensor read, by its label: see `tilepad.compiler.tally`."""
     between_bands: Ints
     transfers: list[Transfer]
     kernel_cycles: Ints
     read: tuple[Buffer, ...]
-    boxes_counted: int
-    """A measure of the work that the analysis took."""
+    pieces: int
+    """How many were counted."""
 
     @functools.cached_property
     def total(self) -> Ints:
         """The tallies together, by activity, measure and tile."""
-        first, *others = self.by_subject.values() or [tally.new_tally(self.target.num_tiles)]
+        first, *others = self.by_tensor.values() or [tally.new_tally(self.target.num_tiles)]
         total = sum(others, first)
         for activity in (SEND, RECEIVE) if others else ():
             columns = [each[:, activity, tally.COLUMNS] for each in (first, *others)]
@@ -44,28 +41,19 @@ class Traffic:
         """How long each activity keeps each tile busy."""
         itemsize = min((buffer.dtype.itemsize for buffer in self.read), default=1)
         return {
-            SEND: costs.port_cycles(self.target, self._port(SEND)),
-            RECEIVE: costs.port_cycles(self.target, self._port(RECEIVE)),
+            SEND: costs.port_cycles(self.target, self.port(SEND)),
+            RECEIVE: costs.port_cycles(self.target, self.port(RECEIVE)),
             COPY: costs.copy_cycles(self.target, self._moves(COPY)),
             FILL: costs.fill_cycles(self.target, self._moves(FILL), itemsize),
         }
 
-    def step(self) -> Step:
-        return Step(
-            send=self._port(SEND),
-            receive=self._port(RECEIVE),
-            compute_cycles=self.kernel_cycles + self.cycles[COPY] + self.cycles[FILL],
-            transfers=self.transfers,
-            off_chip=self.total[[SEND, RECEIVE], tally.OFF_CHIP_BYTES].sum(axis=0),
-        )
-
-    def _port(self, activity: int) -> Port:
+    def port(self, activity: int) -> Port:
         counts = self.total[activity]
         return Port(
-            words=counts[tally.WORDS].copy(),
-            fragments=counts[PIECES].copy(),
+            words=counts[tally.WORDS],
+            fragments=counts[PIECES],
             paired_words=counts[tally.PAIRED_BYTES] // self.target.exchange_word_bytes,
-            columns=counts[tally.COLUMNS].copy(),
+            columns=counts[tally.COLUMNS],
         )
 
     def _moves(self, activity: int) -> costs.Moves:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from tilepad.api.simulation import simulate
-from tilepad.compiler.selection import as_outputs
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
+from tilepad.graph.tensor import as_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.profile import Profile, clocks_differ
 from tilepad.report.step import PHASES
@@ -94,7 +94,7 @@ def compare(
     """Simulate `graph` under each of `{label: mappings}`. `outputs` is as for `simulate`."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise ArgumentTypeError(f"give at least one {{label: mappings}}, not {candidates!r}")
-    outputs = None if outputs is None else as_outputs(outputs)
+    outputs = None if outputs is None else as_tensors(outputs)
     profiles = {
         label: simulate(graph, mappings, outputs=outputs, allow_overflow=True)
         for label, mappings in candidates.items()

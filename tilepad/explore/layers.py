@@ -1,4 +1,4 @@
-"""A profile by layer: the steps of all the ops that share a name."""
+"""A profile by layer: the steps of all the ops in one outermost `graph.naming` block."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-import tilepad_simulator as simulator
 from tilepad.api.simulation import simulate
-from tilepad.compiler.lowering import Lowering
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.placement import Placement
-from tilepad.graph.program import nodes_of
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.base import Op
+from tilepad.planning.placement import Placement
+from tilepad.program import Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, StepProfile
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
@@ -90,15 +87,14 @@ def layers_of(
     *,
     progress: bool,
 ) -> Layers:
-    """`op_types` has the layers' names, in order. Ops of any other name follow them."""
+    """`op_types` has the layers' names, in order. Ops that are in none of them follow, by name."""
     profile = simulate(graph, mappings, allow_overflow=True, progress=progress)
-    placement = graph.placement(mappings)
+    placement = recorder_of(graph).placement(mappings)
     steps, ops = collections.defaultdict(list), collections.defaultdict(list)
     for step in profile.steps:
-        steps[step.name].append(step)
-    for op in nodes_of(graph.program):
-        assert isinstance(op, Op)
-        ops[op.name].append(op)
+        steps[(*step.scope, step.name)[0]].append(step)
+    for op in placement.program.runs:
+        ops[(*op.scope, op.name)[0]].append(op)
     kinds = dict.fromkeys([*op_types, *steps], "") | dict(op_types)
     rows = (_layer(name, kind, steps[name], ops[name], placement) for name, kind in kinds.items())
     return Layers(tuple(rows), profile)
@@ -110,13 +106,13 @@ def _layer(
     target = placement.target
     phases = {f"{p}_cycles": sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
     cycles, halo_bytes, halo_cycles = sum(phases.values()), 0, 0
-    bare = [op.without_halos() for op in ops]
-    if bare != list(ops):
-        lowering = Lowering(placement)
-        timeline = simulator.run(target, lowering.steps(bare))
-        halo_cycles = cycles - sum(span.end_cycle - span.start_cycle for span in timeline.spans)
-        halo_bytes = sum(step.bytes_received for step in steps) - int(lowering.bytes_received.sum())
-    work_cycles = sum(op.least_cycles(target, 1) for op in ops)
+    for op in ops:
+        if (bare := op.primitive.without_halos()) != op.primitive:
+            runs, whole = placement.program.runs[op], placement.lower(op)
+            core = placement.lower(attrs.evolve(op, primitive=bare), like=op)
+            halo_cycles += runs * (whole.cycles - core.cycles)
+            halo_bytes += runs * (whole.bytes_received - core.bytes_received)
+    work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
     inputs = [x for op in ops for x in op.inputs]
     return Layer(
         name=name,

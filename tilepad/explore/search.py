@@ -7,16 +7,15 @@ from typing import Literal
 
 import attrs
 
-from tilepad.api.simulation import check_graph, simulate
-from tilepad.compiler.selection import as_outputs
+from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LimitError, MappingError, TileMemoryError
 from tilepad.explore import bounds
 from tilepad.explore.comparison import Comparison
-from tilepad.explore.moves import Moves
+from tilepad.explore.proposals import Proposals
 from tilepad.explore.saved import nameable, save_mappings
 from tilepad.explore.scoring import Mappings, Scorer, Trial
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.program import with_runs
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.graph.tensor import as_tensors
 from tilepad.mapping import Like, MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.files import PathLike
@@ -81,26 +80,27 @@ def optimize(
     `effort`, which scales the search's budget. Ctrl-C stops it with the best that it has found.
     If no mapping that it finds fits, it raises `TileMemoryError`.
     """
-    check_graph(graph)
-    fixed = as_outputs(fixed)
-    graph.check_owns(*fixed)
+    recorder = recorder_of(graph)
+    fixed = as_tensors(fixed)
+    recorder.check_owns(*fixed)
     if not isinstance(effort, int | float) or not 0 < effort < math.inf or as_int(seed, "seed") < 0:
         raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
     whole = {b for x in fixed for b, boxes in resolve_whole(x.view) if covers(boxes, b.size)}
-    bounds.check_can_fit(graph, whole)
+    program = recorder.placement().program
+    bounds.check_can_fit(recorder.placement(), whole)
     baseline = simulate(graph, allow_overflow=True)
-    size = max(1, len(with_runs(graph.program)) / 2) * graph.target.ipus
+    size = max(1, len(program.runs) / 2) * graph.target.ipus
     budget, scorer = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(size), None
 
     def simulated(trial: Trial) -> tuple[dict[Tensor, MappingLike], Profile]:
-        mappings = nameable(_settled(trial), graph)
+        mappings = nameable(_with_snapshots(trial), graph)
         return mappings, simulate(graph, mappings, allow_overflow=True)
 
     try:
         with progress_bar("Optimizing", show=progress) as report:
             scorer = Scorer(graph, fixed)
             search = _Search(scorer, budget, report)
-            stopped = search.run(Moves(graph, whole, scorer, search.offer, seed))
+            stopped = search.run(Proposals(graph, whole, scorer, search.offer, seed))
         # Scores leave out the overlap of IPUs, so on several a stock mapping may yet be best.
         rivals = search.stock if graph.target.ipus > 1 else []
         finalists = [simulated(trial) for trial in (scorer.best, *rivals)]
@@ -115,7 +115,7 @@ def optimize(
             f"no mapping that fits was found, though none is ruled out: the search ran out of {lack}. "
             f"The nearest needs {nearest:,} bytes on a tile of {graph.target.bytes_per_tile:,}"
         )
-    bound = bounds.least_cycles(graph)
+    bound = bounds.least_cycles(program)
     return Optimized(
         mappings=mappings, profile=profile, baseline=baseline, lower_bound=bound, stopped=stopped
     )
@@ -134,8 +134,8 @@ class _Search:
     report: Callable[[float, str], None]
     stock: list[Trial] = attrs.Factory(list)
 
-    def run(self, moves: Moves) -> Ending:
-        for mappings in moves.stock():
+    def run(self, proposals: Proposals) -> Ending:
+        for mappings in proposals.stock():
             with contextlib.suppress(LimitError):
                 self.stock.append(self.scorer.offer_afresh(mappings))
             self._report()
@@ -143,11 +143,11 @@ class _Search:
         with contextlib.suppress(_OutOfBudgetError):
             while idle_rounds < _IDLE_ROUNDS:
                 before = self.scorer.best
-                moves.round()
+                proposals.round()
                 if self.scorer.best is before:
-                    moves.jump(_JUMPS)
+                    proposals.jump(_JUMPS)
                 if self.scorer.best is before and not idle_rounds:
-                    moves.pair()
+                    proposals.pair()
                 idle_rounds = idle_rounds + 1 if self.scorer.best is before else 0
             return "converged"
         return "out of budget"
@@ -167,10 +167,10 @@ class _Search:
         self.report(min(1, self.scorer.effort / self.budget), note)
 
 
-def _settled(trial: Trial) -> dict[Tensor, MappingLike]:
+def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
     """A trial's mappings, with each `Like` a snapshot, so that they can be saved."""
     return {
-        tensor: trial.placement.snapshot(mapping.tensor.view)
+        tensor: trial.placement.snapshot(mapping.tensor.view, anchored=True)
         if isinstance(mapping, Like)
         else mapping
         for tensor, mapping in trial.mappings.items()

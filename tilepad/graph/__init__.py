@@ -1,6 +1,7 @@
-"""`Graph`, `Tensor` and the recorded program."""
+"""`Graph` and `Tensor`, through which users record a program."""
 
 from tilepad.graph.graph import Graph
+from tilepad.graph.recorder import recorder_of
 from tilepad.graph.tensor import Tensor, concat
 
-__all__ = ["Graph", "Tensor", "concat"]
+__all__ = ["Graph", "Tensor", "concat", "recorder_of"]

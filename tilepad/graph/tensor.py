@@ -9,8 +9,11 @@ import attrs
 
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
+from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
+from tilepad.program import Kind, Operand, buffers_of
 from tilepad.views import nodes, spelling
 from tilepad.views.nodes import Shape, View
+from tilepad.views.stretches import count_distinct
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,6 +75,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return self.view.size
+
+    @property
+    def operand(self) -> Operand:
+        """The same elements, as a program holds them."""
+        return Operand(self.view, self.dtype)
 
     @property
     def label(self) -> str:
@@ -272,12 +280,39 @@ def check_tensors(*tensors: object) -> None:
             raise GraphError(f"{first.label} and {tensor.label} belong to different graphs")
 
 
+def as_tensors(given: Any) -> list[Tensor]:
+    """One Tensor, or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+
+
 def check_same_dtype(first: Tensor, *others: Tensor) -> None:
     for other in others:
         if other.dtype != first.dtype:
             raise DTypeError(
                 f"{first.label} is {first.dtype} and {other.label} is {other.dtype}; "
                 "they must be of one type, so convert one with tp.ops.cast"
+            )
+
+
+def check_writable(*tensors: Tensor) -> None:
+    """Refuse to write to constants, or to one element twice."""
+    for tensor in tensors:
+        check_limit(tensor.size, MAX_SIMULATED_ELEMENTS, f"elements written to {tensor.label}")
+    for buffer in buffers_of(*tensors):
+        if buffer.kind in (Kind.CONSTANT, Kind.PADDING):
+            raise GraphError(
+                f"cannot write to {buffer.label}, which is constant; "
+                "write to a variable, or to a copy made with tp.ops.copy"
+            )
+    shared = len(buffers_of(*tensors)) < sum(len(buffers_of(tensor)) for tensor in tensors)
+    if shared or any(tensor.view.may_alias for tensor in tensors):
+        size = sum(tensor.size for tensor in tensors)
+        distinct = count_distinct(tensor.view for tensor in tensors)
+        if distinct < size:
+            labels = ", ".join(dict.fromkeys(tensor.label for tensor in tensors))
+            raise GraphError(
+                f"cannot write to {labels} through aliases: the {size:,} places written stand for "
+                f"only {distinct:,} elements, and an element may be written once in a step"
             )
 
 

@@ -4,18 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import Array, DType, as_array, is_float
+from tilepad.dtypes import Array, DType, is_float
 from tilepad.errors import DTypeError, HostMemoryError
-from tilepad.host import forward, moves, table
+from tilepad.host import moves, table
 from tilepad.host.borders import BorderPlan, plan_borders
-from tilepad.host.cache import PlanCache
 from tilepad.host.casts import cast
-from tilepad.host.placeholder import LABEL, padded_placeholder
-from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
 from tilepad.views.boxes import Boxes, join, largest_apart, sizes
 from tilepad.views.nodes import Shape, View
-
-_plans = PlanCache()
 
 
 class BackwardPlan(NamedTuple):
@@ -42,28 +37,11 @@ class BackwardPlan(NamedTuple):
         return out if sum_dtype is None else cast(out, grad.dtype)
 
 
-def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
-    grad = as_array(grad, "the gradient")
-    grad = grad if grad.flags.aligned else grad.copy()
-    form = grad.shape, grad.strides, grad.dtype
-    plan: BackwardPlan | BorderPlan | None
-    plan, spelling = _plans.find(form, (pad_width, mode))
-    if plan is None:
-        widths = as_widths(pad_width, grad.ndim, LABEL)
-        padder = as_view_padder(mode, {}, grad.ndim, LABEL)
-        shape = unpadded_shape(grad.shape, widths, "the array")
-        source, padded = padded_placeholder(shape, grad.dtype, widths, padder)
-        plan = plan_backward(form, padded.view, source)
-        if spelling is not None:
-            _plans.keep((form, spelling), plan)
-    return plan.run(grad)
-
-
-def plan_backward(grad: forward.Form, view: View, source: Any) -> BackwardPlan | BorderPlan:
+def plan_backward(grad: moves.Form, view: View, source: Any) -> BackwardPlan | BorderPlan:
     """For gradients of `view`, with respect to one of its sources."""
     shape, strides, dtype = grad
     sum_dtype, action = _sum_type(dtype)
-    forward.check_addressable(source.shape, sum_dtype)
+    moves.check_addressable(source.shape, sum_dtype)
     is_narrow = is_float(dtype) and dtype.itemsize < sum_dtype.itemsize
     is_dense = moves.is_dense(shape, strides, dtype.itemsize)
     if is_narrow and is_dense and (plan := plan_borders(dtype, view, source)):

@@ -1,12 +1,14 @@
 """From the boxes beneath a view to compiled moves of real bytes."""
 
 import functools
+import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, DType
 from tilepad.errors import LimitError
 from tilepad.host import table
 from tilepad.jit import kernel
@@ -36,6 +38,10 @@ if TYPE_CHECKING:
 
 
 MAX_THREADS = 256
+
+
+Form = tuple[Shape, Shape, DType]
+"""The shape, strides and dtype of an array."""
 
 
 class Moves(NamedTuple):
@@ -80,6 +86,11 @@ def byte_boxes(
         else:
             for rectangles in flat.unflatten(boxes, source.shape):
                 yield source, _in_bytes(rectangles, ints(given), 0, itemsize)
+
+
+def check_addressable(shape: Shape, dtype: DType) -> None:
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise LimitError(f"the result, of shape {shape} and type {dtype}, is too large to address")
 
 
 def dense_strides(shape: Shape, itemsize: int, order: str = "C") -> Shape:

@@ -12,9 +12,9 @@ from tilepad.mapping.layout import UNMAPPED, Layout, from_intervals, on_one_tile
 from tilepad.views import boxes, flat
 from tilepad.views.boxes import COUNT, HEAD, START, STEP, TAG, Boxes, Ints, ints
 from tilepad.views.nodes import Shape
-from tilepad.views.runs import runs
+from tilepad.views.stretches import stretches
 
-Runs = tuple[Ints, Ints, Ints]
+Stretches = tuple[Ints, Ints, Ints]
 """Tiles, starts and stops."""
 
 
@@ -42,7 +42,7 @@ def from_cover(shape: Shape, cover: Boxes) -> Layout:
     blocks = _find_blocks(shape, [cover], int(cover[:, HEAD, TAG].max(initial=0)))
     if blocks:
         return blocks
-    tiles, starts, _ = all_runs([cover])
+    tiles, starts, _ = all_stretches([cover])
     order = np.argsort(starts)
     return from_intervals(np.append(starts[order], math.prod(shape)), tiles[order])
 
@@ -58,12 +58,12 @@ def canonical(shape: Shape, layout: Layout) -> Layout:
     return _find_blocks(shape, chunks, last_tile) or layout
 
 
-def all_runs(batches: Iterable[Boxes]) -> Runs:
-    """The runs of tidy flat boxes, in the order given."""
-    found: list[Runs] = [(ints([]), ints([]), ints([]))]
+def all_stretches(batches: Iterable[Boxes]) -> Stretches:
+    """The stretches of tidy flat boxes, in the order given."""
+    found: list[Stretches] = [(ints([]), ints([]), ints([]))]
     total = 0
     for batch in batches:
-        for chunk in runs(batch):
+        for chunk in stretches(batch):
             found.append((chunk[0].copy(), chunk[1].copy(), chunk[2]))
             total += len(chunk[0])
             _check_intervals(total)
@@ -71,20 +71,25 @@ def all_runs(batches: Iterable[Boxes]) -> Runs:
     return tiles, starts, stops
 
 
-def paint(size: int, strokes: Runs) -> Layout:
-    """Intervals in which later runs cover earlier ones, and what none covers is `UNMAPPED`."""
-    tiles, starts, stops = strokes
+def paint(size: int, stretches: Stretches) -> Layout:
+    """Intervals in which later stretches cover earlier ones, and what none covers is `UNMAPPED`."""
+    tiles, starts, stops = stretches
     edges = np.sort(np.concatenate([ints([0, size]), starts, stops]))
     cuts = edges[np.diff(edges, prepend=-1) > 0]
     painted = _paint(len(cuts) - 1, np.searchsorted(cuts, starts), cuts, stops, tiles)
     return from_intervals(cuts, painted)
 
 
-def check_one_tile_each(strokes: Runs, label: str) -> None:
-    """Refuse runs that give an element of `label` two different tiles."""
-    order = np.argsort(strokes[1], kind="stable")
-    tiles, starts, stops = (column[order] for column in strokes)
-    # If any two runs clash, some run clashes with the one that reaches furthest before it.
+def painted(shape: Shape, layers: Iterable[Boxes]) -> Layout:
+    """The same, for layers of tidy flat boxes."""
+    return canonical(shape, paint(math.prod(shape), all_stretches(layers)))
+
+
+def check_one_tile_each(stretches: Stretches, label: str) -> None:
+    """Refuse stretches that give an element of `label` two different tiles."""
+    order = np.argsort(stretches[1], kind="stable")
+    tiles, starts, stops = (column[order] for column in stretches)
+    # If any two stretches clash, some stretch clashes with the one that reaches furthest before it.
     reach = np.maximum.accumulate(stops)
     furthest = np.maximum.accumulate(np.where(stops == reach, np.arange(len(stops)), 0))
     clashes = np.flatnonzero((starts[1:] < reach[:-1]) & (tiles[1:] != tiles[furthest[:-1]]))

@@ -89,9 +89,9 @@ def _from_lists(by_tile: Sequence[Any], size: int, num_tiles: int) -> Layout:
     if len(wrong := table[(starts < 0) | (starts > stops) | (stops > size)]):
         tile, start, stop = wrong[0]
         raise MappingError(f"tile {tile}'s interval ({start}, {stop}) is not within 0 to {size}")
-    strokes = tiles[starts < stops], starts[starts < stops], stops[starts < stops]
-    check_one_tile_each(strokes, "the tensor")
-    layout = paint(size, strokes)
+    stretches = tiles[starts < stops], starts[starts < stops], stops[starts < stops]
+    check_one_tile_each(stretches, "the tensor")
+    layout = paint(size, stretches)
     if len(gaps := np.flatnonzero(layout.tiles == UNMAPPED)):
         start, stop = layout.cuts[0][gaps[0] : gaps[0] + 2]
         raise MappingError(

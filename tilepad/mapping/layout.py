@@ -70,6 +70,11 @@ class Layout:
         parts = (array.tobytes() for array in (ints(self.shape), *self.cuts, self.tiles))
         return hashlib.blake2b(b"".join(parts)).digest()
 
+    @property
+    def size_bytes(self) -> int:
+        """What it takes of this computer's memory, with the arrays above."""
+        return 5 * self.tiles.nbytes
+
     def tiles_at(self, indices: Ints) -> Ints:
         """The tiles of the elements with these row-major indices."""
         places = zip(self.cuts, np.unravel_index(indices, self.shape), strict=True)

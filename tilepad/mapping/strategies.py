@@ -159,11 +159,6 @@ class Like:
 
 
 @attrs.frozen
-class Near(Like):
-    """The default for an element-wise result: `Like`, unless wide padding would pile it on a tile."""
-
-
-@attrs.frozen
 class Planned:
     """Lets the op that makes a tensor, or the first that reads it, lay it out.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilepad.errors import MappingError
 from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit, needs_memory
-from tilepad.mapping.assemble import all_runs
+from tilepad.mapping.assemble import all_stretches
 from tilepad.mapping.layout import FILLED, Layout
 from tilepad.views.boxes import Ints
 from tilepad.views.nodes import Shape, View
@@ -48,7 +48,7 @@ class TileMapping:
         if not 0 <= as_int(tile, "a tile") < self.num_tiles:
             raise MappingError(f"tile {tile} is out of range: tiles are 0 to {self.num_tiles - 1}")
         cells = self.layout.flat_cells(np.flatnonzero(self.layout.tiles == tile))
-        _, starts, stops = all_runs([cells])
+        _, starts, stops = all_stretches([cells])
         return list(zip(starts.tolist(), stops.tolist(), strict=True))
 
     @functools.cached_property

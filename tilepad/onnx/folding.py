@@ -17,13 +17,13 @@ from tilepad.api.execution import evaluate
 from tilepad.dtypes import FLOAT32, Array, DType
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.program import buffers_of
 from tilepad.onnx.inlining import FlatNode
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.operators.arithmetic import ELEMENTWISE
 from tilepad.onnx.precision import elementwise, is_uniform
 from tilepad.onnx.registry import BUILDERS, build_node
 from tilepad.onnx.weights import Absent, Value, Weights
+from tilepad.program import buffers_of
 
 ALWAYS_CONSTANT = (("", "Shape"), ("", "Size"), ("", "ConstantOfShape"))
 """Ops that need only their input's shape, or whose input must be known."""

@@ -14,7 +14,7 @@ from tilepad import ops
 from tilepad.dtypes import Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadError
 from tilepad.explore.layers import Layers, layers_of
-from tilepad.graph import Graph, Tensor
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.onnx import folding, reference
 from tilepad.onnx.checking import as_absent, check
@@ -107,6 +107,7 @@ class _Importer:
             with (
                 self._blaming(node),
                 self.weights.graph.naming(node.name),
+                recorder_of(self.weights.graph).call(node.proto.op_type),
                 np.errstate(all="ignore"),
             ):
                 branch = self._add_one(node)

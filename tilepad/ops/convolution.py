@@ -1,34 +1,25 @@
 """Convolutions."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
-import attrs
-import numpy as np
 from numpy.typing import DTypeLike
 
-from tilepad.dtypes import Array
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.arithmetic import as_partials, number_of, product_dtype, rounded, widened
-from tilepad.ops.blocks import WorkBlocks
-from tilepad.ops.contraction import Contraction, Operand
+from tilepad.ops.arithmetic import as_partials, check_arithmetic
 from tilepad.ops.operands import as_tensor
-from tilepad.ops.problem import Problem, Role
-from tilepad.ops.windows import Window
-from tilepad.views.nodes import storage_order
-from tilepad.views.resolve import Query
+from tilepad.ops.recording import apply, op
+from tilepad.ops.windows import as_window, check_window_fits, padded_for, window_widths
+from tilepad.primitives.contraction import product_dtype
+from tilepad.primitives.convolution import Convolution
 from tilepad.views.spelling import as_int
 
-_BATCH, _GROUP, _CHANNEL, _SPACE = range(4)  # The axes of the problem; the summed one is last.
-_SPACE_NAMES = ("depth", "height", "width")
-_COLUMN_ELEMENTS = 1 << 21  # How much of the unfolded input is made at a time.
 
-
+@op
 def conv(
     x: Tensor,
     w: Any,
@@ -49,51 +40,15 @@ def conv(
     is a width, a width or (low, high) for each axis, "valid", "same" or "same_lower".
     """
     check_tensors(x)
-    w, dtype, groups = as_tensor(w, x), product_dtype(x), as_int(groups, "groups")
+    w, dtype, groups = as_tensor(w, x), product_dtype(x.dtype), as_int(groups, "groups")
     biases = [] if bias is None else [as_tensor(bias, x, dtype)]
-    number = number_of(x, w, *(given for given in biases if given.dtype != dtype))
+    check_arithmetic(x, w, *(given for given in biases if given.dtype != dtype))
     _check_shapes(x, w, biases, groups)
-    window = Window.of(x.ndim - 2, w.shape[2:], stride, dilation)
-    widths = window.widths(padding, x)
-    padded = window.pad(x, widths, padding_mode, 0)
-    batch, _, *space = window.output_shape(padded)
-    channels, summed = w.shape[0] // groups, w.shape[1]
-    problem = Problem(
-        shape=(batch, groups, channels, *space, summed),
-        roles=(Role.POSITION, Role.GROUP, Role.CHANNEL, *[Role.POSITION] * len(space), Role.SUMMED),
-        names=("batch", "groups", "outputs", *_SPACE_NAMES[-len(space) :], "inputs"),
-        window=window,
-        number=number,
-        partials=as_partials(partials, number),
-        itemsize=x.dtype.itemsize,
-        result_itemsize=dtype.itemsize,
-        has_bias=bias is not None,
-        is_channels_last=storage_order(x.view)[-1] == 1,
-    )
-    sum_axis = _SPACE + len(space)
-    centres = [span // 2 - low for span, (low, _) in zip(window.spans, widths, strict=True)]
-    return Convolution.record(
-        "conv",
-        [padded, w, *biases],
-        (batch, w.shape[0], *space),
-        dtype,
-        name,
-        Planned() if mapping is None else mapping,
-        problem=problem,
-        left=Operand(
-            x.reshape(batch, groups, summed, *x.shape[2:]).view,
-            [_BATCH, _GROUP, sum_axis, *range(_SPACE, sum_axis)],
-            (1, 1, 1, *window.stride),
-            (0, 0, 0, *centres),
-        ),
-        right=Operand(
-            w.reshape(groups, channels, *w.shape[1:]).view,
-            [_GROUP, _CHANNEL, sum_axis, *[None] * len(space)],
-        ),
-        bias=Operand(biases[0].reshape(groups, channels).view, [_GROUP, _CHANNEL])
-        if biases
-        else None,
-    )
+    window = as_window(x.ndim - 2, w.shape[2:], stride, dilation)
+    padded = padded_for(x, window_widths(window, padding, x), padding_mode, 0)
+    check_window_fits(window, padded)
+    primitive = Convolution(window=window, groups=groups, partials=as_partials(partials, x))
+    return apply(primitive, [padded, w, *biases], name, Planned() if mapping is None else mapping)
 
 
 def _check_shapes(x: Tensor, w: Tensor, biases: Sequence[Tensor], groups: int) -> None:
@@ -110,40 +65,3 @@ def _check_shapes(x: Tensor, w: Tensor, biases: Sequence[Tensor], groups: int) -
     raise ShapeError(
         f"cannot convolve {x.label}, of shape {x.shape}, with {w.label}, of shape {w.shape}: {problem}"
     )
-
-
-@attrs.frozen(eq=False, repr=False, kw_only=True)
-class Convolution(Contraction):
-    has_halos: bool = True
-
-    def without_halos(self) -> Self:
-        return attrs.evolve(self, has_halos=False) if self.problem.window.overlaps else self
-
-    def read_left(self, blocks: WorkBlocks) -> list[Query]:
-        padded, summed = self.inputs[0], self.problem.shape[-1]
-        axes = [_BATCH, _GROUP, *range(_SPACE, _SPACE + self.problem.window.rank)]
-        outputs = blocks.along(axes, padded.shape)
-        # A block has one group or all of the sum, so its input channels are consecutive.
-        outputs.starts[:, 1] = blocks.starts[:, _GROUP] * summed + blocks.starts[:, -1]
-        outputs.counts[:, 1] = blocks.counts[:, _GROUP] * blocks.counts[:, -1]
-        window = self.problem.window
-        return (window.reads if self.has_halos else window.core_reads)(outputs, padded.view)
-
-    def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        """Unfold the input's windows into columns, a slab at a time, and hand them to BLAS."""
-        x, w, *biases = map(widened, inputs)
-        batch, groups, channels, first, *rest, _ = self.problem.shape
-        rank, depth, row = self.problem.window.rank, math.prod(w.shape[1:]), math.prod(rest)
-        windows = np.moveaxis(self.problem.window.slide(x), range(-rank, 0), range(2, 2 + rank))
-        out = np.empty((batch, groups, channels, first * row), x.dtype)
-        rows = max(1, _COLUMN_ELEMENTS // max(1, groups * depth * row))
-        items = max(1, rows // first)
-        for n in range(0, batch, items):
-            for i in range(0, first, rows):
-                slab = windows[n : n + items, *[slice(None)] * (1 + rank), i : i + rows]
-                into = out[n : n + items, :, :, i * row : (i + rows) * row]
-                columns = slab.reshape(len(slab), groups, depth, into.shape[-1])
-                np.matmul(w.reshape(groups, channels, depth), columns, out=into)
-        for bias in biases:
-            out += bias.reshape(groups, channels, 1)
-        return rounded(out.reshape(self.outputs[0].shape), self.outputs[0].dtype)

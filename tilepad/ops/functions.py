@@ -10,7 +10,7 @@ import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.jit import kernel
-from tilepad.ops.elementwise import FUNCTIONS, elementwise
+from tilepad.ops.elementwise import elementwise
 from tilepad.ops.operands import Operands
 from tilepad_simulator.kernels import Operation
 
@@ -271,4 +271,4 @@ def _erf_in_place(values: Array, complement: bool) -> None:  # NumPy has neither
 
 
 if not TYPE_CHECKING:  # Type checkers cannot read a list that is computed.
-    __all__ = [*FUNCTIONS]
+    __all__ = [name for name, value in globals().items() if hasattr(value, "formula")]

@@ -2,18 +2,17 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tilepad.dtypes import FLOAT32, DType, as_array, as_scalar, as_values, is_float
 from tilepad.errors import DTypeError, InputError, ShapeError
-from tilepad.graph import Tensor
-from tilepad.graph.buffer import Kind
-from tilepad.graph.tensor import check_same_dtype, check_tensors
-
-Scalar: TypeAlias = np.generic | int | float
-"""An operand that is part of an op's code, and so moves no bytes."""
+from tilepad.graph import Tensor, recorder_of
+from tilepad.graph.tensor import check_same_dtype
+from tilepad.primitives.elementwise import Scalar
+from tilepad.program import Kind
+from tilepad.views.nodes import Shape, broadcast_shape
 
 BOOL, INT32 = np.dtype(bool), np.dtype("int32")
 
@@ -50,13 +49,14 @@ def common_dtype(operands: Sequence[Any]) -> DType:
 
 
 def as_tensor(x: Any, beside: Tensor, dtype: DType | None = None) -> Tensor:
-    """A Tensor as it is, and an array as a constant that joins the graph when its op does."""
+    """A Tensor as it is, and an array as a constant."""
     if isinstance(x, Tensor):
-        check_tensors(beside, x)
         return x
     dtype = beside.dtype if dtype is None else dtype
     data = as_values(x, dtype, f"an operand beside {beside.label}")
-    return beside.graph.new_tensor(Kind.CONSTANT, data.shape, data.dtype, None, None, data)
+    return recorder_of(beside.graph).declare(
+        Kind.CONSTANT, data.shape, data.dtype, None, None, data
+    )
 
 
 def as_operand(x: Any, beside: Tensor, dtype: DType, kind: Operands) -> Tensor | Scalar:
@@ -79,12 +79,9 @@ def as_operand(x: Any, beside: Tensor, dtype: DType, kind: Operands) -> Tensor |
     return scalar[()]  # type: ignore[no-any-return]
 
 
-def broadcast_shape(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
-    """What `shapes`, which belong to `tensors`, broadcast to."""
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
-    lengths = [set(column) - {1} or {1} for column in columns]
-    if any(len(choices) > 1 for choices in lengths):
+def check_broadcast(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> None:
+    """`shapes` belong to `tensors`."""
+    joint = broadcast_shape(shapes)[::-1]
+    if any(n not in (1, m) for shape in shapes for n, m in zip(shape[::-1], joint, strict=False)):
         described = " and ".join(f"{x.label}, of shape {x.shape}," for x in tensors)
         raise ShapeError(f"{described} do not broadcast together")
-    return tuple(choices.pop() for choices in lengths)

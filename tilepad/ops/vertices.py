@@ -1,25 +1,16 @@
 """Poplar's extension point: compute sets of the user's own vertices."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 
-from tilepad.dtypes import Array, as_values
-from tilepad.errors import ArgumentTypeError, GraphError, MappingError, ShapeError
-from tilepad.graph import Tensor
-from tilepad.graph.placement import Placement
-from tilepad.graph.program import check_writable
-from tilepad.graph.tensor import check_tensors
+from tilepad.errors import ArgumentTypeError, GraphError, MappingError
+from tilepad.graph import Tensor, recorder_of
+from tilepad.graph.tensor import check_tensors, check_writable
 from tilepad.limits import MAX_VERTEX_CYCLES, check_limit
-from tilepad.mapping.layout import on_one_tile
-from tilepad.ops.base import Delivery, Op, Stage, Work
-from tilepad.ops.blocks import WorkBlocks
-from tilepad.views.boxes import HEAD, TAG, ints
-from tilepad.views.resolve import Query
+from tilepad.primitives.compute_set import Call, ComputeSet
 from tilepad.views.spelling import as_int
-from tilepad_simulator import Target
 
 
 def _tensors(given: Any) -> tuple[Tensor, ...]:
@@ -70,64 +61,9 @@ def compute_set(vertices: Iterable[Vertex], *, name: str | None = None) -> None:
     outputs = tuple(tensor for vertex in members for tensor in vertex.outputs)
     check_tensors(*outputs)
     check_writable(*outputs)
-    graph = outputs[0].graph
-    name = graph.name_for(name, "compute_set")
-    op = ComputeSet(name=name, inputs=inputs, outputs=outputs, vertices=members)
-    graph.record(op, "compute_set")
-
-
-@attrs.frozen(eq=False, repr=False, kw_only=True)
-class ComputeSet(Op):
-    is_repeatable = False
-    vertices: tuple[Vertex, ...]
-
-    def stages(self, placement: Placement) -> Iterator[Stage]:
-        scratch, homeward = [], []
-        for vertex in self.vertices:
-            for output in vertex.outputs:
-                regions = list(placement.regions(output.view))
-                if any((chunk[:, HEAD, TAG] != vertex.tile).any() for chunk in regions):
-                    layout = on_one_tile(output.size, vertex.tile)
-                    scratch.append(self.scratch(output.shape, output.dtype, layout))
-                    homeward += [(scratch[-1].view, chunk) for chunk in regions]
-        reads = [_read_whole(x, vertex.tile) for vertex in self.vertices for x in vertex.inputs]
-        tiles, cycles = ints([(vertex.tile, vertex.cycles) for vertex in self.vertices]).T
-        yield Stage([Work(reads, tiles, cycles)], scratch=scratch)
-        if homeward:
-            yield Stage([Work(homeward)], Delivery.RESULT, plan="sending outputs home")
-
-    def least_cycles(self, target: Target, tiles: int) -> int:
-        return sum(vertex.cycles for vertex in self.vertices) // tiles
-
-    def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        arrays, results = iter(inputs), []
-        for i, vertex in enumerate(self.vertices):
-            # Copies, so that a function may work in place.
-            given = vertex.function(
-                *(x.copy() for x in itertools.islice(arrays, len(vertex.inputs)))
-            )
-            results += _checked(given, vertex, f"vertex {i} of {self.name!r}")
-        return results
-
-
-def _read_whole(x: Tensor, tile: int) -> Query:
-    return WorkBlocks(ints([tile]), ints([(0,) * x.ndim]), ints([x.shape])).read(x.view)
-
-
-def _checked(given: Any, vertex: Vertex, label: str) -> list[Array]:
-    returned = given if isinstance(given, tuple) or len(vertex.outputs) > 1 else (given,)
-    if (
-        given is None
-        or not isinstance(returned, tuple | list)
-        or len(returned) != len(vertex.outputs)
-    ):
-        raise ShapeError(f"{label} must return {len(vertex.outputs)} array(s), and gave {given!r}")
-    results = []
-    for values, output in zip(returned, vertex.outputs, strict=True):
-        results.append(as_values(values, output.dtype, f"{output.label} from {label}"))
-        if results[-1].shape != output.shape:
-            raise ShapeError(
-                f"{label} gave shape {results[-1].shape} for a view of {output.label} of shape "
-                f"{output.shape}"
-            )
-    return results
+    calls = (
+        Call(int(v.tile), int(v.cycles), len(v.inputs), len(v.outputs), v.function) for v in members
+    )
+    recorder = recorder_of(outputs[0].graph)
+    with recorder.call("compute_set"):
+        recorder.apply_into(ComputeSet(calls=tuple(calls)), inputs, outputs, name)

@@ -5,9 +5,9 @@ from typing import Any
 from tilepad.dtypes import as_scalar
 from tilepad.errors import FillValueError
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Buffer, Kind
 from tilepad.graph.tensor import check_same_dtype, check_tensors
 from tilepad.mapping import MappingMethod
+from tilepad.program import Buffer, Kind
 from tilepad.views.nodes import Shape
 
 

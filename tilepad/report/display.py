@@ -4,8 +4,7 @@ import collections
 import itertools
 
 from tilepad.errors import TilepadError
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.program import nodes_of
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import TileMapping
 from tilepad.report.tables import Table, format_bytes
 
@@ -14,14 +13,15 @@ _MOST_INPUTS = 4
 
 
 def graph_html(graph: Graph) -> str:
-    kinds = collections.Counter(buffer.kind.value for buffer in graph.declared.values())
+    recorder = recorder_of(graph)
+    kinds = collections.Counter(buffer.kind.value for buffer in recorder.declared.values())
     counts = {f"{kind.replace('_', ' ')}s": n for kind, n in kinds.items()}
-    counts["ops"] = sum(1 for _ in nodes_of(graph.program))
+    counts["ops"] = len(recorder.tensors_of)
     holds = ", ".join(f"{what}: {count:,}" for what, count in counts.items())
-    makers = {t: op for op in nodes_of(graph.program) for t in op.outputs}
+    makers = {tensors[-1]: tensors[: len(op.inputs)] for op, tensors in recorder.tensors_of.items()}
     rows = []
-    for tensor, buffer in itertools.islice(graph.declared.items(), _MOST_ROWS):
-        inputs = makers[tensor].inputs[:_MOST_INPUTS] if tensor in makers else ()
+    for tensor, buffer in itertools.islice(recorder.declared.items(), _MOST_ROWS):
+        inputs = makers.get(tensor, ())[:_MOST_INPUTS]
         origin = f"from {', '.join(x.name for x in inputs)}" if inputs else buffer.kind.value
         size = format_bytes(buffer.size_bytes)
         rows.append([tensor.name, origin, str(tensor.shape), str(tensor.dtype), size])

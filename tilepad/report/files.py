@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -79,7 +80,7 @@ def reading_versioned(path: PathLike, kind: str, newest: int) -> Iterator[tuple[
         raise
     except (
         AttributeError, ExceptionGroup, LookupError, OverflowError, RecursionError, TypeError,
-        ValueError, TilepadError,
+        ValueError, TilepadError, zlib.error,
     ) as error:  # fmt: skip
         cause: BaseException = error
         while isinstance(cause, ExceptionGroup):

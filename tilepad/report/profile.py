@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import LabelError, ShapeError
-from tilepad.report.files import PathLike, reading_json, write_json, write_text
+from tilepad.report.files import PathLike, reading_versioned, write_json, write_text
 from tilepad.report.page import page
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WORST_STEPS = 5
 _BY_TILE = (
     *(f"{kind}_cycles" for kind in (*PHASES, "busy")),
@@ -169,8 +169,14 @@ class Profile(Tabular):
     def load(cls, path: PathLike) -> "Profile":
         from tilepad.report import serial
 
-        with reading_json(path, "profile", FORMAT_VERSION) as data:
-            return serial.from_data(data, cls)
+        with reading_versioned(path, "profile", FORMAT_VERSION) as (version, data):
+            if version == 1:
+                data["steps"] = list(map(_from_version_1, data["steps"]))
+            profile = serial.from_data(data, cls)
+            lengths = {len(figures) for step in profile.steps for figures in step.by_tile.values()}
+            if lengths - {profile.target.num_tiles}:
+                raise ValueError("a step's figures are not one a tile")
+            return profile
 
     def save_html(self, path: PathLike) -> None:
         """Write a report as one file that needs nothing else."""
@@ -250,6 +256,12 @@ class Profile(Tabular):
 def clocks_differ(profiles: Iterable[Profile]) -> bool:
     """Whether their cycles are of different lengths, so that only their times can be compared."""
     return len({profile.target.clock_hz for profile in profiles}) > 1
+
+
+def _from_version_1(step: dict[str, Any]) -> dict[str, Any]:
+    names = {"subject": "what", "subject_bytes": "size_bytes", "subject_pieces": "pieces"}
+    bottleneck = {names.get(key, key): value for key, value in step["bottleneck"].items()}
+    return {**step, "bottleneck": bottleneck, "op": "", "origin": [], "scope": [], "packed": {}}
 
 
 def _times(step: StepProfile) -> str:

@@ -1,5 +1,6 @@
 """Frozen values to plain JSON data and back, with no lenient conversions."""
 
+import base64
 from typing import Any, TypeVar
 
 import cattrs
@@ -29,6 +30,8 @@ _converter.register_structure_hook(bool, _exactly(bool))
 _converter.register_structure_hook(int, _exactly(int))
 _converter.register_structure_hook(float, _exactly(float, int))
 _converter.register_structure_hook(str, _exactly(str))
+_converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+_converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 _converter.register_structure_hook_func(lambda kind: kind == Ints, as_ints)
 _converter.register_unstructure_hook_func(lambda kind: kind == Ints, np.ndarray.tolist)
 

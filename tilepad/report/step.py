@@ -1,19 +1,23 @@
 """One step of a profile."""
 
 import functools
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from tilepad.compiler.bottleneck import Bottleneck
-from tilepad.compiler.lowering import StepFacts
 from tilepad.compiler.memory import CATEGORIES
+from tilepad.dtypes import Array
 from tilepad.errors import LabelError
 from tilepad.mapping import MappingMethod
-from tilepad.ops.base import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
+from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Span
+from tilepad_simulator.target import MAX_TILES
 
 PHASES = ("sync", "exchange", "compute")
 
@@ -36,14 +40,59 @@ def dict_field(keys: Sequence[str], **options: Any) -> Any:
     return attrs.field(converter=convert, hash=False, **options)
 
 
+def pack(figures: Array) -> bytes:
+    """Tiles are much alike, so their figures compress well; best with like bytes side by side."""
+    planes = figures.astype("<i8").view(np.uint8).reshape(-1, 8).T
+    width = max(1, -(-int(figures.max()).bit_length() // 8))
+    return bytes([width]) + zlib.compress(planes[:width].tobytes(), 1)
+
+
+def _unpack(data: bytes) -> Ints:
+    planes = np.frombuffer(zlib.decompressobj().decompress(data[1:], 8 * MAX_TILES), np.uint8)
+    return ints(256 ** np.arange(data[0]) @ planes.reshape(data[0], -1))
+
+
 @attrs.frozen(kw_only=True)
-class StepProfile(StepFacts):
+class StepProfile:
     """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does."""
 
+    name: str
+    op: str
+    """The function in `tp.ops` that recorded it, such as "conv"."""
+    origin: tuple[str, ...]
+    """All the calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
+    scope: tuple[str, ...]
+    """The names of the `graph.naming` blocks that its op was in, outermost first."""
+    plan: str
+    """How the op shares its work among the tiles, if it had a choice."""
+    runs: int
+    """How often loops run the step."""
+    kernel_cycles: int
+    """The op's own arithmetic, on the tile with most of it."""
+    copy_cycles: int
+    """Rearranging and filling, on the tile with most of that."""
+    bytes_sent: int
+    bytes_received: int
+    link_bytes: int
+    """Those of the bytes received that came from another IPU."""
+    host_bytes: int
+    """Those of the bytes sent or received that passed to or from the host."""
+    bottleneck: Bottleneck
     spans: tuple[Span, ...] = attrs.field(validator=attrs.validators.min_len(1))
     """One for each IPU that takes part. The properties below are of the one that ends last."""
     memory_bytes: dict[str, int] = dict_field(CATEGORIES)
     """On the fullest tile, by category."""
+    packed: dict[str, bytes] = attrs.field(hash=False, repr=False)
+    """`by_tile`, compressed."""
+
+    @property
+    def by_tile(self) -> dict[str, Ints]:
+        """Figures with an entry for each tile. A profile that was saved as version 1 has none.
+
+        They are `compute_cycles`, `port_cycles` (the busier of a tile's two ports), `bytes_sent`,
+        `bytes_received`, `link_bytes`, `host_bytes` and `peak_bytes`.
+        """
+        return {name: _unpack(data) for name, data in self.packed.items()}
 
     @functools.cached_property
     def _last(self) -> Span:
@@ -84,7 +133,14 @@ class StepProfile(StepFacts):
     def record(self) -> dict[str, Any]:
         """The step as one row of plain values."""
         cycles = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
-        names = ["name", "runs", "start_cycle", *(f"{kind}cycles" for kind in cycles)]
+        names = [
+            "name",
+            "op",
+            "scope",
+            "runs",
+            "start_cycle",
+            *(f"{kind}cycles" for kind in cycles),
+        ]
         names += ["bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes", "plan"]
         return {name: getattr(self, name) for name in names}
 
@@ -115,11 +171,11 @@ class StepProfile(StepFacts):
 
 
 def _describe(found: Bottleneck) -> str:
-    what = f"{format_bytes(found.subject_bytes)} of {found.subject}"
+    what = f"{format_bytes(found.size_bytes)} of {found.what}"
     if _is_narrow(found):
-        what += f" in {found.subject_pieces:,} pieces"
+        what += f" in {found.pieces:,} pieces"
     if found.activity in ("link", "host"):
-        return f"{found.subject} carries {format_bytes(found.subject_bytes)}"
+        return f"{found.what} carries {format_bytes(found.size_bytes)}"
     return {
         "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
         "send": f"tile {found.tile} sends {what}",
@@ -161,4 +217,4 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
 
 
 def _is_narrow(found: Bottleneck) -> bool:
-    return found.subject_pieces > 1 and found.subject_bytes < _NARROW_BYTES * found.subject_pieces
+    return found.pieces > 1 and found.size_bytes < _NARROW_BYTES * found.pieces

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from tilepad.arrays.placeholder import placeholder
 from tilepad.errors import PaddingError
-from tilepad.graph.buffer import Buffer
-from tilepad.host.placeholder import placeholder
 from tilepad.padding import Padder
+from tilepad.program import Buffer
 from tilepad.torch import fixed
 from tilepad.torch.sizes import Assumption, Size, checked_zero, larger, shape_of, value_of
 from tilepad.torch.spelling import Pairs, numpy_dtype

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import torch
 
+from tilepad.arrays.cache import PlanCache
+from tilepad.arrays.placeholder import LABEL, padded_placeholder, values_of
 from tilepad.errors import ArgumentTypeError
-from tilepad.graph.buffer import Buffer
-from tilepad.host.cache import PlanCache
-from tilepad.host.placeholder import LABEL, padded_placeholder, values_of
 from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
+from tilepad.program import Buffer
 from tilepad.torch.sizes import without_tracer_warning
 from tilepad.torch.spelling import Pairs, numpy_dtype
 from tilepad.views.nodes import NEW, Concat, Leaf, Reshaped, Shape, Strided, View

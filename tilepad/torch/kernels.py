@@ -8,9 +8,9 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from tilepad.api import padding
+from tilepad.arrays.pad import pad_tangent
 from tilepad.dtypes import Array
 from tilepad.errors import DTypeError
-from tilepad.host.arrays import pad_tangent
 from tilepad.padding import Padder
 from tilepad.torch import fixed
 from tilepad.torch.spelling import Pairs, numpy_dtype

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from tilepad.arrays.placeholder import LABEL
 from tilepad.dtypes import as_scalar
 from tilepad.errors import FillValueError, PaddingError
-from tilepad.graph.buffer import Buffer
 from tilepad.host.moves import is_dense
-from tilepad.host.placeholder import LABEL
 from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.spelling import as_view_padder
+from tilepad.program import Buffer
 from tilepad.torch import dynamic, fixed, kernels
 from tilepad.torch.sizes import Assumption, Size, as_size, checked_zero, example_of, shape_of
 from tilepad.torch.spelling import Pairs, as_keywords, as_mode, as_pairs, numpy_dtype

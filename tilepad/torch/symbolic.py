@@ -19,7 +19,7 @@ import attrs
 import torch
 
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Buffer
+from tilepad.program import Buffer
 from tilepad.torch.sizes import larger, smaller, value_of
 from tilepad.views.nodes import Concat, Leaf, View, replaced
 from tilepad.views.spelling import without_ellipsis

@@ -42,7 +42,7 @@ def flatten(rectangles: Boxes, shape: Shape) -> Boxes:
 
 
 def tidy(boxes: Boxes) -> Boxes:
-    """Tidy flat boxes, and join plain runs that follow one another. Overwrites `boxes`."""
+    """Tidy flat boxes, and join plain stretches that follow one another. Overwrites `boxes`."""
     boxes = widened(boxes, max(2, boxes.shape[1]))
     return boxes[: _tidy(boxes)]
 
@@ -93,20 +93,20 @@ def _flatten(rectangles: Boxes, strides: Ints) -> Boxes:
 def _tidy(boxes: Boxes) -> int:
     last = boxes.shape[1] - 1
     kept = 0
-    after_run = False
+    after_stretch = False
     for i in range(len(boxes)):
         first = _sort_rows(boxes, i)
         first = _merge_rows(boxes, i, first)
         if first > last:
             set_row(boxes, i, last, 0, 1, 1, 1)
-        is_run = first >= last and boxes[i, last, STEP] == 1 and boxes[i, last, PITCH] == 1
-        if is_run and after_run and _follows(boxes, kept - 1, i):
+        is_stretch = first >= last and boxes[i, last, STEP] == 1 and boxes[i, last, PITCH] == 1
+        if is_stretch and after_stretch and _follows(boxes, kept - 1, i):
             boxes[kept - 1, last, COUNT] += boxes[i, last, COUNT]
         else:
             if kept < i:
                 copy_box(boxes, i, boxes, kept)
             kept += 1
-        after_run = is_run
+        after_stretch = is_stretch
     return kept
 
 

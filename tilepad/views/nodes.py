@@ -115,6 +115,12 @@ def take(view: View, axis: int, indices: range) -> View:
     )
 
 
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """What shapes broadcast to, if they do."""
+    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return tuple(next((n for n in column if n != 1), 1) for column in columns)[::-1]
+
+
 def broadcast(view: View, shape: Shape) -> View:
     kept = range(len(view.shape) - len(shape), len(view.shape))
     axes = [a if a >= 0 and view.shape[a] == n else NEW for a, n in zip(kept, shape, strict=True)]
@@ -177,6 +183,15 @@ def unpadded(view: View) -> View:
     while isinstance(view, Concat) and view.source_part is not None:
         view = view.parts[view.source_part]
     return view
+
+
+def low_widths(view: View) -> Shape:
+    """Where `unpadded(view)` starts in `view`, along each axis."""
+    starts = [0] * len(view.shape)
+    while isinstance(view, Concat) and view.source_part is not None:
+        starts[view.axis] += view.bounds[view.source_part]
+        view = view.parts[view.source_part]
+    return tuple(starts)
 
 
 def _rejoined(a: View, b: View, axis: int) -> View | None:

@@ -7,13 +7,12 @@ from typing import Self
 
 import attrs
 
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import Node, buffers_of, nodes_of
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.nodes import Shape
 
-_STRIPS: weakref.WeakValueDictionary[Buffer, Tensor] = weakref.WeakValueDictionary()
-"""One Tensor for each strip of padding, so that mappings that name it can be compared."""
+_SIDES: weakref.WeakValueDictionary[Buffer, Tensor] = weakref.WeakValueDictionary()
+"""One Tensor for each side of padding, so that mappings that name it can be compared."""
 
 
 @attrs.frozen(eq=False)
@@ -37,29 +36,30 @@ class Catalogue:
     """Each list is in the order in which the graph declares its tensors, or its ops use them."""
 
     graph: Graph
-    ops: list[Node]
+    ops: list[Op]
     declared: dict[Tensor, Buffer]
     """Variables, constants and results."""
     views: list[Tensor]
     """The other tensors that ops read or write."""
-    strips: dict[Tensor, Buffer]
+    sides: dict[Tensor, Buffer]
     """The constant padding in those views."""
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
-        ops, declared = list(nodes_of(graph.program)), dict(graph.declared)
-        used = dict.fromkeys(tensor for op in ops for tensor in (*op.inputs, *op.outputs))
+        recorder = recorder_of(graph)
+        ops, declared = list(recorder.tensors_of), dict(recorder.declared)
+        used = dict.fromkeys(x for tensors in recorder.tensors_of.values() for x in tensors)
         views = [tensor for tensor in used if tensor not in declared]
-        strips = {
-            _STRIPS.setdefault(strip, Tensor(graph, strip.view, strip.dtype, strip.name)): strip
-            for strip in buffers_of(*views)
-            if strip.kind is Kind.PADDING
+        sides = {
+            _SIDES.setdefault(side, Tensor(graph, side.view, side.dtype, side.name)): side
+            for side in buffers_of(*views)
+            if side.kind is Kind.PADDING
         }
-        return cls(graph, ops, declared, views, strips)
+        return cls(graph, ops, declared, views, sides)
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [*self.declared, *self.views, *self.strips]
+        return [*self.declared, *self.views, *self.sides]
 
     @functools.cached_property
     def first_views(self) -> dict[Buffer, Tensor]:
@@ -69,7 +69,7 @@ class Catalogue:
     def stem(self, name: str) -> str:
         """A name without the number that the graph gave it, if any: `add_` for `add_3`."""
         stem, _, number = name.rpartition("_")
-        return f"{stem}_" if number.isdecimal() and stem in self.graph._named else name
+        return f"{stem}_" if number.isdecimal() and stem in recorder_of(self.graph).counts else name
 
     def is_automatic(self, name: str) -> bool:
         return self.stem(name) != name

@@ -1,25 +1,26 @@
 """Saying which tensor is meant, in terms that do not depend on the order of tensors and ops.
 
-A *buffer* (a variable, a constant, a result or a strip of padding) goes by its name and shape. Where
-that is not enough, since the name is shared or is automatic, *marks* tell it from the others. Each
-is a digest of the mark before it, and of one more thing:
+A *buffer* (a variable, a constant, a result or a side of padding) goes by its name and shape. Where
+that is not enough, since the name is shared or is automatic, *clues* tell it from the others. Each
+is a digest of the clue before it, and of one more thing:
 
     0  its name, less any automatic number, and its shape
     1  what it is made from
     2  what is made straight from it
     3  all that follows from it
-    4  what it is made from, now that those have their marks too
+    4  what it is made from, now that those have their clues too
 
-A buffer is found by as few marks as singled it out when it was saved, so changes elsewhere in the
-graph do not matter. Only buffers that agree in every mark go by their order.
+A buffer is found by as few clues as singled it out when it was saved, so changes elsewhere in the
+graph do not matter. Only buffers that agree in every clue go by their order.
 
 A *view* goes by its shape, and by which elements of which buffers it holds at which places.
 
-Marks and checksums are in users' files: to change how one is worked out is a new format.
+Clues and checksums are in users' files: to change how one is worked out is a new format.
 """
 
 import collections
 import functools
+import graphlib
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +30,8 @@ import attrs
 
 from tilepad.explore.saved.catalogue import Catalogue
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Buffer, Kind
+from tilepad.primitives.elementwise import Elementwise
+from tilepad.program import Buffer, Kind
 from tilepad.views.boxes import COUNT, OFFSET, PITCH, PLACE, STEP
 from tilepad.views.nodes import View
 from tilepad.views.resolve import resolve_whole
@@ -43,12 +45,12 @@ class BufferId:
     name: str
     shape: tuple[int, ...]
     is_padding: bool
-    marks: tuple[str, ...]
-    """From mark 1 on."""
-    marks_needed: int
+    clues: tuple[str, ...]
+    """From clue 1 on."""
+    clues_needed: int
     """How many of those it took to single this buffer out."""
     twins: int
-    """How many buffers have all these marks."""
+    """How many buffers have all these clues."""
     twin: int = attrs.field(validator=attrs.validators.ge(0))
     """Which of them this is."""
 
@@ -88,18 +90,18 @@ class Identities:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._buffers = catalogue.declared | catalogue.strips
+        self._buffers = catalogue.declared | catalogue.sides
         self._tensors = {buffer: tensor for tensor, buffer in self._buffers.items()}
         self._checksums = functools.cache(self._parts)
         self._views: dict[object, list[Tensor]] = collections.defaultdict(list)
         for view in catalogue.views:
             self._views[_view_key(view.shape, self._checksums(view.view))].append(view)
-        self._marks = self._all_marks()
-        self._marked: dict[str, list[Buffer]] = collections.defaultdict(list)
+        self._clues = self._all_clues()
+        self._by_clue: dict[str, list[Buffer]] = collections.defaultdict(list)
         # By name, so that twins whose names only look automatic, such as `add_1`, keep to them.
         for buffer in sorted(self._tensors, key=lambda buffer: (len(buffer.name), buffer.name)):
-            for marks in self._marks:
-                self._marked[marks[buffer]].append(buffer)
+            for clues in self._clues:
+                self._by_clue[clues[buffer]].append(buffer)
 
     def describe(self, tensor: Tensor) -> BufferId | ViewId:
         if tensor in self._buffers:
@@ -120,36 +122,37 @@ class Identities:
         return twins[min(wanted.twin, len(twins) - 1)] if twins else None
 
     def _describe(self, buffer: Buffer) -> BufferId:
-        marks = [marks[buffer] for marks in self._marks]
+        clues = [clues[buffer] for clues in self._clues]
         is_padding = buffer.kind is Kind.PADDING
         needed = int(is_padding or self._catalogue.is_automatic(buffer.name))
-        while needed < len(marks) - 1 and len(self._marked[marks[needed]]) > 1:
+        while needed < len(clues) - 1 and len(self._by_clue[clues[needed]]) > 1:
             needed += 1
-        twins = self._marked[marks[-1]]
+        twins = self._by_clue[clues[-1]]
         name, shape, twin = buffer.name, buffer.shape, twins.index(buffer)
-        return BufferId(name, shape, is_padding, tuple(marks[1:]), needed, len(twins), twin)
+        return BufferId(name, shape, is_padding, tuple(clues[1:]), needed, len(twins), twin)
 
     def _find(self, wanted: BufferId) -> Buffer | None:
-        marks = self._first_mark(wanted.name, wanted.shape, wanted.is_padding), *wanted.marks
-        for mark in marks[wanted.marks_needed :]:
-            if len(found := self._marked[mark]) == wanted.twins:
+        clues = self._first_clue(wanted.name, wanted.shape, wanted.is_padding), *wanted.clues
+        for clue in clues[wanted.clues_needed :]:
+            if len(found := self._by_clue[clue]) == wanted.twins:
                 return found[wanted.twin]
         return None
 
-    def _first_mark(self, name: str, shape: tuple[int, ...], is_padding: bool) -> str:
+    def _first_clue(self, name: str, shape: tuple[int, ...], is_padding: bool) -> str:
         return _digest(self._catalogue.stem(name), shape, is_padding)
 
     def _parts(self, view: View) -> dict[Buffer, str]:
         return {buffer: held for buffer, held in checksums(view).items() if buffer in self._tensors}
 
-    def _all_marks(self) -> list[dict[Buffer, str]]:
-        order = sorted(self._tensors, key=lambda buffer: buffer.serial)
-        sources: _Links = {buffer: [] for buffer in order}
-        followers: _Links = {buffer: [] for buffer in order}
+    def _all_clues(self) -> list[dict[Buffer, str]]:
+        sources: _Links = {buffer: [] for buffer in self._tensors}
+        followers: _Links = {buffer: [] for buffer in self._tensors}
         for source, follower, how, is_making in self._flows():
             sources[follower].append(_Link(source, how, is_making))
             followers[source].append(_Link(follower, how, is_making))
-        named = {b: self._first_mark(b.name, b.shape, b.kind is Kind.PADDING) for b in order}
+        makers = {b: [link.buffer for link in sources[b] if link.is_making] for b in sources}
+        order = list(graphlib.TopologicalSorter(makers).static_order())
+        named = {b: self._first_clue(b.name, b.shape, b.kind is Kind.PADDING) for b in order}
         made: dict[Buffer, str] = {}
         for buffer in order:
             inputs = [
@@ -178,15 +181,17 @@ class Identities:
                 pairs = [(i, operand, op.outputs[0]) for i, operand in enumerate(op.inputs)]
             else:  # Such as `copy_many`. All inputs to all outputs would be millions of pairs.
                 pairs = list(zip(itertools.repeat(0), op.inputs, op.outputs))
+            # So that `x + 1` is not taken for `x + 2`.
+            scalars = op.primitive.scalars if isinstance(op.primitive, Elementwise) else []
             for i, operand, output in pairs:
                 reads, writes = self._checksums(operand.view), self._checksums(output.view)
                 for source, written in itertools.product(reads, writes):
-                    how = f"operand {i} {operand.shape} {reads[source]} to {writes[written]}"
+                    how = f"{scalars} operand {i} {operand.shape} {reads[source]} to {writes[written]}"
                     yield source, written, how, written in unmade
             unmade.difference_update(*(self._checksums(output.view) for output in op.outputs))
-        for strip in self._catalogue.strips.values():
-            nearest = self._checksums(strip.nearest) if strip.nearest else {}
-            yield from ((source, strip, f"beside {nearest[source]}", True) for source in nearest)
+        for side in self._catalogue.sides.values():
+            nearest = self._checksums(side.nearest) if side.nearest else {}
+            yield from ((source, side, f"beside {nearest[source]}", True) for source in nearest)
 
 
 def checksums(view: View) -> dict[Buffer, str]:
@@ -217,14 +222,14 @@ def _series(pitch: int, step: int, count: int) -> int:
     return (pow(ratio, count, _PRIME) - 1) * pow(ratio - 1, -1, _PRIME) % _PRIME
 
 
-def _spread(marks: dict[Buffer, str], links: _Links, order: Iterable[Buffer]) -> dict[Buffer, str]:
-    """New marks, each of which takes in those of the buffer's neighbours, and so of theirs."""
+def _spread(clues: dict[Buffer, str], links: _Links, order: Iterable[Buffer]) -> dict[Buffer, str]:
+    """New clues, each of which takes in those of the buffer's neighbours, and so of theirs."""
     new: dict[Buffer, str] = {}
     for buffer in order:
         near = [
-            (link.how, (new if link.is_making else marks)[link.buffer]) for link in links[buffer]
+            (link.how, (new if link.is_making else clues)[link.buffer]) for link in links[buffer]
         ]
-        new[buffer] = _digest(marks[buffer], sorted(near))
+        new[buffer] = _digest(clues[buffer], sorted(near))
     return new
 
 

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tilepad.api.simulation import check_graph
 from tilepad.errors import FormatError, SavedMappingWarning
 from tilepad.explore.saved import version_1
 from tilepad.explore.saved.catalogue import Catalogue, Match
 from tilepad.explore.saved.identity import BufferId, Identities, ViewId
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.assignments import check_mappings
-from tilepad.graph.placement import Placement
-from tilepad.graph.program import buffers_of
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.graph.rules import check_mappings
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import (
     BlockCyclic,
@@ -28,6 +25,8 @@ from tilepad.mapping import (
 )
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import UNMAPPED, from_intervals
+from tilepad.planning.placement import Placement
+from tilepad.program import buffers_of
 from tilepad.report import serial
 from tilepad.report.files import PathLike, reading_versioned, write_json
 from tilepad.views.nodes import Shape
@@ -41,7 +40,7 @@ _BY_VALUE: dict[str, type] = {
 def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
     """Write `{tensor: mapping}`. A mapping that is no stock strategy is kept as a snapshot.
 
-    A view that no op uses is kept as snapshots of the tensors and strips of padding beneath it.
+    A view that no op uses is kept as snapshots of the tensors and sides of padding beneath it.
     """
     check_mappings(mappings)
     write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
@@ -49,7 +48,7 @@ def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> Non
 
 def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tensor, MappingLike]:
     """The same mappings, given to only those tensors that a file can name."""
-    return _within(Catalogue.of(graph), mappings, graph.placement(mappings))
+    return _within(Catalogue.of(graph), mappings, recorder_of(graph).placement(mappings))
 
 
 def _within(
@@ -58,23 +57,27 @@ def _within(
     listed = set(catalogue.tensors)
     kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in listed}
     beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in listed)))
-    for tensor, buffer in (catalogue.declared | catalogue.strips).items():
-        if buffer in beneath and not placement.is_planned(buffer):
+    for tensor, buffer in (catalogue.declared | catalogue.sides).items():
+        if buffer in beneath and not placement.program.is_planned(buffer):
             kept.pop(tensor, None)
-            kept[tensor] = placement.snapshot(tensor.view, settled=False)
+            kept[tensor] = placement.snapshot(tensor.view)
     return kept
 
 
 def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     check_tensors(*given)
     graph = next(iter(given)).graph
-    placement, catalogue = graph.placement(given), Catalogue.of(graph)
+    placement, catalogue = recorder_of(graph).placement(given), Catalogue.of(graph)
     identities = Identities(catalogue)
     for tensor, mapping in _within(catalogue, given, placement).items():
         if type(mapping) in _BY_VALUE.values():
             kind, value = type(mapping).__name__, serial.to_data(mapping)
         else:
-            found = mapping if isinstance(mapping, TileMapping) else placement.snapshot(tensor.view)
+            found = (
+                mapping
+                if isinstance(mapping, TileMapping)
+                else placement.snapshot(tensor.view, anchored=True)
+            )
             cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
             kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
         identity = identities.describe(tensor)
@@ -90,7 +93,6 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     that are left out, since the view or inner tensor of a layer that they were for is gone, and
     entries of a version 1 file that could be for more than one tensor.
     """
-    check_graph(graph)
     catalogue, name = Catalogue.of(graph), repr(str(path))
     mappings: dict[Tensor, MappingLike] = {}
     with reading_versioned(path, "mappings", VERSION) as (version, entries):
@@ -106,7 +108,7 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
             if match.tensor is not None:
                 mappings.pop(match.tensor, None)  # Where entries overlap, the later one wins.
                 mappings[match.tensor] = _mapping(entry, match.tensor)
-    graph.placement(mappings)  # Refuses what does not suit the target.
+    recorder_of(graph).placement(mappings)  # Refuses what does not suit the target.
     _warn(lost, f"these entries of {name} are left out, as this graph has no sure match for them")
     _warn(
         [match for match in matches if match.is_guess],

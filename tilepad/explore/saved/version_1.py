@@ -15,8 +15,7 @@ import attrs
 from tilepad.explore.saved.catalogue import Catalogue, Match
 from tilepad.explore.saved.identity import checksums
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Kind
-from tilepad.graph.program import buffers_of
+from tilepad.program import Kind, buffers_of
 from tilepad.report import serial
 
 
@@ -106,10 +105,10 @@ def _find(
 
 def _may_have_swapped(a: Tensor, b: Tensor, catalogue: Catalogue) -> bool:
     """Whether two tensors' places come from the order of ops, which can change and leave no trace."""
-    if a in catalogue.strips and b in catalogue.strips:
-        first, second = (catalogue.first_views[catalogue.strips[strip]] for strip in (a, b))
+    if a in catalogue.sides and b in catalogue.sides:
+        first, second = (catalogue.first_views[catalogue.sides[side]] for side in (a, b))
         return first is not second
-    are_views = not any(x in catalogue.declared or x in catalogue.strips for x in (a, b))
+    are_views = not any(x in catalogue.declared or x in catalogue.sides for x in (a, b))
     return are_views and checksums(a.view) != checksums(b.view)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
-from tilepad.mapping.strategies import Near
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.precision import (
     as_type,
@@ -23,12 +22,8 @@ from tilepad.onnx.precision import (
 )
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
-from tilepad.ops.arithmetic import number_of
-from tilepad.ops.elementwise import Elementwise, Function, Slot
-from tilepad.ops.operands import Operands, broadcast_shape
-from tilepad.views.nodes import is_broadcast
+from tilepad.ops.mixed_power import mixed_power
 from tilepad.views.spelling import as_axes
-from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
@@ -106,33 +101,6 @@ def _power(node: Node) -> Tensor:
     if all(map(is_float, dtypes)) and len({*map(node.weights.dtype, dtypes)}) == 1:
         return ops.power(base, exponent)
     return mixed_power(base if isinstance(base, Tensor) else node.tensor(0), exponent)
-
-
-def mixed_power(base: Tensor, exponent: Tensor | Array) -> Tensor:
-    """A power in the type of its base, whatever the exponent's. An integer one drops any fraction."""
-    inputs = [x for x in (base, exponent) if isinstance(x, Tensor)]
-    shape = broadcast_shape(inputs, [x.shape for x in inputs])
-    mapping = next((Near(x) for x in inputs if x.shape == shape and not is_broadcast(x.view)), None)
-    return Elementwise.record(
-        "power",
-        inputs,
-        shape,
-        base.dtype,
-        None,
-        mapping,
-        function=Function("power", _exact_power, Operation.TRANSCENDENTAL, Operands.EXACT),
-        arguments=(Slot.INPUT, Slot.INPUT if isinstance(exponent, Tensor) else exponent[()]),
-        operand_dtype=base.dtype,
-        number=number_of(base),
-    )
-
-
-def _exact_power(base: Array, exponent: Array) -> Any:
-    if is_float(base.dtype) or is_float(exponent.dtype):
-        return base.astype(np.float64) ** exponent.astype(np.float64)
-    sizes = np.abs(exponent.astype(np.int64)).astype(np.uint64)
-    powers = base.astype(np.uint64) ** sizes  # It wraps round as a signed type would.
-    return np.where((exponent < 0) & (abs(base) != 1), np.uint64(0), powers)
 
 
 def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:

@@ -15,7 +15,8 @@ from tilepad.mapping import MappingMethod
 from tilepad.onnx.node import Node
 from tilepad.onnx.operators.windows import auto_pad_of, kernel_of
 from tilepad.onnx.registry import register
-from tilepad.ops.windows import Window
+from tilepad.ops.windows import as_window
+from tilepad.primitives.windows import Window
 
 _LOCAL = MappingMethod.LOCAL
 
@@ -26,7 +27,7 @@ def _conv_transpose(node: Node) -> Tensor:
     bias, rank = node.tensor(2) if node.has(2) else None, x.ndim - 2
     strides = node.setting("strides", default=[1] * rank)
     dilations = node.setting("dilations", default=[1] * rank)
-    extents = _extents(node, x.shape[2:], Window.of(rank, w.shape[2:], strides, dilations))
+    extents = _extents(node, x.shape[2:], as_window(rank, w.shape[2:], strides, dilations))
     groups = node.setting("group", default=1)
     return conv_transpose(x, w, bias, extents, strides=strides, dilations=dilations, groups=groups)
 

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from tilepad.arrays import forward
+from tilepad.arrays.cache import PlanCache
+from tilepad.arrays.placeholder import LABEL, padded_placeholder, values_of
 from tilepad.dtypes import Array, as_array, as_scalar, check_unmasked, is_fixed_width
 from tilepad.errors import HostMemoryError, PaddingError
-from tilepad.graph.program import buffers_of
-from tilepad.host import forward
-from tilepad.host.cache import PlanCache
-from tilepad.host.placeholder import LABEL, padded_placeholder, values_of
+from tilepad.host.moves import check_addressable
 from tilepad.host.transfer import gather
 from tilepad.padding import Padder
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import Widths, as_padder, as_widths
+from tilepad.program import buffers_of
 
 plans = PlanCache()
 """By the input's shape, strides and dtype and the form of `out`, and then by the arguments."""
@@ -77,7 +78,7 @@ def _without_kernels(
             "values here; slice the array instead"
         )
     shape = tuple(map(sum, zip(x.shape, *widths, strict=True)))
-    forward.check_addressable(shape, x.dtype)
+    check_addressable(shape, x.dtype)
     if out is not None:
         forward.check_suits((out.shape, out.strides, out.dtype), shape, x.dtype)
     if padder is not None and (crops or not isinstance(mode, str)):

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tilepad.jit import inline
 from tilepad.views.boxes import COUNT, HEAD, OFFSET, STEP, TAG, Boxes
-from tilepad.views.runs import bit_span, count_bits, distinct_count, nth_offset
+from tilepad.views.stretches import bit_span, count_bits, distinct_count, nth_offset
 
-Marks: TypeAlias = NDArray[np.uint64]
+Seen: TypeAlias = NDArray[np.uint64]
 Counts: TypeAlias = tuple[int, int, int, int]
 """Elements that are new to their reader; that have never been sent; that are new to their reader
 and not to the other tile of its pair; and that are new to its IPU."""
@@ -21,55 +21,57 @@ and not to the other tile of its pair; and that are new to its IPU."""
 _STAMP, _SENT, _FIRST_OF_PAIR, _SECOND_OF_PAIR, _ON_IPU = range(5)
 
 
-def new_marks(size: int, ipus: int) -> Marks:
+def new_seen(size: int, ipus: int) -> Seen:
     return np.zeros((size // 64 + 1, _ON_IPU + (ipus > 1)), np.uint64)
 
 
 @inline
-def mark(pieces: Boxes, i: int, run: int, row: int, marks: Marks, pair: int, chip: int) -> Counts:
+def note_read(
+    pieces: Boxes, i: int, length: int, row: int, seen: Seen, pair: int, chip: int
+) -> Counts:
     """Note that a piece is read. `pair` and `chip` are the first tiles of its reader's pair and IPU."""
     reader = pieces[i, HEAD, TAG], pair, chip
     step = pieces[i, row, STEP] if row else 0
-    runs = pieces[i, row, COUNT] if step else 1
+    stretches = pieces[i, row, COUNT] if step else 1
     counts = 0, 0, 0, 0
-    # Runs ascend, so those in one word are gathered in a register and marked together.
+    # Stretches ascend, so those in one word are gathered in a register and noted together.
     word, gathered = pieces[i, HEAD, OFFSET] >> 6, np.uint64(0)
     for plane in range(distinct_count(pieces, i, row - 1)):
         start = nth_offset(pieces, i, row - 1, plane)
-        for _ in range(runs):
+        for _ in range(stretches):
             at = start
-            while at < start + run:
+            while at < start + length:
                 if at >> 6 != word:
-                    counts = _mark_word(marks, word, gathered, reader, counts)
+                    counts = _note_word(seen, word, gathered, reader, counts)
                     word, gathered = at >> 6, np.uint64(0)
-                mask, bits = bit_span(at, start + run)
+                mask, bits = bit_span(at, start + length)
                 gathered |= mask
                 at += bits
             start += step
-    return _mark_word(marks, word, gathered, reader, counts)
+    return _note_word(seen, word, gathered, reader, counts)
 
 
 @inline
-def _mark_word(
-    marks: Any, word: int, mask: Any, reader: tuple[int, int, int], counts: Counts
+def _note_word(
+    seen: Any, word: int, mask: Any, reader: tuple[int, int, int], counts: Counts
 ) -> Counts:
     tile, pair, chip = reader
     at, none = np.uint64(word), np.uint64(0)  # Numba checks a signed index for wrapping.
-    stamp = np.int64(marks[at, _STAMP])
-    first = marks[at, _FIRST_OF_PAIR] if stamp == pair else none
-    second = marks[at, _SECOND_OF_PAIR] if stamp == pair else none
+    stamp = np.int64(seen[at, _STAMP])
+    first = seen[at, _FIRST_OF_PAIR] if stamp == pair else none
+    second = seen[at, _SECOND_OF_PAIR] if stamp == pair else none
     new, unsent, arrived = (
         mask & ~(first if tile == pair else second),
-        mask & ~marks[at, _SENT],
+        mask & ~seen[at, _SENT],
         none,
     )
-    marks[at, _STAMP] = pair
-    marks[at, _SENT] |= mask
-    marks[at, _FIRST_OF_PAIR] = first | mask if tile == pair else first
-    marks[at, _SECOND_OF_PAIR] = second if tile == pair else second | mask
-    if marks.shape[1] > _ON_IPU:
-        on_ipu = marks[at, _ON_IPU] if stamp >= chip else none
-        arrived, marks[at, _ON_IPU] = mask & ~on_ipu, on_ipu | mask
+    seen[at, _STAMP] = pair
+    seen[at, _SENT] |= mask
+    seen[at, _FIRST_OF_PAIR] = first | mask if tile == pair else first
+    seen[at, _SECOND_OF_PAIR] = second if tile == pair else second | mask
+    if seen.shape[1] > _ON_IPU:
+        on_ipu = seen[at, _ON_IPU] if stamp >= chip else none
+        arrived, seen[at, _ON_IPU] = mask & ~on_ipu, on_ipu | mask
     return (
         counts[0] + count_bits(new),
         counts[1] + count_bits(unsent),

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tilepad.arrays import forward
+from tilepad.arrays.cache import PlanCache
+from tilepad.arrays.placeholder import LABEL
 from tilepad.dtypes import Array, as_array, as_dtype, check_unmasked
 from tilepad.errors import PaddingError
-from tilepad.host import forward, moves
-from tilepad.host.cache import PlanCache
-from tilepad.host.placeholder import LABEL
+from tilepad.host import moves
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.boxes import ints
@@ -87,7 +88,7 @@ class PadOperator:
         # Plans hold addresses, so a copy makes its own.
         return type(self), (self._pad_width, self._mode, *self._keywords.values())
 
-    def _plan(self, x: forward.Form, out: forward.Form | None) -> forward.PadPlan:
+    def _plan(self, x: moves.Form, out: moves.Form | None) -> forward.PadPlan:
         rank = len(x[0])
         as_dtype(x[2])
         padder = as_view_padder(self._mode, self._keywords, rank, LABEL)

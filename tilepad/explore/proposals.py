@@ -3,18 +3,17 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilepad.errors import LimitError
 from tilepad.explore import candidates
 from tilepad.explore.scoring import Mappings, Scorer
-from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Buffer, Kind
-from tilepad.graph.program import Node, buffers_of, with_runs
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
+from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.nodes import storage_order, unpadded
 from tilepad_simulator.partition import partition
 
@@ -25,7 +24,19 @@ _MOST_PIECES = 1 << 16
 _CHANGES_A_JUMP = 3
 
 
-class Moves:
+class _Use(NamedTuple):
+    """An op, with its operands as the Tensors that mappings are given to."""
+
+    op: Op
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, op: Op, tensors: Sequence[Tensor]) -> "_Use":
+        return cls(op, tensors[: len(op.inputs)], tensors[len(op.inputs) :])
+
+
+class Proposals:
     """`offer` tries a change on the scorer's best so far, and returns the cycles that it gives."""
 
     def __init__(
@@ -37,10 +48,14 @@ class Moves:
         seed: int,
     ) -> None:
         self.scorer, self.offer, self.rng = scorer, offer, np.random.default_rng(seed)
-        self.ops = [op for op, _ in with_runs(graph.program)]
+        recorder = recorder_of(graph)
+        self.declared = recorder.declared
+        self.ops = [
+            _Use.of(op, recorder.tensors_of[op]) for op in scorer.best.placement.program.runs
+        ]
         self.free = {
             buffer: tensor
-            for tensor, buffer in graph.declared.items()
+            for tensor, buffer in self.declared.items()
             if buffer not in fixed and buffer.kind is not Kind.HOST and buffer.size
         }
         inputs = dict.fromkeys(x for op in self.ops for x in op.inputs)
@@ -81,7 +96,7 @@ class Moves:
         for buffer in sorted(self.free, key=lambda buffer: -buffer.size):
             tensor, best = self.free[buffer], self.scorer.best
             if best.score.excess_bytes:
-                others = best.peak_bytes - best.placement.bytes_per_tile(buffer)
+                others = best.peak_bytes - best.placement.layouts([buffer]).bytes_per_tile(buffer)
                 self.offer({tensor: candidates.where_there_is_room(tensor, others)})
             if best.score.excess_bytes or buffer in used:
                 self.offer({tensor: Planned()})
@@ -102,8 +117,8 @@ class Moves:
             picked = (t for t in options if self.rng.random() < _CHANGES_A_JUMP / len(options))
             self.offer({t: options[t][int(self.rng.integers(len(options[t])))] for t in picked})
 
-    def _costliest_first(self) -> list[Node]:
-        return sorted(self.ops, key=self.scorer.best.cycles_by_op.__getitem__, reverse=True)
+    def _costliest_first(self) -> list[_Use]:
+        return sorted(self.ops, key=lambda use: self.scorer.best.cycles_by_op[use.op], reverse=True)
 
     def _pair(self, result: Tensor, x: Tensor, padded: Sequence[Tensor]) -> None:
         def cycles_if_followed(strategy: Strategy) -> float:
@@ -137,13 +152,13 @@ class Moves:
         follows = {}
         for op in self.ops:
             result = op.outputs[0]
-            is_made_here = result in alike and result.graph.declared[result].kind is Kind.RESULT
+            is_made_here = result in alike and self.declared[result].kind is Kind.RESULT
             if is_made_here and op.inputs and (is_grid or _keeps_order(op.inputs[0])):
                 follows[result] = candidates.aligned(result, op.inputs[0])
         overlaid = alike | {result: like for result, like in follows.items() if like}
         return min(self.offer(alike), self.offer(overlaid))
 
-    def _align(self, op: Node) -> None:
+    def _align(self, op: _Use) -> None:
         """Each side of an op, laid over where the other side is now."""
         result = op.outputs[0]
         for x in op.inputs[:_OPERANDS_ALIGNED]:
@@ -156,7 +171,7 @@ class Moves:
         placement = self.scorer.best.placement
         # Seen across its rows, a tensor in intervals has as many pieces as elements.
         shatters = not (_keeps_order(moved) and _keeps_order(other)) and any(
-            buffer.size > _MOST_PIECES and not placement.layout(buffer).is_blocks
+            buffer.size > _MOST_PIECES and not placement.layouts([buffer])[buffer].is_blocks
             for buffer in buffers_of(other)
         )
         if shatters:
@@ -166,12 +181,12 @@ class Moves:
             tensor = self._as_read.get(tensor, tensor)
             if like := candidates.aligned(tensor, other):
                 with contextlib.suppress(LimitError):
-                    self.offer({tensor: placement.snapshot(like.tensor.view)})
+                    self.offer({tensor: placement.snapshot(like.tensor.view, anchored=True)})
 
     def _free_of(self, *tensors: Tensor) -> list[Tensor]:
         return [self.free[buffer] for buffer in buffers_of(*tensors) if buffer in self.free]
 
-    def _feeding(self, op: Node) -> Iterable[Tensor]:
+    def _feeding(self, op: _Use) -> Iterable[Tensor]:
         """The op's first input, and others as large as its result; so not its weights."""
         shape = op.outputs[0].shape
         data = [x for i, x in enumerate(op.inputs) if i == 0 or x.shape == shape]

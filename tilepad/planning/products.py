@@ -3,14 +3,20 @@
 import functools
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
+from tilepad.mapping.assemble import from_grid
 from tilepad.mapping.grids import all_grids, even_cuts
-from tilepad.ops.problem import Problem, Role
+from tilepad.mapping.layout import Layout
+from tilepad.primitives.contraction import Contraction, Factor
+from tilepad.primitives.problem import Plan, Problem, Role
+from tilepad.program import Buffer, Layouts, Op
+from tilepad.program.layouts import Part
+from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target, links
@@ -22,33 +28,25 @@ MEMORY_SHARE = 0.6
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
 _HELD_STEP = 0.02  # What is held is rounded up to this share, so that like layers share a plan.
 _LEAST_BUDGET = 0.025
+_LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 _MOST_GRIDS = 60_000
 _MOST_ROUNDS = 256
 _IPU_GRIDS_TRIED = 2  # For each number of IPUs.
 
 
-@attrs.frozen(eq=False)
-class Plan:
-    """The box is cut into a grid of blocks, one a tile. Each tile takes its sum in `rounds` steps."""
-
-    problem: Problem
-    tiles: Ints
-    """The tile of each block."""
-    grains: Shape
-    rounds: int
-
-    @property
-    def grid(self) -> Shape:
-        return self.tiles.shape
-
-    def cuts(self, axis: int) -> Ints:
-        length, grain = self.problem.shape[axis], self.grains[axis]
-        return np.minimum(even_cuts(-(-length // grain), self.grid[axis]) * grain, length)
-
-    def __str__(self) -> str:
-        splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]
-        tiles = f"{self.tiles.size:,} tiles: {', '.join(splits)}" if splits else "1 tile"
-        return tiles + (f", in {self.rounds} rounds" if self.rounds > 1 else "")
+def choose(
+    op: Op, layouts: Layouts, free: Sequence[Buffer], held_bytes: int
+) -> tuple[Plan, list[Part]]:
+    assert isinstance(op.primitive, Contraction)
+    left, right = op.whole_buffers[:2]
+    problem = attrs.evolve(
+        op.primitive.problem(op),
+        lays_out_left=left in free,
+        lays_out_right=right in free and right is not left,
+    )
+    found = plan(problem, layouts.target, held_bytes)
+    factors = [*op.primitive.factors(op), op.primitive.result(op)]
+    return found, [(factor.view, _layout(factor, found)) for factor in factors]
 
 
 def plan(problem: Problem, target: Target, held_bytes: int) -> Plan:
@@ -112,16 +110,11 @@ def _best_on(
     fits = memory <= budget
     best = np.argmin(np.where(fits, cycles, np.inf) if fits.any() else memory)
     pair_axis = len(grains) - 1 - int(np.argmax(shared[best, ::-1]))
-    tiles = _number_tiles(ipu_grid, grids[best] // ipu_grid, pair_axis, target)
-    return Plan(problem, tiles, grains, int(rounds[best])), cycles[best], memory[best]
-
-
-def _number_tiles(ipu_grid: Ints, grid: Ints, pair_axis: int, target: Target) -> Ints:
-    """Each IPU has a `grid` of blocks, in which neighbouring tiles differ along `pair_axis`."""
-    in_order = np.arange(grid.prod()).reshape(*np.delete(grid, pair_axis), -1)
-    local = np.moveaxis(in_order, -1, pair_axis)
-    ipus = np.arange(ipu_grid.prod()).reshape(ipu_grid)
-    return ints(np.kron(ipus, np.full_like(local, target.tiles_per_ipu)) + np.tile(local, ipu_grid))
+    by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[best] // ipu_grid))
+    found = Plan(
+        problem, grains, by_ipu, by_tile, pair_axis, int(rounds[best]), target.tiles_per_ipu
+    )
+    return found, cycles[best], memory[best]
 
 
 def _units(problem: Problem, target: Target) -> Shape:
@@ -207,3 +200,35 @@ def _tile_cycles(
     reduction = fixed + gather + reduce_cycles(target, problem.partials, owned, owned * parts)
     total = exchange + compute + reduction * (parts > 1) + problem.finish_cycles(target, owned)
     return np.asarray(total)
+
+
+def _layout(factor: Factor, plan: Plan) -> Layout:
+    """Each block of the operand is shared out among the tiles that use it."""
+    shape, rank = factor.view.shape, len(factor.view.shape)
+    cuts = [_cuts(factor, plan, i) for i in range(rank)]
+    used = [axis for axis in factor.axes if axis is not None]
+    users = np.moveaxis(plan.tiles, used, range(len(used)))
+    users = users.reshape([*(len(axis_cuts) - 1 for axis_cuts in cuts), -1])
+    if not rank:
+        return from_grid(shape, cuts, users[:1])
+    extents = [int(np.diff(axis_cuts).max()) for axis_cuts in cuts]
+    wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
+    # An outer axis keeps the shares in long stretches, so take one that gives half as many.
+    order = [axis for axis in nodes.storage_order(factor.view) if shape[axis] > 1] or [0]
+    grains = [_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank)]
+    room = [min(wanted, -(-extent // grain)) for extent, grain in zip(extents, grains, strict=True)]
+    axis = next(axis for axis in order if 2 * room[axis] >= max(room))
+    shares, grain, lengths = room[axis], grains[axis], np.diff(cuts[axis])[:, None]
+    inside = np.minimum(-(-lengths // grain) * np.arange(shares) // shares * grain, lengths)
+    pieces = cuts[axis][:-1, None] + inside
+    cuts[axis] = np.append(pieces, shape[axis])
+    owners = np.moveaxis(users[..., even_cuts(users.shape[-1], shares)[:-1]], -1, axis + 1)
+    return from_grid(shape, cuts, owners.ravel())
+
+
+def _cuts(factor: Factor, plan: Plan, i: int) -> Ints:
+    axis, length = factor.axes[i], factor.view.shape[i]
+    inner = ints([]) if axis is None else plan.cuts(axis)[1:-1]
+    if factor.strides and factor.offsets:
+        inner = np.clip(inner * factor.strides[i] + factor.offsets[i], 0, length)
+    return ints([0, *inner, length])

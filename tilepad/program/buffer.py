@@ -1,22 +1,37 @@
 """What lies beneath every view: a block of elements with a place on the machine."""
 
 import enum
-import itertools
 import math
 from typing import TypeAlias
 
 import attrs
 
 from tilepad.dtypes import Array, DType
-from tilepad.mapping import Like, MappingMethod, Planned
+from tilepad.mapping import MappingMethod, Planned
 from tilepad.mapping.layout import Layout
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape, View
 
-Rule: TypeAlias = Layout | Like | Planned | MappingMethod
+
+@attrs.frozen(eq=False)
+class Follow:
+    """`Like`, as a program holds it: each element goes where the same one of `view` is."""
+
+    view: View
+    unless_piled: bool = False
+    """Whether to be linear instead, if wide padding would pile the elements on a few tiles."""
+
+
+Rule: TypeAlias = Layout | Follow | Planned | MappingMethod
 """A mapping that has been checked. All but a `Layout` are worked out when they are needed."""
 
-next_serial = itertools.count().__next__
+
+@attrs.frozen(eq=False)
+class Assignment:
+    """`rule` places the elements of a buffer that lie beneath `view`."""
+
+    view: View
+    rule: Rule
 
 
 class Kind(enum.Enum):
@@ -42,8 +57,6 @@ class Buffer:
     """A constant's values; as a 0-d array if they are all one, as in padding."""
     nearest: View | None = None
     """For padding, each element's nearest source element, unless the source is empty."""
-    serial: int = attrs.field(factory=next_serial, init=False)
-    """Greater than that of every buffer made before it."""
 
     @property
     def size(self) -> int:

@@ -3,10 +3,10 @@
 from tilepad.dtypes import Array, DType
 from tilepad.errors import PaddingError
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.buffer import Buffer, Kind
 from tilepad.mapping.layout import on_one_tile
 from tilepad.padding import Padder
 from tilepad.padding.spelling import Widths
+from tilepad.program import Buffer, Kind
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import check_size
 from tilepad_simulator import Target

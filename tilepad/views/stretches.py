@@ -1,4 +1,4 @@
-"""The elements of boxes as plain runs of consecutive indices."""
+"""The elements of boxes as plain stretches of consecutive indices."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,12 +21,12 @@ from tilepad.views.boxes import (
 from tilepad.views.nodes import View
 from tilepad.views.resolve import resolve
 
-_LENGTH = 1  # The column of the head that holds a run's length.
+_LENGTH = 1  # The column of the head that holds a stretch's length.
 
 
-def runs(boxes: Boxes) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """The tags, starts and stops of the runs in tidy flat boxes, in chunks. Repeats count once."""
-    for chunk in in_chunks(_runs, boxes, 1):
+def stretches(boxes: Boxes) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """The tags, starts and stops of the stretches in tidy flat boxes, in chunks. Repeats count once."""
+    for chunk in in_chunks(_stretches, boxes, 1):
         starts = chunk[:, HEAD, OFFSET]
         yield chunk[:, HEAD, TAG], starts, starts + chunk[:, HEAD, _LENGTH]
 
@@ -38,14 +38,14 @@ def count_distinct(views: Iterable[View]) -> int:
     for source, boxes in resolve([(view, whole(view.shape)) for view in views]):
         if source not in seen:
             seen[source] = np.zeros(source.size // 64 + 1, np.uint64)
-        for _, starts, stops in runs(boxes):
-            total += _mark(seen[source], np.ascontiguousarray(starts), stops)
+        for _, starts, stops in stretches(boxes):
+            total += _count_new(seen[source], np.ascontiguousarray(starts), stops)
     return total
 
 
 @inline
-def source_run(boxes: Boxes, i: int) -> tuple[int, int]:
-    """The length of the runs in a tidy box, and the last row that is not part of them."""
+def source_stretch(boxes: Boxes, i: int) -> tuple[int, int]:
+    """The length of the stretches in a tidy box, and the last row that is not part of them."""
     length, row = 1, boxes.shape[1] - 1
     while row > 0 and boxes[i, row, STEP] == length:
         length *= boxes[i, row, COUNT]
@@ -93,10 +93,10 @@ def count_bits(word: Any) -> int:
 
 
 @kernel
-def _runs(boxes: Boxes, out: Boxes) -> tuple[int, int]:
+def _stretches(boxes: Boxes, out: Boxes) -> tuple[int, int]:
     made = 0
     for i in range(len(boxes)):
-        length, row = source_run(boxes, i)
+        length, row = source_stretch(boxes, i)
         count = distinct_count(boxes, i, row)
         if made + count > len(out):
             return i, made
@@ -109,7 +109,7 @@ def _runs(boxes: Boxes, out: Boxes) -> tuple[int, int]:
 
 
 @kernel
-def _mark(seen: NDArray[np.uint64], starts: Ints, stops: Ints) -> int:
+def _count_new(seen: NDArray[np.uint64], starts: Ints, stops: Ints) -> int:
     fresh = 0
     for i in range(len(starts)):
         at = starts[i]

@@ -1,27 +1,22 @@
 """Plans that pad arrays of one shape, dtype and layout."""
 
-import math
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilepad.arrays.placeholder import padded_placeholder, values_of
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ArgumentTypeError, HostMemoryError, LimitError, OutputError
+from tilepad.errors import ArgumentTypeError, HostMemoryError, OutputError
 from tilepad.graph import Tensor
-from tilepad.graph.buffer import Buffer
 from tilepad.host import moves
-from tilepad.host.placeholder import padded_placeholder, values_of
+from tilepad.host.moves import Form, check_addressable
 from tilepad.padding import Padder
 from tilepad.padding.spelling import Widths
+from tilepad.program import Buffer
 from tilepad.views.nodes import Shape
 
 _AXES_AT_ONCE = 5
 """Padding k axes takes up to 3^k boxes, so more axes than this are padded in several passes."""
-
-
-Form = tuple[Shape, Shape, DType]
-"""The shape, strides and dtype of an array."""
 
 
 class PadPlan(NamedTuple):
@@ -84,11 +79,6 @@ def _moves(source: Buffer, strides: Shape, padded: Tensor, target_strides: Shape
     found = moves.byte_boxes(padded.view, target_strides, itemsize, strides_of)
     arrays = [(None if buffer is source else values_of(buffer), boxes) for buffer, boxes in found]
     return moves.reading(arrays, itemsize, padded.size * itemsize)
-
-
-def check_addressable(shape: Shape, dtype: DType) -> None:
-    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-        raise LimitError(f"the result, of shape {shape} and type {dtype}, is too large to address")
 
 
 def check_suits(out: Form, shape: Shape, dtype: DType) -> None:

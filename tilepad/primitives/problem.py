@@ -1,12 +1,15 @@
 """A sum of products, as the planner sees it: a convolution or a matrix product."""
 
 import enum
+import functools
 import math
 
 import attrs
 import numpy as np
 
-from tilepad.ops.windows import Window
+from tilepad.dtypes import DType
+from tilepad.mapping.grids import even_cuts
+from tilepad.primitives.windows import Window
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
@@ -56,6 +59,10 @@ class Problem:
     def partial_itemsize(self) -> int:
         return self.partials.value or self.itemsize
 
+    @property
+    def partial_dtype(self) -> DType:
+        return np.dtype(f"u{self.partial_itemsize}")
+
     def extent(self, counts: Ints, *roles: Role) -> Ints:
         return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
 
@@ -99,3 +106,43 @@ class Problem:
         """Adding the bias and rounding the sums, if there is either to do."""
         cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
         return cycles * (self.has_bias or self.partial_itemsize != self.result_itemsize)
+
+
+@attrs.frozen
+class Plan:
+    """The box is cut into a grid of blocks, one a tile. Each tile takes its sum in `rounds` steps."""
+
+    problem: Problem
+    grains: Shape
+    """Cuts fall at multiples of these."""
+    ipu_grid: Shape
+    tile_grid: Shape
+    """How the IPUs share the box, and how the tiles of each share its part."""
+    pair_axis: int
+    """The axis along which tiles with consecutive numbers differ."""
+    rounds: int
+    tiles_per_ipu: int
+
+    @property
+    def grid(self) -> Shape:
+        return tuple(a * b for a, b in zip(self.ipu_grid, self.tile_grid, strict=True))
+
+    @functools.cached_property
+    def tiles(self) -> Ints:
+        """The tile of each block."""
+        others = np.delete(self.tile_grid, self.pair_axis)
+        local = np.moveaxis(
+            np.arange(math.prod(self.tile_grid)).reshape(*others, -1), -1, self.pair_axis
+        )
+        ipus = np.arange(math.prod(self.ipu_grid)).reshape(self.ipu_grid)
+        firsts = np.kron(ipus, np.full_like(local, self.tiles_per_ipu))
+        return ints(firsts + np.tile(local, self.ipu_grid))
+
+    def cuts(self, axis: int) -> Ints:
+        length, grain = self.problem.shape[axis], self.grains[axis]
+        return np.minimum(even_cuts(-(-length // grain), self.grid[axis]) * grain, length)
+
+    def __str__(self) -> str:
+        splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]
+        tiles = f"{self.tiles.size:,} tiles: {', '.join(splits)}" if splits else "1 tile"
+        return tiles + (f", in {self.rounds} rounds" if self.rounds > 1 else "")

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilepad.graph.placement import Placement
+from tilepad.program import Layouts
 from tilepad.views.boxes import (
     HEAD,
     PITCH,
@@ -71,9 +71,9 @@ def operand_pitches(counts: Ints, view: View) -> Ints:
     return pitches
 
 
-def owned_blocks(placement: Placement, result: View) -> Iterator[WorkBlocks]:
+def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
     """The blocks of a new result that each tile owns, as few as can be, in order of tile."""
-    for regions in placement.regions(result):
+    for regions in layouts.regions(result):
         blocks = WorkBlocks.around(regions, len(result.shape))
         if len(regions) > 1 + np.count_nonzero(np.diff(blocks.tiles)):
             for axis in reversed(range(len(result.shape) - 1)):

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from tilepad.ops.blocks import WorkBlocks
+from tilepad.primitives.blocks import WorkBlocks
 from tilepad.views.boxes import Ints
 
 

@@ -1,0 +1,1 @@
+"""Padding NumPy arrays, by carrying out the view that a Padder builds."""

@@ -1,0 +1,1 @@
+"""Passes. Each is a function that takes a `Program` and gives another."""

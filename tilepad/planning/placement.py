@@ -1,0 +1,245 @@
+"""Working out where everything is, from the mappings that a program was given.
+
+One layout may wait for another (`Like`, `EDGE`) or for an op's plan (`Planned`), and a plan waits
+for the layouts of its operands. Each is worked out when it is first asked for, after what it needs.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilepad.compiler.lowering import Lowered, lower
+from tilepad.errors import MappingError
+from tilepad.mapping import Linear, MappingMethod, Planned, TileMapping, assemble
+from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
+from tilepad.planning import choosing
+from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
+from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
+from tilepad.views.boxes import HEAD, TAG
+from tilepad.views.nodes import View
+from tilepad.views.resolve import sources
+
+_METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
+_PILE_SHARE = 1 / 32  # Of a tile's memory.
+
+
+class _Anchor(NamedTuple):
+    """Asks for the layout in which padding that no tile stores is with its nearest source element."""
+
+    padding: Buffer
+
+    @property
+    def label(self) -> str:
+        return self.padding.label
+
+
+_Question: TypeAlias = Buffer | _Anchor | Op
+"""A buffer stands for its layout, and an op for its plan."""
+
+
+class Placement:
+    """The layouts and plans that a program's mappings come to."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.target = program, program.target
+        self._answers: dict[_Question, Any] = {}
+        self._last_plans: dict[_Question, int] = {}
+        """For each layout, the place of the last op whose plan it waits for, or -1."""
+
+    def layouts(self, buffers: Iterable[Buffer], *, anchored: bool = False) -> Layouts:
+        stored = {buffer: self._ask(buffer) for buffer in buffers}
+        unstored = (buffer for buffer in stored if anchored and not stored[buffer].is_stored)
+        return Layouts(self.target, stored, {b: self._ask(_Anchor(b)) for b in unstored})
+
+    def snapshot(self, view: View, *, anchored: bool = False) -> TileMapping:
+        return TileMapping(view.shape, self.target.num_tiles, self._of_view(view, anchored), view)
+
+    def choice(self, op: Op) -> choosing.Choice | None:
+        """The plan of an op whose result is left to it."""
+        is_free = op.writes and self.program.is_planned(op.writes[0])
+        return self._ask(op) if is_free and self._planner_of(op.writes[0]) is op else None
+
+    def lower(self, op: Op, like: Op | None = None) -> Lowered:
+        """An op's steps, under its own plan or that of the op that it is `like`."""
+        layouts = self.layouts(op.buffers, anchored=op.primitive.needs_anchors)
+        choice = self.choice(like or op)
+        return lower(op, layouts, choice.plan if choice else None)
+
+    def check(self, changes: Sequence[Assignment]) -> None:
+        """Refuse a circle, and a mapping that gives an element two tiles or a variable's none."""
+        for change in changes:
+            for buffer in sources(change.view):
+                if isinstance(change.rule, Follow) or change.rule is MappingMethod.EDGE:
+                    self._last_plan(buffer)
+                may_clash = change.view.may_alias or _is_unstored(change.rule)
+                if may_clash and isinstance(change.rule, Layout | Follow):
+                    check_stored(buffer, *self._part(buffer, change))
+
+    def _ask(self, question: _Question) -> Any:
+        if question not in self._answers:
+            for each in _needs_first(question, self._needs, self._answers):
+                self._answers[each] = self._answer(each)
+        return self._answers[question]
+
+    def _last_plan(self, question: _Question) -> int:
+        def needs(each: _Question) -> list[_Question]:
+            return [] if isinstance(each, Op) else self._needs(each)
+
+        for each in _needs_first(question, needs, self._last_plans):
+            own = self.program.first_users[each.writes[0]][0] if isinstance(each, Op) else -1
+            self._last_plans[each] = max((self._last_plans[n] for n in needs(each)), default=own)
+        return self._last_plans[question]
+
+    def _needs(self, question: _Question) -> list[_Question]:
+        if isinstance(question, Op):
+            # A plan sees only layouts that earlier plans have fixed, so it never waits for itself.
+            wanted = question.buffers
+            asked = map(_anchored, wanted) if question.primitive.needs_anchors else wanted
+            return [each for each in asked if self._last_plan(each) < self._last_plan(question)]
+        if isinstance(question, _Anchor):
+            buffer = question.padding
+            rules = [assignment.rule for assignment in self.program.assignments_of(buffer)]
+            return [buffer, *(_beneath(buffer.nearest) if any(map(_is_unstored, rules)) else [])]
+        needs: list[_Question] = []
+        for assignment in self.program.assignments_of(question):
+            if isinstance(assignment.rule, Follow):
+                needs += _beneath(assignment.rule.view)
+            elif assignment.rule is MappingMethod.EDGE:
+                needs += _beneath(question.nearest)
+            elif isinstance(assignment.rule, Planned):
+                needs += filter(None, [self._planner_of(question)])
+        return needs
+
+    def _answer(self, question: _Question) -> Layout | choosing.Choice:
+        if isinstance(question, Op):
+            return self._choose(question)
+        if isinstance(question, _Anchor):
+            buffer = question.padding
+            layout: Layout = self._answers[buffer]
+            if layout.is_stored:
+                return layout
+            stored = layout.flat_cells(np.flatnonzero(layout.tiles >= 0))
+            nearest = self._at_nearest(buffer)
+            layers = [nearest.flat_cells(), stored]
+            return assemble.painted(buffer.shape, layers) if len(stored) else nearest
+        if question.kind is Kind.HOST:
+            raise host_error(question)
+        parts = [self._part(question, given) for given in self.program.assignments_of(question)]
+        if len(parts) == 1 and question not in self.program.assignments:
+            return parts[0][1]
+        return from_parts(question, parts)
+
+    def _part(self, buffer: Buffer, assignment: Assignment) -> Part:
+        """A view, and the layout that an assignment gives it."""
+        view = assignment.view
+        match assignment.rule:
+            case Follow(leader, unless_piled):
+                layout = self._of_view(leader, anchored=True)
+                is_piled = (
+                    unless_piled and leader.may_alias and self._is_piled(buffer, leader, layout)
+                )
+                return view, self._linear(buffer) if is_piled else layout
+            case MappingMethod() as method:
+                is_edge = method is MappingMethod.EDGE
+                whole = (
+                    self._at_nearest(buffer)
+                    if is_edge
+                    else on_one_tile(buffer.size, _METHOD_TILES[method])
+                )
+                others = {source: on_one_tile(source.size, 0) for source in sources(view)}
+                return view, Layouts(self.target, others | {buffer: whole}).of_view(view)
+            case Planned():
+                op = self._planner_of(buffer)
+                layout = (
+                    self._ask(op).layouts[op.buffers.index(buffer)] if op else self._linear(buffer)
+                )
+                return view, reshaped(layout, buffer.shape, view.shape)
+            case layout:
+                return view, layout
+
+    def _choose(self, op: Op) -> choosing.Choice:
+        seen = [need.padding if isinstance(need, _Anchor) else need for need in self._needs(op)]
+        known = self.layouts(
+            (b for b in op.buffers if b in seen), anchored=op.primitive.needs_anchors
+        )
+        stored = {b: known[b] if b in seen else self._linear(b) for b in op.buffers}
+        free = [b for b in op.buffers if self._planner_of(b) is op]
+        held_bytes = self.program.held_bytes[self._last_plan(op)]
+        follows_plan = self.program.is_planned(op.writes[0])
+        layouts = Layouts(self.target, stored, known.anchors)
+        return choosing.choose(op, layouts, free, held_bytes, follows_plan)
+
+    def _planner_of(self, buffer: Buffer) -> Op | None:
+        """The op that lays out a buffer, if that is `Planned`."""
+        if not isinstance(self.program.assignments_of(buffer)[0].rule, Planned):
+            return None
+        _, op = self.program.first_users.get(buffer, (0, None))
+        return op if op and buffer in choosing.can_lay_out(op) else None
+
+    def _of_view(self, view: View, anchored: bool) -> Layout:
+        return self.layouts(sources(view), anchored=anchored).of_view(view)
+
+    def _at_nearest(self, padding: Buffer) -> Layout:
+        nearest = padding.nearest
+        return self._linear(padding) if nearest is None else self._of_view(nearest, anchored=True)
+
+    def _linear(self, buffer: Buffer) -> Layout:
+        return Linear().place(buffer.shape, buffer.dtype, self.target)
+
+    def _is_piled(self, buffer: Buffer, leader: View, layout: Layout) -> bool:
+        """Whether following would take much more of some tile than the leader's sources do."""
+        tiles = self.target.num_tiles
+        held = (
+            self._ask(b).elements_per_tile(tiles)
+            for b in sources(leader)
+            if b.kind is not Kind.PADDING
+        )
+        usual = max(np.max(sum(held)), self._linear(buffer).elements_per_tile(tiles).max())
+        surplus_bytes = (layout.elements_per_tile(tiles).max() - 2 * usual) * buffer.dtype.itemsize
+        return bool(surplus_bytes > _PILE_SHARE * self.target.bytes_per_tile)
+
+
+def check_stored(buffer: Buffer, view: View, layout: Layout) -> None:
+    """Only padding may have elements that are on no tile."""
+    cells = cells_beneath(buffer, view, layout)
+    if buffer.kind is not Kind.PADDING and (cells[:, HEAD, TAG] < 0).any():
+        raise MappingError(
+            f"cannot map {buffer.label} by a TileMapping that stores some elements on no tile, "
+            "as LOCAL and NONE padding does; use Like"
+        )
+
+
+def _is_unstored(rule: Rule) -> bool:
+    if isinstance(rule, Layout):
+        return not rule.is_stored
+    return rule in (MappingMethod.LOCAL, MappingMethod.NONE)
+
+
+def _anchored(buffer: Buffer) -> _Question:
+    return _Anchor(buffer) if buffer.kind in (Kind.PADDING, Kind.FILL) else buffer
+
+
+def _beneath(view: View | None) -> list[_Question]:
+    return [] if view is None else [*map(_anchored, sources(view))]
+
+
+def _needs_first(
+    start: _Question, needs: Callable[[_Question], list[_Question]], done: dict[_Question, Any]
+) -> Iterator[_Question]:
+    """What `start` needs and then itself, less what is `done`. Chains are too long to recurse."""
+    path = {} if start in done else {start: iter(needs(start))}
+    while path:
+        need = next((need for need in next(reversed(path.values())) if need not in done), None)
+        if need is None:
+            yield path.popitem()[0]
+        elif need in path:
+            circle = [*path][[*path].index(need) :]
+            labels = [each.label for each in (*circle, need) if not isinstance(each, Op)]
+            raise MappingError(
+                f"the mappings go round in a circle: {' follows '.join(labels)}. Like follows whole "
+                "variables and sides of padding, so not even one part can follow another; in place "
+                "of Like(t), graph.get_tile_mapping(t) takes a snapshot"
+            )
+        else:
+            path[need] = iter(needs(need))

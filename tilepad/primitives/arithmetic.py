@@ -1,0 +1,24 @@
+"""The types that tiles and this computer work in."""
+
+from typing import Any
+
+import numpy as np
+
+from tilepad.dtypes import FLOAT32, Array, DType, is_float
+from tilepad.host.casts import cast
+from tilepad_simulator.kernels import Number
+
+
+def number_of(dtype: DType) -> Number:
+    """The arithmetic that a tile uses for a type."""
+    return Number(dtype.itemsize) if is_float(dtype) else Number.INTEGER
+
+
+def widened(values: Array) -> Array:
+    """Values in the type that this computer works in: float32, for any float."""
+    return cast(values, FLOAT32) if is_float(values.dtype) else values
+
+
+def rounded(values: Any, dtype: DType) -> list[Array]:
+    """An op's one output, rounded once to its type."""
+    return [cast(np.asarray(values), dtype)]

@@ -1,0 +1,146 @@
+"""What conv and matmul share: following a plan, or else letting the owners compute."""
+
+import abc
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import DType, is_float
+from tilepad.mapping.assemble import from_grid
+from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
+from tilepad.primitives.problem import Plan, Problem
+from tilepad.program import Buffer, Layouts, Op, Primitive, Stage, Work
+from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.views import nodes
+from tilepad.views.boxes import Ints
+from tilepad.views.nodes import View
+from tilepad.views.resolve import Query
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
+
+
+@attrs.frozen(eq=False)
+class Factor:
+    """A view whose axis i runs along `axes[i]` of the problem's box, or is read whole if None."""
+
+    view: View
+    axes: Sequence[int | None]
+    strides: Sequence[int] | None = None
+    offsets: Sequence[int] | None = None
+    """Index j of the box is at about `j * stride + offset` of the view."""
+
+    def read(self, blocks: WorkBlocks) -> Query:
+        return blocks.along(self.axes, self.view.shape).read(self.view)
+
+
+@attrs.frozen(kw_only=True)
+class Contraction(Primitive):
+    """Sums of products of two inputs, and then the sum with a third, if there is one."""
+
+    partials: Number
+
+    @abc.abstractmethod
+    def problem(self, op: Op) -> Problem:
+        """The work, as a box."""
+
+    @abc.abstractmethod
+    def factors(self, op: Op) -> list[Factor]:
+        """How each input lies in that box, padding aside."""
+
+    def read_products(self, op: Op, blocks: WorkBlocks) -> list[Query]:
+        """What blocks of the box read of the first two inputs."""
+        return [factor.read(blocks) for factor in self.factors(op)[:2]]
+
+    def result(self, op: Op) -> Factor:
+        shape = self.problem(op).shape[:-1]
+        return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)))
+
+    def stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
+        return self._by_plan(op, layouts, plan) if plan else [self._by_owners(op, layouts)]
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        problem = self.problem(op)
+        macs = math.prod(problem.shape) * math.prod(problem.window.kernel)
+        return macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
+
+    def _by_owners(self, op: Op, layouts: Layouts) -> Stage:
+        problem, result, output = self.problem(op), self.result(op), op.outputs[0]
+        boxes = (
+            b.along([*result.axes, None], problem.shape) for b in owned_blocks(layouts, result.view)
+        )
+        work = (self._products(op, blocks, layouts.target, finishes=True) for blocks in boxes)
+        if problem.partial_itemsize == problem.result_itemsize or not output.size:
+            return Stage(work, plan=OWNERS_COMPUTE)
+        partials = op.scratch(output.shape, problem.partial_dtype, layouts.of_view(output.view))
+        return Stage(work, scratch=[partials], plan=OWNERS_COMPUTE)
+
+    def _by_plan(self, op: Op, layouts: Layouts, plan: Plan) -> Iterator[Stage]:
+        problem, target, parts = plan.problem, layouts.target, plan.grid[-1]
+        cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
+        shape, tiles = (parts, *problem.shape[:-1]), np.moveaxis(plan.tiles, -1, 0).ravel()
+        layout = from_grid(shape, [np.arange(parts + 1), *cuts[:-1]], tiles)
+        partials = op.scratch(shape, problem.partial_dtype, layout)
+        in_place = parts == 1 and problem.partial_itemsize == problem.result_itemsize
+
+        for round_, blocks in enumerate(_rounds(plan, cuts), 1):
+            finishes = parts == 1 and round_ == plan.rounds
+            yield Stage(
+                [self._products(op, blocks, target, finishes=finishes)],
+                scratch=[] if in_place else [partials],
+                writes_outputs=finishes or in_place,
+                plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
+            )
+        if parts > 1:
+            once = None if problem.has_bias else partials.view
+            work = self._reduction(op, layouts, partials)
+            yield Stage(work, read_once=once, plan=f"adding {parts} partial sums")
+
+    def _products(self, op: Op, blocks: WorkBlocks, target: Target, *, finishes: bool) -> Work:
+        cycles = self.problem(op).product_cycles(target, blocks.counts)
+        work = Work(self.read_products(op, blocks), blocks.tiles, cycles)
+        return self._finished(op, work, blocks, target) if finishes else work
+
+    def _reduction(self, op: Op, layouts: Layouts, partials: Buffer) -> Iterator[Work]:
+        target, parts, result = layouts.target, partials.shape[0], self.result(op)
+        for blocks in owned_blocks(layouts, result.view):
+            read = blocks.along([None, *result.axes], partials.shape).read(partials.view)
+            cycles = reduce_cycles(target, self.partials, blocks.sizes, blocks.sizes * parts)
+            yield self._finished(op, Work([read], blocks.tiles, cycles), blocks, target)
+
+    def _finished(self, op: Op, work: Work, blocks: WorkBlocks, target: Target) -> Work:
+        """`work`, and then the bias and the rounding of the results in `blocks`."""
+        problem = self.problem(op)
+        tiles, outputs = totals(
+            blocks.tiles, blocks.counts[:, : len(problem.shape) - 1].prod(axis=1)
+        )
+        return Work(
+            [*work.reads, *(bias.read(blocks) for bias in self.factors(op)[2:])],
+            np.append(work.tiles, tiles),
+            np.append(work.cycles, problem.finish_cycles(target, outputs)),
+        )
+
+
+def product_dtype(dtype: DType) -> DType:
+    """The type of a conv or matmul. As on the hardware, float8 operands give float16."""
+    return np.dtype("float16") if is_float(dtype) and dtype.itemsize == 1 else dtype
+
+
+def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:
+    """The tiles' blocks, in order of tile, with the part of the sum that each round takes."""
+    order = np.argsort(plan.tiles, axis=None)
+    tiles = plan.tiles.ravel()[order]
+    cells = np.unravel_index(order, plan.grid)
+    starts = np.stack([axis_cuts[i] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
+    stops = np.stack([axis_cuts[i + 1] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
+    grain, first, length = plan.grains[-1], starts[:, -1], (stops - starts)[:, -1]
+    ends = (
+        first + np.minimum(-(-length // grain) * i // plan.rounds * grain, length)
+        for i in range(plan.rounds + 1)
+    )
+    for start, stop in itertools.pairwise(ends):
+        counts = np.column_stack([(stops - starts)[:, :-1], stop - start])
+        blocks = WorkBlocks(tiles, np.column_stack([starts[:, :-1], start]), counts)
+        yield blocks[stop > start]

@@ -1,0 +1,114 @@
+"""A function of each element, with NumPy's broadcasting. `ops/functions.py` lists them."""
+
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import Array, DType
+from tilepad.errors import InputError
+from tilepad.primitives.arithmetic import number_of, rounded, widened
+from tilepad.primitives.blocks import WorkBlocks
+from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.views import nodes
+from tilepad.views.boxes import Boxes, Ints
+from tilepad.views.nodes import Leaf, Shape
+from tilepad.views.resolve import Query
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, mask_cycles
+
+Scalar: TypeAlias = np.generic | int | float
+"""An operand that is part of an op's code, and so moves no bytes."""
+
+
+class Slot(enum.Enum):
+    INPUT = enum.auto()
+    """Among a function's arguments, this stands for the op's next input."""
+
+
+@attrs.frozen(kw_only=True)
+class Function:
+    name: str
+    formula: Callable[..., Any] = attrs.field(repr=False)
+    operation: Operation
+    """The kernel that it costs as."""
+    widens: bool = False
+    """Whether floats are worked on in float32, and then rounded once to their type."""
+
+
+@attrs.frozen(kw_only=True)
+class Elementwise(Primitive):
+    function: Function
+    arguments: tuple[Slot | Scalar | None, ...]
+    operand_dtype: DType
+    result_dtype: DType
+
+    @property
+    def scalars(self) -> list[float]:
+        return [float(x) for x in self.arguments if x is not None and x is not Slot.INPUT]
+
+    def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
+        return nodes.broadcast_shape([x.shape for x in inputs]), self.result_dtype
+
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        try:
+            values = self.compute(inputs)
+        except ValueError as error:  # Such as an integer to a negative power.
+            raise InputError(f"{op.name!r} cannot be computed: {error}") from error
+        return rounded(np.broadcast_to(values, op.outputs[0].shape), self.result_dtype)
+
+    def compute(self, inputs: Iterable[Array]) -> Any:
+        if self.function.widens:
+            inputs = (widened(x.astype(self.operand_dtype, copy=False)) for x in inputs)
+        arrays = iter(inputs)
+        return self.function.formula(
+            *(next(arrays) if x is Slot.INPUT else x for x in self.arguments)
+        )
+
+    def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
+        shape, layout = op.outputs[0].shape, layouts.of_view(op.outputs[0].view)
+        in_place = {
+            x: x.view.source
+            for x in op.inputs
+            if isinstance(x.view, Leaf)
+            and x.size
+            and x.shape == shape
+            and layouts[x.view.source].digest == layout.digest
+        }
+        fetched = [x for x in op.inputs if x not in in_place]
+        counts = layout.elements_per_tile(layouts.target.num_tiles)
+        tiles = np.flatnonzero(counts)
+        reads = (
+            Work([_read(x, regions, shape) for x in fetched])
+            for regions in (layout.regions(shape) if fetched else ())
+        )
+        work = itertools.chain(
+            [Work([], tiles, self._cycles(layouts.target, counts[tiles]))], reads
+        )
+        once = fetched[0].view if [x.shape for x in fetched] == [shape] else None
+        return [Stage(work, read_once=once, read_in_place=[*in_place.values()])]
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        share = op.largest_share(tiles)
+        return int(share and self._cycles(target, share))
+
+    def _cycles(self, target: Target, counts: Ints) -> Ints:
+        operation = self.function.operation
+        if operation is Operation.LOGIC and self.operand_dtype.kind == "b":
+            return mask_cycles(target, counts)
+        if self.function.name == "cast":  # It goes at the pace of the wider type.
+            widest = max(self.operand_dtype.itemsize, self.result_dtype.itemsize)
+            number = Number(widest) if widest <= 4 else Number.INTEGER
+        else:
+            number = number_of(self.operand_dtype)
+        return elementwise_cycles(target, number, operation, counts)
+
+
+def _read(x: Operand, regions: Boxes, shape: Shape) -> Query:
+    if x.shape == shape:
+        return x.view, regions
+    axes = [len(shape) - x.ndim + a if n > 1 else None for a, n in enumerate(x.shape)]
+    return WorkBlocks.around(regions, len(shape)).along(axes, x.shape).read(x.view)

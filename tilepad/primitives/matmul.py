@@ -1,0 +1,60 @@
+"""`numpy.matmul`."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import Array, DType
+from tilepad.primitives.arithmetic import number_of, rounded, widened
+from tilepad.primitives.contraction import Contraction, Factor, product_dtype
+from tilepad.primitives.problem import Problem, Role
+from tilepad.primitives.windows import Window
+from tilepad.program import Op, Operand
+from tilepad.views import nodes
+from tilepad.views.nodes import Shape
+
+
+@attrs.frozen(kw_only=True)
+class Matmul(Contraction):
+    def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
+        a, b = inputs
+        batch = nodes.broadcast_shape([a.shape[:-2], b.shape[:-2]])
+        return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), product_dtype(a.dtype)
+
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        return rounded(np.matmul(*map(widened, inputs)), op.outputs[0].dtype)
+
+    def problem(self, op: Op) -> Problem:
+        left, right = self.factors(op)
+        batch = nodes.broadcast_shape([left.view.shape[:-2], right.view.shape[:-2]])
+        roles = [
+            Role.POSITION if i not in right.axes else Role.GROUP if i in left.axes else Role.CHANNEL
+            for i in range(len(batch))
+        ]
+        rows, summed = left.view.shape[-2:]
+        return Problem(
+            shape=(*batch, rows, right.view.shape[-1], summed),
+            roles=(*roles, Role.POSITION, Role.CHANNEL, Role.SUMMED),
+            names=(*["batch"] * len(batch), "rows", "columns", "sum"),
+            window=Window((), (), ()),
+            number=number_of(op.inputs[0].dtype),
+            partials=self.partials,
+            itemsize=op.inputs[0].dtype.itemsize,
+            result_itemsize=op.outputs[0].dtype.itemsize,
+        )
+
+    def factors(self, op: Op) -> list[Factor]:
+        a, b = op.inputs
+        left = a.view if a.ndim > 1 else nodes.rearrange(a.view, (1, a.size), (nodes.NEW, 0))
+        right = b.view if b.ndim > 1 else nodes.rearrange(b.view, (b.size, 1), (0, nodes.NEW))
+        rank = max(a.ndim, b.ndim, 2) - 2
+        rows, columns, summed = range(rank, rank + 3)
+        return [
+            Factor(left, [*_batch_axes(left.shape, rank), rows, summed]),
+            Factor(right, [*_batch_axes(right.shape, rank), summed, columns]),
+        ]
+
+
+def _batch_axes(shape: Shape, rank: int) -> list[int | None]:
+    return [None if n == 1 else axis for axis, n in enumerate(shape[:-2], rank + 2 - len(shape))]

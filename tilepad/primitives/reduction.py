@@ -1,0 +1,152 @@
+"""Sums, means, maxima and minima along axes.
+
+With no plan, each tile that owns some of the result fetches all the terms of those elements. A plan
+first shrinks the input to partial results, over one or more steps:
+
+    the input     a b | c d | e f | g h
+    step 1        a+b | c+d | e+f | g+h       each tile combines a block of the input
+    step 2        a+..+d    | e+..+h          a few tiles combine their neighbours' results
+    last step     a+..+h                      the owners combine what is left
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import FLOAT32, Array, DType, is_float
+from tilepad.mapping.layout import from_intervals
+from tilepad.mapping.locate import places_by_tile
+from tilepad.primitives.arithmetic import number_of, rounded, widened
+from tilepad.primitives.blocks import WorkBlocks, operand_pitches, owned_blocks, totals
+from tilepad.primitives.levels import Level, among_neighbours, within_tiles
+from tilepad.program import Buffer, Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.views import flat, nodes
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    PITCH,
+    PLACE,
+    TAG,
+    Boxes,
+    by_tag,
+    join,
+    rectangles,
+    sizes,
+)
+from tilepad.views.nodes import Shape, View
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import lanes, reduce_cycles
+
+
+@attrs.frozen
+class ReductionPlan:
+    groups: tuple[int, ...] | None = None
+    """How many partial results each middle step makes into one. None if the owners do it all."""
+
+
+@attrs.frozen(kw_only=True)
+class Reduction(Primitive):
+    needs_anchors = True
+    function: str
+    """NumPy's name: "sum", "mean", "max" or "min"."""
+    kept: Shape
+    """The axes that are not reduced."""
+    keepdims: bool = False
+
+    def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
+        dtype, axes = inputs[0].dtype, enumerate(inputs[0].shape)
+        if self.function == "sum" and dtype.kind in "biu" and dtype.itemsize < 4:
+            dtype = np.dtype("uint32" if dtype.kind == "u" else "int32")
+        lengths = (n if a in self.kept else 1 for a, n in axes if self.keepdims or a in self.kept)
+        return tuple(lengths), dtype
+
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        x = widened(inputs[0])
+        axes = tuple(axis for axis in range(x.ndim) if axis not in self.kept)
+        if self.function in ("max", "min"):
+            values = getattr(x, self.function)(axes)
+        else:  # Summed wider than any order of float32 sums would be, so that none is favoured.
+            values = x.sum(axes, np.float64 if x.dtype.kind == "f" else None)
+            values = values / np.float64(self.terms(op)) if self.function == "mean" else values
+        return rounded(np.reshape(values, op.outputs[0].shape), op.outputs[0].dtype)
+
+    def stages(self, op: Op, layouts: Layouts, plan: ReductionPlan | None) -> Iterable[Stage]:
+        if plan is None or plan.groups is None:
+            return [
+                Stage(self._by_owners(op, layouts), plan="one stage" if plan else OWNERS_COMPUTE)
+            ]
+        return self._by_levels(op, layouts, plan)
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        return op.inputs[0].size // tiles // lanes(target, number_of(op.inputs[0].dtype))
+
+    def result(self, op: Op) -> View:
+        """The result, with only the kept axes."""
+        shape = op.inputs[0].shape
+        return nodes.reshape(op.outputs[0].view, tuple(shape[axis] for axis in self.kept))
+
+    def terms(self, op: Op) -> int:
+        return math.prod(n for a, n in enumerate(op.inputs[0].shape) if a not in self.kept)
+
+    def partial_dtype(self, op: Op) -> DType:
+        dtype = op.outputs[0].dtype
+        return FLOAT32 if self.function in ("sum", "mean") and is_float(dtype) else dtype
+
+    def first_level(self, op: Op, regions: Boxes) -> Level:
+        """The partial results that tiles make from these rectangles of the input."""
+        held = WorkBlocks.around(regions, op.inputs[0].ndim).along(self.kept, self.result(op).shape)
+        return within_tiles(held, sizes(regions))
+
+    def _by_owners(self, op: Op, layouts: Layouts) -> Iterator[Work]:
+        x, target = op.inputs[0], layouts.target
+        axes = [self.kept.index(a) if a in self.kept else None for a in range(x.ndim)]
+        for blocks in owned_blocks(layouts, self.result(op)):
+            tiles, outputs = totals(blocks.tiles, blocks.sizes)
+            cycles = reduce_cycles(target, number_of(x.dtype), outputs, outputs * self.terms(op))
+            yield Work([blocks.along(axes, x.shape).read(x.view)], tiles, cycles)
+
+    def _by_levels(self, op: Op, layouts: Layouts, plan: ReductionPlan) -> Iterator[Stage]:
+        x, target, dtype = op.inputs[0], layouts.target, self.partial_dtype(op)
+        regions = join(list(layouts.regions(x.view)))
+        levels = [self.first_level(op, regions)]
+        for group in plan.groups or ():
+            levels.append(among_neighbours(levels[-1].blocks, group))
+        axes = regions[:, 1 : 1 + x.ndim]
+        axes[..., PITCH] = operand_pitches(axes[..., COUNT], x.view)
+        read, steps = (x.view, regions), len(levels) + 1
+        for step, level in enumerate(levels, 1):
+            blocks, addresses = level.blocks, level.addresses
+            partials = op.scratch(
+                (int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles)
+            )
+            tiles, outputs, terms = totals(blocks.tiles, blocks.sizes, level.terms)
+            cycles = reduce_cycles(
+                target, number_of(x.dtype if step == 1 else dtype), outputs, terms
+            )
+            work, words = Work([read], tiles, cycles), f"stage {step} of {steps}"
+            yield Stage([work], scratch=[partials], writes_outputs=False, plan=words)
+            if step < len(levels):
+                readers = levels[step].blocks.tiles[levels[step].feeds]
+                read = (
+                    partials.view,
+                    rectangles(readers, addresses[:-1, None], blocks.sizes[:, None]),
+                )
+        work = self._at_owners(op, layouts, levels[-1], partials)
+        yield Stage([work], read_once=partials.view, plan=f"stage {steps} of {steps}")
+
+    def _at_owners(self, op: Op, layouts: Layouts, level: Level, partials: Buffer) -> Work:
+        """The owners of the result fetch and combine the last partial results."""
+        result, target = self.result(op), layouts.target
+        layout, boxes = (
+            layouts.of_view(result),
+            rectangles(0, level.blocks.starts, level.blocks.counts),
+        )
+        boxes[:, HEAD, PLACE] = level.addresses[:-1]
+        pieces = by_tag(join(list(places_by_tile(flat.flatten(boxes, result.shape), layout))))
+        tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
+        outputs = layout.elements_per_tile(target.num_tiles)[tiles]
+        read = partials.view, join(list(flat.unflatten(pieces, partials.shape)))
+        return Work([read], tiles, reduce_cycles(target, number_of(partials.dtype), outputs, terms))

@@ -1,0 +1,99 @@
+"""A valid correlation with weights that are part of the code."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.dtypes import Array, DType
+from tilepad.primitives.arithmetic import number_of, rounded, widened
+from tilepad.primitives.blocks import WorkBlocks, operand_pitches, owned_blocks
+from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.views.boxes import HEAD, PITCH, PLACE, Boxes, Ints, by_tag, ints, join, rectangles
+from tilepad.views.nodes import Shape, View
+from tilepad_simulator import Target
+from tilepad_simulator.kernels import stencil_cycles
+
+
+@attrs.frozen(kw_only=True)
+class Stencil(Primitive):
+    weights: Array = attrs.field(eq=lambda weights: (weights.shape, weights.tobytes()))
+    """With as many axes as the input. Those that are zero are not read."""
+
+    def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
+        lengths = zip(inputs[0].shape, self.weights.shape, strict=True)
+        return tuple(length - taps + 1 for length, taps in lengths), inputs[0].dtype
+
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        x, result = widened(inputs[0]), op.outputs[0]
+        total, term = np.zeros(result.shape, x.dtype), np.empty(result.shape, x.dtype)
+        for tap in np.argwhere(self.weights):
+            total += np.multiply(x[_from(tap, result.shape)], self.weights[tuple(tap)], out=term)
+        return rounded(total, result.dtype)
+
+    def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
+        view = op.inputs[0].view
+        work = (
+            Work(
+                [(view, self._reads(blocks, view))],
+                blocks.tiles,
+                self._cycles(op, layouts.target, blocks.sizes, blocks.rows),
+            )
+            for blocks in owned_blocks(layouts, op.outputs[0].view)
+        )
+        return [Stage(work)]
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        share = op.largest_share(tiles)
+        return int(share and self._cycles(op, target, share, ints(1)))
+
+    def _cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
+        taps = ints(np.count_nonzero(self.weights))
+        return stencil_cycles(target, number_of(op.inputs[0].dtype), outputs, rows, taps)
+
+    def _reads(self, blocks: WorkBlocks, view: View) -> Boxes:
+        """Disjoint rectangles that hold exactly what each block reads.
+
+        . a a a .       The outline depends on a block's size only until that reaches the
+        b b b b b       kernel's. So it is drawn once for a block no larger, and drawn out
+        b b b b b       through the middle, where every tap reads.
+        . c c c .
+        """
+        kernel = ints(self.weights.shape)
+        small = np.minimum(blocks.counts, kernel)
+        kinds = small @ ints(np.cumprod([1, *kernel[:-1] + 1]))[: len(kernel)]
+        pitches = operand_pitches(blocks.counts + kernel - 1, view)
+        found = []
+        for kind in np.unique(kinds):
+            which = np.flatnonzero(kinds == kind)
+            extra = blocks.counts[which] - small[which]
+            for ends in _rectangles_of(self._outline(small[which[0]])):
+                start, stop = (ints(end) + extra * (ints(end) >= kernel) for end in ends)
+                boxes = rectangles(blocks.tiles[which], blocks.starts[which] + start, stop - start)
+                boxes[:, 1:, PITCH] = pitches[which]
+                boxes[:, HEAD, PLACE] = (start * pitches[which]).sum(axis=1)
+                found.append(boxes)
+        return by_tag(join(found))
+
+    def _outline(self, counts: Array) -> Array:
+        """Which elements a block of outputs reads."""
+        read = np.zeros(counts + self.weights.shape - 1 if len(counts) else (), bool)
+        for tap in np.argwhere(self.weights):
+            read[_from(tap, counts)] = True
+        return read
+
+
+def _from(starts: Iterable[int], counts: Iterable[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + count) for start, count in zip(starts, counts, strict=True))
+
+
+def _rectangles_of(mask: Array) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """The starts and stops of disjoint rectangles that cover what is true."""
+    if mask.ndim == 0:
+        yield from [((), ())] if mask else []
+        return
+    changes = (mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))
+    for start, stop in itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(mask)]):
+        for starts, stops in _rectangles_of(mask[start, ...]):
+            yield (start, *starts), (stop, *stops)

@@ -1,0 +1,167 @@
+"""Ops, and the rules that define a primitive: its type, its value, what a tile reads, its cost."""
+
+import abc
+import enum
+import functools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import attrs
+
+from tilepad.dtypes import Array, DType
+from tilepad.mapping.layout import Layout
+from tilepad.program.buffer import Buffer, Kind
+from tilepad.program.layouts import Layouts
+from tilepad.program.operand import Operand, buffers_of
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape, View, unpadded
+from tilepad.views.resolve import Query, sources
+from tilepad.views.structure import structure
+from tilepad_simulator import Target
+
+OTHERS = "other tensors"
+"""The label under which a step that reads many tensors counts the rest."""
+OWNERS_COMPUTE = "the owners compute"
+"""The plan of an op that could have chosen one, and was given a mapping."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Op:
+    """A primitive, applied to operands. All its inputs are read before any output is written."""
+
+    primitive: "Primitive"
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    name: str
+    scope: tuple[str, ...] = ()
+    """The names of the `graph.naming` blocks that it is in, outermost first."""
+    origin: tuple[str, ...] = ()
+    """The calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
+
+    @functools.cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(buffers_of(*self.inputs))
+
+    @functools.cached_property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(buffers_of(*self.outputs))
+
+    @functools.cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """Those on the tiles that it reads or writes."""
+        return tuple(b for b in dict.fromkeys(self.reads + self.writes) if b.kind is not Kind.HOST)
+
+    @functools.cached_property
+    def labels(self) -> tuple[str, ...]:
+        """How a report names each of `buffers`, then the op's scratch space, and then any others."""
+        return *(b.label for b in self.buffers), f"{Kind.SCRATCH.value} for {self.name!r}", OTHERS
+
+    @functools.cached_property
+    def whole_buffers(self) -> tuple[Buffer | None, ...]:
+        """For each input and output: the buffer that it holds each element of once, padding aside."""
+        views = [unpadded(x.view) for x in self.inputs + self.outputs]
+        found = [[] if view.may_alias else sources(view) for view in views]
+        return tuple(
+            b[0] if b and b[0].size == v.size else None for b, v in zip(found, views, strict=True)
+        )
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Equal for ops that differ only in which buffers they use, and so cost the same."""
+        operands, labels = self.inputs + self.outputs, dict[str, int]()
+        return (
+            self.primitive,
+            structure((x.view for x in operands), self.buffers),
+            tuple(x.dtype for x in operands),
+            tuple((b.kind, b.shape, labels.setdefault(b.label, len(labels))) for b in self.buffers),
+        )
+
+    def scratch(self, shape: Shape, dtype: DType, layout: Layout) -> Buffer:
+        return Buffer(Kind.SCRATCH, self.name, shape, dtype, layout)
+
+    def largest_share(self, tiles: int) -> Ints:
+        """The outputs that some one of `tiles` tiles must have."""
+        return ints(-(-sum(output.size for output in self.outputs) // tiles))
+
+
+class Delivery(enum.IntEnum):
+    """Where the elements that a tile reads have to end up."""
+
+    OPERAND = 0
+    """In front of a kernel: received data needs a buffer, and one local stretch no copy."""
+    RESULT = 1
+    """In the result itself, which received data can land in."""
+    STAGED = 2
+    """In a result that overlaps what is read, so everything passes through a buffer."""
+
+
+@attrs.frozen(eq=False)
+class Work:
+    """Some tiles' share of a stage."""
+
+    reads: Sequence[Query]
+    """Rectangles of views, each tagged with the tile that reads it."""
+    tiles: Ints = ints([])
+    cycles: Ints = ints([])
+    """Kernel calls: `tiles[i]` computes for `cycles[i]`. Calls on one tile add up."""
+
+
+@attrs.frozen(eq=False)
+class Stream:
+    """Bytes that each tile gets from the host, or gives to it."""
+
+    tile_bytes: Ints
+    to_host: bool
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """What the tiles read and compute in one step. The compiler counts what that moves."""
+
+    work: Iterable[Work]
+    """In order of tile, with all that one tile reads in the same `Work`."""
+    delivery: Delivery = Delivery.OPERAND
+    scratch: Sequence[Buffer] = ()
+    """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
+    stream: Stream | None = None
+    read_once: View | None = None
+    """A view that holds all that `work` reads, and of which no place is read twice. Optional, and
+    only for speed."""
+    read_in_place: Sequence[Buffer] = ()
+    """What it reads beside the reads in `work`, with no exchange between tiles and no copy."""
+    writes_outputs: bool = True
+    plan: str = ""
+    """How the work is shared, in words, if the op had a choice."""
+
+
+@attrs.frozen(kw_only=True)
+class Primitive(abc.ABC):
+    """A kind of op. Its fields are its parameters, and its methods are its rules."""
+
+    is_repeatable: ClassVar[bool] = True
+    """Whether `evaluate` is sure to give the same values when it is called again."""
+    needs_anchors: ClassVar[bool] = False
+    """Whether work goes to where its input lies, and so needs a tile even for unstored padding."""
+
+    def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
+        """The shape and type of a new result: by default, those of the first input."""
+        return inputs[0].shape, inputs[0].dtype
+
+    @abc.abstractmethod
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        """The values of the outputs. Must leave `inputs` as they are."""
+
+    @abc.abstractmethod
+    def stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterable[Stage]:
+        """What each tile reads and computes. With no plan, the owners of the outputs compute."""
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        """What the op's steps take at least, syncs aside, however `tiles` tiles share its work.
+
+        With `tiles` = 1, this also bounds the sum of all tiles' busy cycles.
+        """
+        return 0
+
+    def without_halos(self) -> Self:
+        """The same, as if no window reached past its own stride. Only for costing."""
+        return self
