@@ -5,10 +5,9 @@ import statistics
 from functools import partial
 
 import numpy as np
-from timing import peak_megabytes, show, side_by_side
+from timing import forget_everything, peak_megabytes, show, side_by_side
 
 import tilepad as tp
-from tilepad.mapping import grids, strategies
 
 LAYOUTS = {
     "channels-first": ((8, 64, 224, 224), ((0, 0), (0, 0), (1, 1), (1, 1))),
@@ -33,8 +32,7 @@ def build(layout, mode, mapping):
 
 def simulate(*case):
     # Forget the layouts of earlier rounds, so that each pays for its own.
-    strategies._linear.cache_clear()
-    grids.balanced_grid.cache_clear()
+    forget_everything()
     return tp.simulate(build(*case)[0].graph)
 
 

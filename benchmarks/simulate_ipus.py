@@ -4,14 +4,13 @@ import math
 from functools import partial
 
 import numpy as np
-from timing import peak_megabytes, show, side_by_side
+from timing import forget_everything, peak_megabytes, show, side_by_side
 
 import tilepad as tp
-from tilepad.mapping import grids
 
 
 def simulate(ipus):
-    grids.balanced_grid.cache_clear()
+    forget_everything()
     graph = tp.Graph(tp.Target.mk2(ipus))
     side = 100 * math.isqrt(graph.target.num_tiles)
     x = graph.add_variable((side, side), mapping=tp.mapping.Blocks())

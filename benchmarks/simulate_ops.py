@@ -3,11 +3,9 @@
 from functools import partial
 
 import numpy as np
-from timing import peak_megabytes, show, side_by_side
+from timing import forget_everything, peak_megabytes, show, side_by_side
 
 import tilepad as tp
-from tilepad.mapping import grids, strategies
-from tilepad.ops import planner
 
 
 def convolution(graph, planned):
@@ -52,8 +50,7 @@ CASES = {
 
 def simulate(name):
     # Forget the plans and layouts of earlier rounds, so that each pays for its own.
-    for cached in (planner._search, strategies._linear, grids.balanced_grid):
-        cached.cache_clear()
+    forget_everything()
     build, *arguments = CASES[name]
     graph = tp.Graph(tp.Target.mk2())
     build(graph, *arguments)

@@ -6,6 +6,9 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+from tilepad import memo
+from tilepad.mapping import grids, strategies
+from tilepad.planning import products
 from tilepad.report.tables import Table
 
 
@@ -47,3 +50,10 @@ def _measured(function, args):
 def show(headers, rows, text_columns=1):
     print(Table(headers, [[str(cell) for cell in row] for row in rows], text_columns).to_text())
     print()
+
+
+def forget_everything():
+    """So that a simulation is timed as if its ops had never been seen."""
+    memo.forget()
+    for cached in (products._shortlist, strategies._linear, grids.balanced_grid):
+        cached.cache_clear()

@@ -13,6 +13,11 @@ from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.steps import Ints
 from tilepad_simulator.target import Target
 
+PASS_BYTES = 32
+"""The input channels that one pass of the matrix unit covers."""
+HALF_UNIT = 8
+"""The fewest output channels that a pass may be narrowed to."""
+
 
 class Number(enum.Enum):
     """A kind of element, with its size in bytes. Integers are worked on one at a time."""
@@ -110,12 +115,14 @@ class MatrixUnit:
     position_cycles: int
 
     @classmethod
-    def of(cls, target: Target, number: Number, partials: Number) -> "MatrixUnit | None":
+    def of(cls, target: Target, number: Number, partials: Number) -> list["MatrixUnit"]:
+        """The whole unit, and then the parts of it that a kernel may use in its place."""
         if number is Number.INTEGER:
-            return None
-        inputs, macs = 32 // number.value, macs_per_cycle(target, number, partials)
+            return []
+        inputs, macs = PASS_BYTES // number.value, macs_per_cycle(target, number, partials)
         outputs = max(1, macs * (8 if number is Number.FLOAT32 else 4) // inputs)
-        return cls(inputs, outputs, -(-inputs * outputs // macs))
+        parts = [HALF_UNIT << i for i in range(((outputs - 1) // HALF_UNIT).bit_length())]
+        return [cls(inputs, n, -(-inputs * outputs // macs)) for n in (outputs, *parts)]
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -137,17 +144,18 @@ def product_cycles(target: Target, number: Number, partials: Number, work: Produ
     outputs = work.groups * work.positions * work.channels
     rows = work.groups * work.rows * work.channels
     cycles = stencil_cycles(target, number, outputs, rows, taps * work.summed)
-    unit = MatrixUnit.of(target, number, partials)
-    if unit is None:
+    if number is Number.INTEGER:
         return cycles
     width = min(lanes(target, number), macs_per_cycle(target, number, partials))
     dots = 141 + _shared(target, 0, outputs * (7 + taps * ceil_div(work.summed, width)))
-    return np.minimum(np.minimum(cycles, dots), _matrix_cycles(target, unit, work, taps))
+    for unit in MatrixUnit.of(target, number, partials):
+        cycles = np.minimum(cycles, _matrix_cycles(target, unit, work, taps))
+    return np.minimum(cycles, dots)
 
 
 def _matrix_cycles(target: Target, unit: MatrixUnit, work: Products, taps: int) -> Ints:
     """From poplin/PerformanceEstimation.hpp. Channels are rounded up to the unit's size."""
-    weights = 32 * unit.outputs // target.datapath_bytes
+    weights = PASS_BYTES * unit.outputs // target.datapath_bytes
     stream = unit.position_cycles * ceil_div(work.positions, target.workers)
     if taps == 1:
         start, passes = 141, ceil_div(work.summed, unit.inputs)

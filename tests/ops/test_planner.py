@@ -7,8 +7,6 @@ import pytest
 import tilepad as tp
 from tests.internals import buffer_of, last_stages
 from tests.what_if import WHAT_IF
-from tilepad import memo
-from tilepad.planning import products as planner
 from tilepad.views.resolve import resolve
 from tilepad.views.stretches import stretches
 
@@ -99,18 +97,6 @@ def test_the_profile_shows_the_plan():
         assert "4 tiles: sum / 4" in text
         assert "adding 4 partial sums" in text
     assert [step.plan for step in tp.simulate(graph, {y: 0}).steps] == ["the owners compute"]
-
-
-def test_plans_are_cached_by_shape_and_target():
-    def searches(target, summed):
-        before = planner._search.cache_info().misses
-        tp.simulate(product(target, (5, summed), (summed, 7))[0])
-        return planner._search.cache_info().misses - before
-
-    planner._search.cache_clear()
-    memo.forget()
-    jobs = [(WHAT_IF, 30), (WHAT_IF, 31), (attrs.evolve(WHAT_IF, sync_cycles=11), 30)]
-    assert [searches(*job) for job in jobs * 2] == [1, 1, 1, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_a_5_point_stencil_on_a_row_of_40_on_each_worker(number, wc):
 def test_peak_rates_and_the_matrix_unit(chip, number, partials, macs, unit):
     target = Target.from_name(chip)
     assert kernels.macs_per_cycle(target, number, partials) == macs
-    assert MatrixUnit.of(target, number, partials) == MatrixUnit(*unit)
+    assert MatrixUnit.of(target, number, partials)[0] == MatrixUnit(*unit)
 
 
 def products(number=F16, kernel=(), **changes):

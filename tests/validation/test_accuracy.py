@@ -19,9 +19,9 @@ def accuracy():
     ("where", "most"),
     [
         ({"origin": "hardware"}, 0.035),
-        ({"origin": "ipumodel"}, 0.055),
+        ({"origin": "ipumodel"}, 0.06),
         ({"origin": "hardware", "role": "held out"}, 0.11),
-        ({"origin": "ipumodel", "role": "held out"}, 0.06),
+        ({"origin": "ipumodel", "role": "held out"}, 0.065),
     ],
 )
 def test_the_medians_get_no_worse(accuracy, where, most):

@@ -11,10 +11,19 @@ BALANCE = 1.05
 """A grid is balanced if its largest block is within this factor of the smallest possible."""
 
 
-def even_cuts(length: int, parts: int) -> Ints:
-    """`i * length // parts` for i from 0 to `parts`, with no product that could overflow."""
-    i = np.arange(parts + 1)
-    return i * (length // parts) + i * (length % parts) // parts
+def even_cuts(length: int, parts: int, grain: int = 1) -> Ints:
+    """`i * length // parts` for i from 0 to `parts`, in whole grains. No product can overflow."""
+    i, grains = np.arange(parts + 1), -(-length // grain)
+    return np.minimum((i * (grains // parts) + i * (grains % parts) // parts) * grain, length)
+
+
+def largest_blocks(shape: Shape, grids: Ints, grains: Shape) -> Ints:
+    """For each grid, the lengths of the largest block that `even_cuts` makes."""
+    return ints(np.minimum(-(-ints(in_grains(shape, grains)) // grids) * grains, shape))
+
+
+def in_grains(shape: Shape, grains: Shape) -> Shape:
+    return tuple(-(-length // grain) for length, grain in zip(shape, grains, strict=True))
 
 
 def useful_parts(length: int, most: int) -> Ints:

@@ -84,7 +84,7 @@ def _linear(size: int, tiles: int, grain: int, least: int, offset: int) -> Layou
     most_tiles = max(1, grains // -(-least // grain))
     per_tile = max(-(-grains // tiles), -(-grains // most_tiles))
     used = -(-grains // per_tile)
-    cuts = np.minimum(even_cuts(grains, used) * grain, size)
+    cuts = even_cuts(size, used, grain)
     return from_intervals(cuts, (np.arange(used) + offset) % tiles)
 
 

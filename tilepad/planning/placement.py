@@ -4,6 +4,7 @@ One layout may wait for another (`Like`, `EDGE`) or for an op's plan (`Planned`)
 for the layouts of its operands. Each is worked out when it is first asked for, after what it needs.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from tilepad.errors import MappingError
 from tilepad.mapping import Linear, MappingMethod, Planned, TileMapping, assemble
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.planning import choosing
+from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
@@ -21,6 +23,8 @@ from tilepad.views.nodes import View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
+_ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
+"""The share of memory that tensors hold is rounded up to these, so that like layers share a plan."""
 _PILE_SHARE = 1 / 32  # Of a tile's memory.
 
 
@@ -165,10 +169,12 @@ class Placement:
         )
         stored = {b: known[b] if b in seen else self._linear(b) for b in op.buffers}
         free = [b for b in op.buffers if self._planner_of(b) is op]
-        held_bytes = self.program.held_bytes[self._last_plan(op)]
-        follows_plan = self.program.is_planned(op.writes[0])
+        held_bytes = self.program.held_bytes[self._last_plan(op)] + op.writes[0].size_bytes
+        share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
+        share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
         layouts = Layouts(self.target, stored, known.anchors)
-        return choosing.choose(op, layouts, free, held_bytes, follows_plan)
+        follows_plan = self.program.is_planned(op.writes[0])
+        return choosing.choose(Request(op, layouts, free, share, follows_plan))
 
     def _planner_of(self, buffer: Buffer) -> Op | None:
         """The op that lays out a buffer, if that is `Planned`."""

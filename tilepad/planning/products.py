@@ -3,22 +3,21 @@
 import functools
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.mapping.assemble import from_grid
-from tilepad.mapping.grids import all_grids, even_cuts
+from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_blocks
 from tilepad.mapping.layout import Layout
+from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Plan, Problem, Role
-from tilepad.program import Buffer, Layouts, Op
-from tilepad.program.layouts import Part
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Shape
 from tilepad_simulator import Target, links
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import reduce_cycles
@@ -26,75 +25,80 @@ from tilepad_simulator.kernels import reduce_cycles
 MEMORY_SHARE = 0.6
 """The most of a tile's memory that a plan's buffers may take: PopLibs' default."""
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
-_HELD_STEP = 0.02  # What is held is rounded up to this share, so that like layers share a plan.
 _LEAST_BUDGET = 0.025
 _LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 _MOST_GRIDS = 60_000
 _MOST_ROUNDS = 256
 _IPU_GRIDS_TRIED = 2  # For each number of IPUs.
+_SHORTLIST = 24
 
 
-def choose(
-    op: Op, layouts: Layouts, free: Sequence[Buffer], held_bytes: int
-) -> tuple[Plan, list[Part]]:
+class _Screened(NamedTuple):
+    excess: float
+    """The share of a tile by which its buffers would not fit."""
+    estimate: float
+    plan: Plan
+
+
+def candidates(request: Request) -> Iterator[Candidate]:
+    """The plans that fit, or else the one that comes nearest to fitting."""
+    op, target = request.op, request.layouts.target
     assert isinstance(op.primitive, Contraction)
     left, right = op.whole_buffers[:2]
     problem = attrs.evolve(
         op.primitive.problem(op),
-        lays_out_left=left in free,
-        lays_out_right=right in free and right is not left,
+        lays_out_left=left in request.free,
+        lays_out_right=right in request.free and right is not left,
     )
-    found = plan(problem, layouts.target, held_bytes)
     factors = [*op.primitive.factors(op), op.primitive.result(op)]
-    return found, [(factor.view, _layout(factor, found)) for factor in factors]
+    wanted = dict(reversed(list(zip(op.whole_buffers, factors, strict=True))))  # The first wins.
+    for _, estimate, plan in _shortlist(problem, target, request.held_share):
+        wishes = {b: (f.view, _layout(f, plan)) for b, f in wanted.items() if b in request.free}
+        yield Candidate(estimate, plan, wishes)
 
 
-def plan(problem: Problem, target: Target, held_bytes: int) -> Plan:
-    """The plan of least estimated cycles that fits, or else the one that comes nearest to fitting.
-
-    `held_bytes` are in variables and live results, on all the tiles together.
-    """
-    held_bytes += math.prod(problem.shape[:-1]) * problem.result_itemsize
-    share = held_bytes / (target.tiles_per_ipu * target.bytes_per_tile)
-    return _search(problem, target, math.ceil(share / _HELD_STEP))
-
-
-@functools.lru_cache(maxsize=1024)
-def _search(problem: Problem, target: Target, held_steps: int) -> Plan:
-    options = []
-    for ipu_grid in _ipu_grids(problem, target):
+@functools.lru_cache(maxsize=256)
+def _shortlist(problem: Problem, target: Target, held_share: float) -> list[_Screened]:
+    found = [
+        screened
+        for ipu_grid in _ipu_grids(problem, target)
         # Other ops may choose the same IPUs, so those must have room for everything.
-        free = 1 - _UNEVENNESS * held_steps * _HELD_STEP / ipu_grid.prod()
-        budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
-        best, cycles, memory = _best_on(ipu_grid, problem, target, budget)
-        excess = max(0, memory / target.bytes_per_tile - free)
-        options.append((excess, cycles, best))
-    excess, _, best = min(options, key=lambda option: option[:2])
-    if excess and problem.fills_unit:  # Smaller blocks waste time, and may fit.
-        return _search(attrs.evolve(problem, fills_unit=False), target, held_steps)
-    return best
+        for screened in _best_on(
+            ipu_grid, problem, target, 1 - _UNEVENNESS * held_share / ipu_grid.prod()
+        )
+    ]
+    found.sort(key=lambda screened: screened[:2])
+    if not found[0].excess:
+        return [screened for screened in found if not screened.excess]
+    if problem.fills_unit:  # Smaller blocks waste time, and may fit.
+        return _shortlist(attrs.evolve(problem, fills_unit=False), target, held_share)
+    return found[:1]
 
 
 def _ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
     """For all the IPUs, half of them, and so on: the ways to cut the box that send least."""
-    grids = _allowed(problem, all_grids(_units(problem, target), target.ipus, _MOST_GRIDS))
+    grids = _allowed(
+        problem, all_grids(in_grains(problem.shape, problem.grains), target.ipus, _MOST_GRIDS)
+    )
     used = grids.prod(axis=1)
-    for halvings in range(target.ipus.bit_length()):
-        alike = grids[used == used[used <= target.ipus >> halvings].max()]
+    for most in sorted(
+        {used[used <= target.ipus >> i].max() for i in range(target.ipus.bit_length())}
+    ):
         yield from heapq.nsmallest(
-            _IPU_GRIDS_TRIED, alike[::-1], lambda grid: sum(_link_cycles(problem, target, grid))
+            _IPU_GRIDS_TRIED,
+            grids[used == most][::-1],
+            lambda grid: sum(_link_cycles(problem, target, grid)),
         )
 
 
-def _best_on(
-    ipu_grid: Ints, problem: Problem, target: Target, budget: int
-) -> tuple[Plan, float, float]:
-    """The best plan that cuts each IPU's part alike; its cycles; and its buffers on one tile."""
-    grains, room = problem.grains(target), ints(_units(problem, target)) // ipu_grid
+def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> Iterator[_Screened]:
+    """The best plans that cut each IPU's part alike. A share `free` of each tile is not in use."""
+    grains, room = problem.grains, ints(in_grains(problem.shape, problem.grains)) // ipu_grid
     grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
     grids = _allowed(problem, grids)
-    counts = _largest_blocks(problem, target, grids)
+    counts = largest_blocks(problem.shape, grids, grains)
 
+    budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
     received = sum(_fetched_sizes(problem, grids, counts)) * problem.itemsize
     units = ceil_div(counts[:, -1], grains[-1])
@@ -104,27 +108,19 @@ def _best_on(
     memory = sums + np.maximum(received * share, sums * (grids[:, -1] > 1))
 
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
-    cycles = _tile_cycles(problem, target, grids, counts, rounds, shared.max(axis=1))
+    cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = _link_cycles(problem, target, ipu_grid)
-    cycles += for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
-    fits = memory <= budget
-    best = np.argmin(np.where(fits, cycles, np.inf) if fits.any() else memory)
-    pair_axis = len(grains) - 1 - int(np.argmax(shared[best, ::-1]))
-    by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[best] // ipu_grid))
-    found = Plan(
-        problem, grains, by_ipu, by_tile, pair_axis, int(rounds[best]), target.tiles_per_ipu
-    )
-    return found, cycles[best], memory[best]
-
-
-def _units(problem: Problem, target: Target) -> Shape:
-    """The box's shape, in grains."""
-    return tuple(ceil_div(ints(problem.shape), ints(problem.grains(target))).tolist())
-
-
-def _largest_blocks(problem: Problem, target: Target, grids: Ints) -> Ints:
-    counts = ceil_div(ints(_units(problem, target)), grids) * problem.grains(target)
-    return ints(np.minimum(counts, problem.shape))
+    cycles = cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    fitting = np.flatnonzero(memory <= budget)
+    for i in (
+        fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
+        if len(fitting)
+        else [memory.argmin()]
+    ):
+        pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
+        by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
+        plan = Plan(problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu)
+        yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
 
 
 def _allowed(problem: Problem, grids: Ints) -> Ints:
@@ -155,7 +151,7 @@ def _link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[floa
 
     An operand that the plan does not lay out is taken to be scattered over all the IPUs.
     """
-    block = _largest_blocks(problem, target, ipu_grid[None])
+    block = largest_blocks(problem.shape, ipu_grid[None], problem.grains)
     places = np.argwhere(np.ones(ipu_grid))
 
     def fetches(size_bytes: Ints, peers: Role | None) -> Array:
@@ -175,7 +171,7 @@ def _link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[floa
     return links.least_cycles(target, operands), links.least_cycles(target, sums)
 
 
-def _tile_cycles(
+def _estimate(
     problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints, shared: Ints
 ) -> Array:
     """Cycles for each grid, links aside, if the operands are anywhere that the plan has no say in."""
@@ -185,21 +181,18 @@ def _tile_cycles(
     if window.rank and not problem.is_channels_last:
         left_row = np.ones_like(left) if skips else counts[:, -2] + window.spans[-1] - 1
     fragments = left / left_row + (1 if window.rank else right / right_row)
-    fixed = target.sync_cycles + target.exchange_latency_cycles
-    exchange = (left + right - shared / 2) * problem.itemsize / target.exchange_bytes_per_cycle
-    exchange += fragments * (target.exchange_fragment_cycles + 0.5)  # Half a word is wasted.
-    if skips and problem.itemsize < target.exchange_word_bytes:
-        exchange += left * target.sub_word_move_cycles
-
+    words = words_in(target, (left + right) * problem.itemsize) / rounds
     one_round = np.column_stack([counts[:, :-1], ceil_div(counts[:, -1], rounds)])
-    compute = rounds * (fixed + problem.product_cycles(target, one_round))
+    kernel = problem.product_cycles(target, one_round)
+    paired = words_in(target, shared * problem.itemsize) / rounds
+    products = rounds * step_estimate(target, kernel, words, fragments / rounds, paired)
 
     parts, outputs = grids[:, -1], counts[:, :-1].prod(axis=1)
     owned = ceil_div(outputs, np.minimum(parts, counts[:, :-1].max(axis=1)))
-    gather = owned * parts * problem.partial_itemsize / target.exchange_bytes_per_cycle
-    reduction = fixed + gather + reduce_cycles(target, problem.partials, owned, owned * parts)
-    total = exchange + compute + reduction * (parts > 1) + problem.finish_cycles(target, owned)
-    return np.asarray(total)
+    words = words_in(target, owned * problem.partial_itemsize) * (parts - 1)
+    kernel = reduce_cycles(target, problem.partials, owned, owned * parts)
+    reduction = step_estimate(target, kernel, words, parts - 1)
+    return np.asarray(products + reduction * (parts > 1) + problem.finish_cycles(target, owned))
 
 
 def _layout(factor: Factor, plan: Plan) -> Layout:

@@ -1,80 +1,80 @@
-"""Choosing the steps of a reduction."""
+"""Candidate plans for a reduction."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from tilepad.mapping import Linear
+from tilepad.mapping.grids import all_grids, in_grains, largest_blocks
+from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.arithmetic import number_of
-from tilepad.primitives.blocks import WorkBlocks, totals
-from tilepad.primitives.levels import Level, among_neighbours
+from tilepad.primitives.blocks import totals, vector_grains
 from tilepad.primitives.reduction import Reduction, ReductionPlan
-from tilepad.program import Buffer, Layouts, Op
-from tilepad.program.layouts import Part, reshaped
-from tilepad.views import nodes
-from tilepad.views.boxes import ints, join, sizes
-from tilepad_simulator import Target
+from tilepad.views.boxes import Ints, ints, join
+from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import reduce_cycles
 
-_MOST_MIDDLE_STAGES = 2
+_MOST_MIDDLE_STEPS = 2
+_MOST_GRIDS, _GRIDS_TRIED = 5000, 4
 
 
-def choose(
-    op: Op, layouts: Layouts, free: Sequence[Buffer], held_bytes: int
-) -> tuple[ReductionPlan, list[Part]]:
-    reduction, target, (x,), (y,) = op.primitive, layouts.target, op.inputs, op.outputs
+def candidates(request: Request) -> Iterator[Candidate]:
+    op, layouts, target = request.op, request.layouts, request.layouts.target
+    (x,), (y,), reduction = op.inputs, op.outputs, op.primitive
     assert isinstance(reduction, Reduction)
-    thinly = Linear(min_elements=1)  # Each output has many terms, so every tile should help.
-    part = y.view, thinly.place(y.shape, y.dtype, target)
-    result = reduction.result(op)
-    layout = reshaped(part[1], y.shape, result.shape)
-    owned = int(layout.elements_per_tile(target.num_tiles).max())
-    regions = join(list(layouts.regions(x.view)))
-    held = WorkBlocks.around(regions, x.ndim).along(reduction.kept, result.shape)
-    first = reduction.first_level(op, regions)
-    fan_in = int(first.blocks.sizes.sum()) / y.size
+    # Each output has many terms, so every tile should help.
+    layout = Linear(min_elements=1).place(y.shape, y.dtype, target)
+    owned, partial = ints([layout.cell_sizes.max()]), reduction.partial_dtype(op)
 
-    ends = (held.starts, held.starts + held.counts - 1)
-    strides = ints(nodes.row_major_strides(result.shape))
-    is_home = np.all([layout.tiles_at(end @ strides) == held.tiles for end in ends], axis=0)
-    away = 1 - int(sizes(regions)[is_home].sum()) / x.size
+    def combining(outputs: Ints, parts: Ints) -> Ints:
+        """A step in which a tile fetches and combines `parts` partial results for each output."""
+        kernel = reduce_cycles(target, number_of(partial), outputs, outputs * parts)
+        words = words_in(target, outputs * partial.itemsize) * (parts - 1)
+        return step_estimate(target, kernel, words, parts - 1)
 
-    choices: dict[ReductionPlan, list[Level]] = {ReductionPlan(): []}
-    for middles in range(_MOST_MIDDLE_STAGES + 1):
-        groups, levels = (math.ceil(fan_in ** (1 / (middles + 1))),) * middles, [first]
-        for group in groups:
-            levels.append(among_neighbours(levels[-1].blocks, group))
-        choices[ReductionPlan(groups)] = levels
-    return min(choices, key=lambda plan: _estimate(op, target, choices[plan], owned, away)), [
-        part,
-        part,
+    def trees(
+        first_cycles: Ints, outputs: Ints, parts: Ints, grids: list[Any]
+    ) -> Iterator[tuple[float, ReductionPlan]]:
+        """The best ways to go on from first steps that each leave `parts` of each output."""
+        for middles in range(_MOST_MIDDLE_STEPS + 1):
+            group = ints(np.ceil(parts ** (1 / (middles + 1))))
+            last = combining(owned, ceil_div(parts, group**middles))
+            cycles = first_cycles + middles * combining(outputs, group) + last
+            for i in np.argsort(cycles, kind="stable")[:_GRIDS_TRIED]:
+                yield cycles[i], ReductionPlan((int(group[i]),) * middles, grids[i])
+
+    # The owners do it all. At best, each has a whole share of its terms at hand.
+    terms, number = owned * reduction.terms(op), number_of(x.dtype)
+    at_hand = max(int(layouts[b].cell_sizes.max()) for b in op.reads)
+    fetched = words_in(target, np.maximum(terms - at_hand, 0) * x.dtype.itemsize)
+    found = [
+        (
+            step_estimate(target, reduce_cycles(target, number, owned, terms), fetched)[0],
+            ReductionPlan(),
+        )
     ]
 
-
-def _estimate(op: Op, target: Target, levels: Sequence[Level], owned: int, away: float) -> float:
-    """`owned` outputs are on the fullest tile, and a share `away` of the terms not with theirs."""
-    reduction, given = op.primitive, op.inputs[0].dtype
-    assert isinstance(reduction, Reduction)
-    partial = reduction.partial_dtype(op)
-
-    def stage(dtype: np.dtype, outputs: int, terms: float, fetched: float) -> float:
-        words = -(-outputs * dtype.itemsize // target.exchange_word_bytes)
-        each = words * target.exchange_word_bytes / target.exchange_bytes_per_cycle
-        exchange = fetched * terms / outputs * (each + target.exchange_fragment_cycles)
-        fixed = target.sync_cycles + target.exchange_latency_cycles * bool(fetched)
-        return (
-            fixed
-            + exchange
-            + int(reduce_cycles(target, number_of(dtype), ints(outputs), ints(terms)))
+    if all(layouts[b].is_stored or b in layouts.anchors for b in op.reads):
+        level = reduction.first_level(op, join(list(layouts.regions(x.view))))
+        _, outputs, terms = totals(level.blocks.tiles, level.blocks.sizes, level.terms)
+        first = step_estimate(
+            target, reduce_cycles(target, number, outputs, terms).max(keepdims=True)
+        )
+        found += trees(
+            first, outputs.max(keepdims=True), ints([-(-outputs.sum() // y.size)]), [None]
         )
 
-    if not levels:
-        return stage(given, owned, owned * reduction.terms(op), away)
-    loads = (totals(level.blocks.tiles, level.blocks.sizes, level.terms)[1:] for level in levels)
-    cycles = [
-        stage(partial if i else given, int(outputs.max()), int(terms.max()), i > 0)
-        for i, (outputs, terms) in enumerate(loads)
-    ]
-    left = owned * int(levels[-1].blocks.sizes.sum()) / op.outputs[0].size
-    return sum(cycles) + stage(partial, owned, left, away)
+    if x.ndim:
+        grains = vector_grains(x, target)
+        grids = all_grids(in_grains(x.shape, grains), target.num_tiles, _MOST_GRIDS)
+        counts, kept = largest_blocks(x.shape, grids, grains), list(reduction.kept)
+        outputs, terms = counts[:, kept].prod(axis=1), counts.prod(axis=1)
+        rows = terms / counts[:, np.argmax(grains)]
+        words = words_in(target, terms * x.dtype.itemsize)
+        first = step_estimate(target, reduce_cycles(target, number, outputs, terms), words, rows)
+        parts = np.delete(grids, kept, axis=1).prod(axis=1)
+        found += trees(first, outputs, parts, list(map(tuple, grids.tolist())))
+
+    for estimate, plan in sorted(found, key=lambda pair: pair[0]):
+        yield Candidate(estimate, plan, {op.writes[0]: (y.view, layout)})

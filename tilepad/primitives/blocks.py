@@ -1,12 +1,14 @@
 """Blocks of an op's work, each on one tile, and the reads that they make."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilepad.program import Layouts
+from tilepad.mapping.grids import even_cuts
+from tilepad.program import Layouts, Operand
 from tilepad.views.boxes import (
     HEAD,
     PITCH,
@@ -18,8 +20,9 @@ from tilepad.views.boxes import (
     ints,
     rectangles,
 )
-from tilepad.views.nodes import View, storage_order
+from tilepad.views.nodes import Shape, View, storage_order
 from tilepad.views.resolve import Query
+from tilepad_simulator import Target
 
 
 @attrs.frozen(eq=False)
@@ -79,6 +82,23 @@ def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
             for axis in reversed(range(len(result.shape) - 1)):
                 blocks = _stacked(blocks, axis)
         yield blocks
+
+
+def vector_grains(x: Operand, target: Target) -> Shape:
+    """Where to cut each axis so that no vector is split."""
+    innermost = [axis for axis in storage_order(x.view) if x.shape[axis] > 1][-1:]
+    lanes = max(1, target.datapath_bytes // x.dtype.itemsize)
+    return tuple(lanes if axis in innermost else 1 for axis in range(x.ndim))
+
+
+def grid_blocks(shape: Shape, grid: Shape, grains: Shape) -> WorkBlocks:
+    """One block a tile, numbered row-major."""
+    cuts = list(map(even_cuts, shape, grid, grains))
+    cells = np.indices(grid).reshape(len(grid), math.prod(grid))
+    starts, stops = (
+        ints([c[i + end] for c, i in zip(cuts, cells, strict=True)]).T for end in (0, 1)
+    )
+    return WorkBlocks(np.arange(len(starts)), starts, stops - starts)
 
 
 def totals(tiles: Ints, *amounts: Ints) -> tuple[Ints, ...]:

@@ -135,7 +135,7 @@ def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:
     cells = np.unravel_index(order, plan.grid)
     starts = np.stack([axis_cuts[i] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
     stops = np.stack([axis_cuts[i + 1] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
-    grain, first, length = plan.grains[-1], starts[:, -1], (stops - starts)[:, -1]
+    grain, first, length = plan.problem.grains[-1], starts[:, -1], (stops - starts)[:, -1]
     ends = (
         first + np.minimum(-(-length // grain) * i // plan.rounds * grain, length)
         for i in range(plan.rounds + 1)

@@ -14,7 +14,8 @@ from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import (
-    MatrixUnit,
+    HALF_UNIT,
+    PASS_BYTES,
     Number,
     Operation,
     Products,
@@ -68,19 +69,19 @@ class Problem:
 
     def operand_sizes(self, counts: Ints) -> tuple[Ints, Ints]:
         """The elements of the left and of the right operand that each block reads."""
-        window, spans = self.window, counts.copy()
-        if window.rank:
-            sliding = counts[:, -1 - window.rank : -1]
-            reach = (sliding - 1) * window.stride + window.spans
-            spans[:, -1 - window.rank : -1] = np.minimum(reach, sliding * window.kernel)
+        window = self.window
+        spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
         left = self.extent(spans, Role.POSITION, Role.GROUP, Role.SUMMED)
         right = self.extent(counts, Role.CHANNEL, Role.GROUP, Role.SUMMED)
         return left, right * math.prod(window.kernel)
 
-    def grains(self, target: Target) -> Shape:
+    @property
+    def grains(self) -> Shape:
         """Cuts fall at multiples of these, so that only an axis's end leaves the unit part empty."""
-        unit = MatrixUnit.of(target, self.number, self.partials) if self.fills_unit else None
-        sizes = {Role.CHANNEL: unit.outputs, Role.SUMMED: unit.inputs} if unit else {}
+        has_unit = self.fills_unit and self.number is not Number.INTEGER
+        sizes = (
+            {Role.CHANNEL: HALF_UNIT, Role.SUMMED: PASS_BYTES // self.itemsize} if has_unit else {}
+        )
         last = {role: axis for axis, role in enumerate(self.roles)}
         return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles))
 
@@ -113,8 +114,6 @@ class Plan:
     """The box is cut into a grid of blocks, one a tile. Each tile takes its sum in `rounds` steps."""
 
     problem: Problem
-    grains: Shape
-    """Cuts fall at multiples of these."""
     ipu_grid: Shape
     tile_grid: Shape
     """How the IPUs share the box, and how the tiles of each share its part."""
@@ -139,8 +138,7 @@ class Plan:
         return ints(firsts + np.tile(local, self.ipu_grid))
 
     def cuts(self, axis: int) -> Ints:
-        length, grain = self.problem.shape[axis], self.grains[axis]
-        return np.minimum(even_cuts(-(-length // grain), self.grid[axis]) * grain, length)
+        return even_cuts(self.problem.shape[axis], self.grid[axis], self.problem.grains[axis])
 
     def __str__(self) -> str:
         splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]

@@ -19,7 +19,14 @@ from tilepad.dtypes import FLOAT32, Array, DType, is_float
 from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.locate import places_by_tile
 from tilepad.primitives.arithmetic import number_of, rounded, widened
-from tilepad.primitives.blocks import WorkBlocks, operand_pitches, owned_blocks, totals
+from tilepad.primitives.blocks import (
+    WorkBlocks,
+    grid_blocks,
+    operand_pitches,
+    owned_blocks,
+    totals,
+    vector_grains,
+)
 from tilepad.primitives.levels import Level, among_neighbours, within_tiles
 from tilepad.program import Buffer, Layouts, Op, Operand, Primitive, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
@@ -45,6 +52,8 @@ from tilepad_simulator.kernels import lanes, reduce_cycles
 class ReductionPlan:
     groups: tuple[int, ...] | None = None
     """How many partial results each middle step makes into one. None if the owners do it all."""
+    grid: Shape | None = None
+    """The blocks of the input that tiles fetch for the first step. None for what each holds."""
 
 
 @attrs.frozen(kw_only=True)
@@ -110,7 +119,10 @@ class Reduction(Primitive):
 
     def _by_levels(self, op: Op, layouts: Layouts, plan: ReductionPlan) -> Iterator[Stage]:
         x, target, dtype = op.inputs[0], layouts.target, self.partial_dtype(op)
-        regions = join(list(layouts.regions(x.view)))
+        if plan.grid is None:
+            regions = join(list(layouts.regions(x.view)))
+        else:
+            regions = grid_blocks(x.shape, plan.grid, vector_grains(x, target)).read(x.view)[1]
         levels = [self.first_level(op, regions)]
         for group in plan.groups or ():
             levels.append(among_neighbours(levels[-1].blocks, group))

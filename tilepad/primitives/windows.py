@@ -42,6 +42,13 @@ class Window:
         outputs = ((length - span) // stride + 1 for length, stride, span in axes)
         return (*shape[: len(shape) - self.rank], *outputs)
 
+    def reach(self, counts: Ints) -> Ints:
+        """The lengths that blocks of outputs read, for a row of `counts` each."""
+        lengths, first = counts.copy(), counts.shape[1] - self.rank
+        spans = (counts[:, first:] - 1) * self.stride + self.spans
+        lengths[:, first:] = np.minimum(spans, counts[:, first:] * self.kernel)
+        return lengths
+
     def reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
         """Exactly the elements of `view` that blocks of outputs need, none twice for one block."""
         first = len(view.shape) - self.rank

@@ -192,7 +192,7 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
     if found.activity == "link":
         return "try a mapping that keeps what a tile reads on its own IPU"
     if found.activity == "host":
-        return "try fewer, larger streams, or a narrower dtype"
+        return "each stream pays its latency, and then for its bytes"
     if found.padding_method is MappingMethod.ZERO:
         return "try MappingMethod.EDGE or LOCAL"
     if found.padding_method is MappingMethod.EDGE:
@@ -213,7 +213,7 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
         if is_planned:
             return "the plan spends this to spread the arithmetic"
         return "try a mapping that keeps more of what a tile reads on that tile, such as Like or Blocks"
-    return balance if ratio > _EVEN else "the tiles share this work evenly"
+    return balance if ratio > _EVEN or found.idle_tiles else "the tiles share this work evenly"
 
 
 def _is_narrow(found: Bottleneck) -> bool:

@@ -8,7 +8,7 @@ from tilepad import ops
 from tilepad.api.padding import pad
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
-from tilepad.mapping import Blocks, MappingMethod
+from tilepad.mapping import MappingMethod
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.precision import within_range
 from tilepad.onnx.registry import register
@@ -48,15 +48,10 @@ def _pool(node: Node) -> Tensor:
     options = _window(node, x)
     if len(kernel) != x.ndim - 2:
         raise ModelError(f"the kernel {kernel} does not suit {x.label}, of shape {x.shape}")
-    is_plain = (
-        options["padding"] in ("valid", [(0, 0)] * len(kernel)) and np.max(options["dilation"]) == 1
-    )
-    if is_plain and tuple(kernel) == x.shape[2:]:
-        return _global_pool(node)  # Which can share each window among tiles.
     # With auto_pad, ONNX gives the same shape whichever way it rounds.
     is_explicit = not isinstance(options["padding"], str)
     ceil_mode = is_explicit and bool(node.setting("ceil_mode", default=0))
-    options |= {"ceil_mode": ceil_mode, "mapping": Blocks()}
+    options["ceil_mode"] = ceil_mode
     if node.op_type == "MaxPool":
         return ops.max_pool(x, kernel, **options)
     counts_padding = bool(node.setting("count_include_pad", default=0))

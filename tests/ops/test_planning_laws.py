@@ -1,0 +1,135 @@
+"""Laws that planned ops obey, on seeded random graphs and on cases that once broke them."""
+
+import attrs
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import tilepad as tp
+from tests.ops.random_plans import SINGLE_OPS, Builder, cycles_of
+from tilepad import ops
+from tilepad.graph import recorder_of
+
+every_op = pytest.mark.parametrize("build", SINGLE_OPS)
+RATES = [
+    ("float32_macs", "float16_macs_with_float32_partials"),
+    ("exchange_bytes_per_cycle",),
+    ("bytes_per_tile",),
+]
+
+
+def target_for(seed):
+    target = tp.Target.mk2(tiles_per_ipu=[16, 24, 64, 1472][seed % 20 // 6])
+    return attrs.evolve(target, bytes_per_tile=30_000) if seed % 3 == 2 else target
+
+
+def better(target, seed):
+    fields = RATES[seed // 2 % 3]
+    return attrs.evolve(target, **{f: int(getattr(target, f) * [2, 1.5][seed % 2]) for f in fields})
+
+
+@every_op
+@pytest.mark.parametrize("seed", range(60))
+def test_a_better_chip_is_no_slower_and_a_longer_axis_no_cliff(build, seed):
+    target = target_for(seed)
+    cycles = cycles_of(build, seed, target)
+    assert cycles_of(build, seed, better(target, seed)) <= 1.03 * cycles
+    assert cycles_of(build, seed, target, extra=1) < 2 * cycles
+
+
+def test_a_better_chip_is_seldom_slower_on_several_layers():
+    """Each op is planned for itself, so a plan that wins narrowly can cost the next op more."""
+    ratios = [
+        cycles_of(Builder.layers, seed, better(target_for(seed), seed))
+        / cycles_of(Builder.layers, seed, target_for(seed))
+        for seed in range(40)
+    ]
+    assert sum(ratio > 1.03 for ratio in ratios) <= 2
+    assert max(ratios) < 1.15
+
+
+@every_op
+def test_a_planner_knows_what_its_plan_costs(build):
+    screened = []
+    for seed in range(40):
+        builder = Builder(seed, target_for(seed))
+        build(builder)
+        placement = recorder_of(builder.graph).placement()
+        choice = placement.choice(placement.program.body[0])
+        cycles = tp.simulate(builder.graph, allow_overflow=True).cycles
+        assert choice.cycles == pytest.approx(cycles, rel=0.1)
+        screened.append(choice.estimate / cycles)
+    assert 0.7 < np.median(screened) < 1.1
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_padding_first_costs_as_padding_does(seed):
+    def pad_first(builder):
+        builder.conv(pad_first=True)
+
+    expected = cycles_of(Builder.conv, seed, target_for(seed))
+    assert cycles_of(pad_first, seed, target_for(seed)) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize(("pool", "reduce"), [(ops.avg_pool, ops.mean), (ops.max_pool, ops.max)])
+@pytest.mark.parametrize("seed", range(30))
+def test_a_window_over_whole_axes_costs_as_a_reduction_however_long_it_is(pool, reduce, seed):
+    def cycles(op):
+        return cycles_of(lambda builder: op(builder.image()), seed, target_for(seed))
+
+    expected = cycles(lambda x: reduce(x, (2, 3)))
+    assert cycles(lambda x: pool(x, x.shape[2:])) == pytest.approx(expected, rel=0.1)
+    assert cycles(lambda x: pool(x, 5000, ceil_mode=True)) == pytest.approx(expected, rel=0.1)
+
+
+def on_mk2(build, **what_if):
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(), **what_if))
+    build(graph.add_variable)
+    return tp.simulate(graph).cycles
+
+
+def test_twice_the_multiply_adds_is_no_slower():
+    def product(variable):
+        return variable((100, 768)) @ variable((768, 32), mapping=tp.mapping.Planned())
+
+    assert on_mk2(product, float32_macs=32) <= on_mk2(product, float32_macs=16)
+
+
+@pytest.mark.parametrize("n", [2048, 4096])
+def test_a_sum_down_columns_has_no_cliff(n):
+    even, odd = (on_mk2(lambda v, m=m: ops.sum(v((m, m), "float16"), 0)) for m in (n, n + 1))
+    assert odd < 2 * even < 8 * n
+
+
+def test_a_pool_over_a_whole_image_is_a_mean():
+    shape = 1, 64, 56, 56
+    mean = on_mk2(lambda v: ops.mean(v(shape), (2, 3)))
+    assert on_mk2(lambda v: ops.avg_pool(v(shape), 56)) == pytest.approx(mean, rel=0.1)
+
+
+def test_a_window_far_longer_than_its_axis_is_cut_down():
+    shape = 1, 1280, 7, 7
+    short = on_mk2(lambda v: ops.avg_pool(v(shape), 7))
+    assert on_mk2(lambda v: ops.avg_pool(v(shape), 1280, ceil_mode=True)) == short
+
+    graph, data = tp.Graph(tp.Target.mk2()), np.random.default_rng(0).random(shape, "f4")
+    y = ops.avg_pool(graph.add_constant(data), 1280, ceil_mode=True)
+    np.testing.assert_allclose(tp.run(graph)[y][..., 0, 0], data.mean((2, 3)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_cutting_a_window_down_changes_no_value(graph, seed):
+    rng = np.random.default_rng(seed)
+    kernel, length = int(rng.integers(2, 20)), int(rng.integers(1, 6))
+    options = {
+        "stride": int(rng.integers(1, 20)),
+        "padding": kernel // 2,
+        "ceil_mode": seed % 4 < 2,
+    }
+    name = "max_pool" if seed % 2 else "avg_pool"
+    options |= {} if seed % 2 else {"count_include_pad": bool(rng.integers(2))}
+    data = rng.standard_normal((1, 2, length), "f4")
+    y = getattr(ops, name)(graph.add_constant(data), kernel, **options)
+    answer = getattr(functional, f"{name}1d")(torch.tensor(data), kernel, **options)
+    np.testing.assert_allclose(tp.run(graph)[y], answer.numpy(), atol=1e-6, strict=True)
