@@ -30,48 +30,37 @@ class CodeCache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Any, *inputs: object) -> None:
         super().__init__(function)
-        self._cache_file = _Files(Path(self.cache_path), self._impl.filename_base, inputs)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with contextlib.suppress(Exception):  # Unpickling may raise anything. Then it is compiled.
-            return super().load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(sig, data)
-
-
-class _Files:
-    """Stands in for Numba's `IndexDataCacheFile`."""
-
-    def __init__(self, folder: Path, numba_name: str, inputs: object) -> None:
-        self._folder, self._inputs = folder, inputs
+        self._inputs = inputs
         # Numba's name is as `table.make_table-45.py311`. Without the line, moved code leaves no file.
-        self._kernel, _, rest = numba_name.rpartition("-")
+        self._kernel, _, rest = self._impl.filename_base.rpartition("-")
         self._python = rest.partition(".")[2]
 
-    def load(self, key: Any) -> Any:
-        path = self._path(self._prefix(), key)
-        content = path.read_bytes()
-        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        return pickle.loads(payload) if checksum == _checksum(path, payload) else None
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        with contextlib.suppress(Exception):  # Unpickling may raise anything. Then it is compiled.
+            path = self._path(sig, target_context.codegen())
+            content = path.read_bytes()
+            checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == _checksum(path, payload):  # Not so for half a file.
+                return self._impl.rebuild(target_context, pickle.loads(payload))
+        return None
 
-    def save(self, key: Any, data: Any) -> None:
-        prefix = self._prefix()
-        for old in self._folder.glob(f"{self._kernel}-*.{self._python}.*"):
-            if not old.name.startswith(prefix):
-                old.unlink(missing_ok=True)
-        # A reader that comes upon half a file sees that by the checksum.
-        path, payload = self._path(prefix, key), serialize.dumps(data)
-        path.unlink(missing_ok=True)  # It may be there, damaged and read-only.
-        path.write_bytes(_checksum(path, payload) + payload)
+    def save_overload(self, sig: Any, data: Any) -> None:
+        if not self._impl.check_cachable(data):
+            return
+        path, payload = self._path(sig, data.codegen), serialize.dumps(self._impl.reduce(data))
+        current = path.name.rsplit(".", 2)[0] + "."  # The start of its name for any signature.
+        with contextlib.suppress(OSError):
+            self._impl.locator.ensure_cache_path()
+            for old in path.parent.glob(f"{self._kernel}-*.{self._python}.*"):
+                if old == path or not old.name.startswith(current):  # Damaged, or stale.
+                    old.unlink(missing_ok=True)
+            path.write_bytes(_checksum(path, payload) + payload)
 
-    def _prefix(self) -> str:
-        return f"{self._kernel}-{fingerprint((_VERSIONS, self._inputs))}.{self._python}."
-
-    def _path(self, prefix: str, key: Any) -> Path:
-        signature, machine, _ = key
-        return self._folder / f"{prefix}{fingerprint((signature, machine))}.nbc"
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        source = fingerprint((_VERSIONS, self._inputs))
+        variant = fingerprint((signature, codegen.magic_tuple()))
+        return Path(self.cache_path, f"{self._kernel}-{source}.{self._python}.{variant}.nbc")
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
@@ -93,10 +82,7 @@ def _facts(value: Any, names: tuple[str, ...], seen: dict[object, int]) -> Itera
     if isinstance(value, types.FunctionType | types.ModuleType | type) and _is_foreign(value):
         yield getattr(value, "__module__", None), value.__name__
     elif hasattr(value, "__wrapped__") and not isinstance(value, types.FunctionType):
-        parts = (
-            value.__wrapped__,
-            getattr(value, "targetoptions", None),
-        )  # A kernel or an intrinsic.
+        parts = value.__wrapped__, getattr(value, "targetoptions", None)  # A kernel or intrinsic.
     elif isinstance(value, types.FunctionType | types.ModuleType) and (value, names) in seen:
         yield seen[value, names]
     elif isinstance(value, types.FunctionType):
@@ -110,11 +96,8 @@ def _facts(value: Any, names: tuple[str, ...], seen: dict[object, int]) -> Itera
     elif isinstance(value, types.CodeType):
         parts = value.co_code, value.co_names, value.co_varnames, value.co_consts
     elif isinstance(value, type):  # A kernel can use a named tuple or an enum.
-        parts = (
-            value.__name__,
-            getattr(value, "_fields", 0),
-            dict(getattr(value, "__members__", {})),
-        )
+        members = dict(getattr(value, "__members__", {}))
+        parts = value.__name__, getattr(value, "_fields", 0), members
     elif isinstance(value, numba.types.BaseTuple):
         parts = str(value), getattr(value, "fields", ()), value.types
     elif isinstance(value, np.ndarray):

@@ -7,10 +7,9 @@ from typing import Any
 import attrs
 import click
 
-from tilepad.cli.options import check_reports, shared_options, unless_nothing_fits, write_reports
+from tilepad.cli.options import Options, shared_options
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
-from tilepad.explore import search
 
 
 @click.command()
@@ -24,34 +23,22 @@ from tilepad.explore import search
 )
 @click.option("--dtype", help="Hold the model's floats in this type.")
 @shared_options
-def model(
-    file: str,
-    shapes: Sequence[str],
-    dtype: str | None,
-    target: str,
-    ipus: int | None,
-    optimize: bool,
-    as_json: bool,
-    html: str | None,
-    trace: str | None,
-) -> None:
+def model(file: str, shapes: Sequence[str], dtype: str | None, **shared: Any) -> None:
     """Cost an ONNX model, layer by layer."""
     from tilepad.onnx.importer import build  # An extra, which the other commands do without.
     from tilepad.onnx.inputs import real_inputs
     from tilepad.onnx.reading import Source
 
-    source = Source.open(file)
-    check_reports(html, trace, target, source.files())
+    options, source = Options(**shared), Source.open(file)
+    options.check_reports(source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
-    loaded, mappings = build(source, parse_target(target, ipus), sizes, dtype, {}), None
-    if optimize:
-        with unless_nothing_fits():
-            mappings = search.optimize(loaded.graph).mappings
-    layers = loaded.layers(mappings, progress=True)
+    loaded = build(source, parse_target(options.target, options.ipus), sizes, dtype, {})
+    found = options.search(loaded.graph)
+    layers = loaded.layers(found.mappings if found else None, progress=True)
     profile = layers.profile
-    write_reports(profile, layers.tables()[:1], html, trace)
-    if as_json:
+    options.write_reports(profile, layers.tables()[:1])
+    if options.as_json:
         whole = {"target": profile.target.name, **profile.record()}
         rows = [attrs.asdict(row) for row in layers.rows]
         click.echo(json.dumps({**whole, "layers": rows}, indent=2))

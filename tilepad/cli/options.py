@@ -1,14 +1,16 @@
 """The options that the commands share, and acting on them."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import attrs
 import click
 
 from tilepad.cli.parsing import is_target_file
 from tilepad.errors import FileError, TileMemoryError
+from tilepad.explore.search import Optimized, optimize
+from tilepad.graph import Graph
 from tilepad.report.files import PathLike, write_text
 from tilepad.report.page import page
 from tilepad.report.profile import Profile
@@ -34,30 +36,44 @@ def shared_options(command: F) -> F:
     return command
 
 
-@contextlib.contextmanager
-def unless_nothing_fits() -> Iterator[None]:
-    """If a search finds nothing that fits, say so, and go on to the table of what does not."""
-    try:
-        yield
-    except TileMemoryError as error:
-        click.echo(f"The search failed: {error}", err=True)
+@attrs.frozen(kw_only=True)
+class Options:
+    """What was given for the shared options."""
 
+    target: str
+    ipus: int | None
+    optimize: bool
+    as_json: bool
+    html: str | None
+    trace: str | None
 
-def check_reports(
-    html: str | None, trace: str | None, target: str, inputs: Iterable[PathLike] = ()
-) -> None:
-    """Refuse a report that would overwrite an input, or the other report."""
-    read = [*inputs, target] if is_target_file(target) else inputs
-    taken = dict.fromkeys(read, "which this command reads")
-    for flag, report in {"--html": html, "--trace": trace}.items():
-        if report is None:
-            continue
-        for path, use in taken.items():
-            if _overwrites(report, path):
-                raise FileError(
-                    f"{flag} {report!r} would overwrite {str(path)!r}, {use}; name another file"
-                )
-        taken[report] = f"which {flag} writes"
+    def search(self, graph: Graph) -> Optimized | None:
+        """If it finds nothing that fits, say so, and go on to the table of what does not."""
+        try:
+            return optimize(graph) if self.optimize else None
+        except TileMemoryError as error:
+            click.echo(f"The search failed: {error}", err=True)
+            return None
+
+    def check_reports(self, inputs: Iterable[PathLike] = ()) -> None:
+        """Refuse a report that would overwrite an input, or the other report."""
+        read = [*inputs, self.target] if is_target_file(self.target) else inputs
+        taken = dict.fromkeys(read, "which this command reads")
+        for flag, report in {"--html": self.html, "--trace": self.trace}.items():
+            if report is None:
+                continue
+            for path, use in taken.items():
+                if _overwrites(report, path):
+                    raise FileError(
+                        f"{flag} {report!r} would overwrite {str(path)!r}, {use}; name another file"
+                    )
+            taken[report] = f"which {flag} writes"
+
+    def write_reports(self, profile: Profile, tables: list[Table]) -> None:
+        if self.html is not None:
+            write_text(self.html, page(profile, *tables))
+        if self.trace is not None:
+            profile.save_trace(self.trace)
 
 
 def _overwrites(report: PathLike, other: PathLike) -> bool:
@@ -67,12 +83,3 @@ def _overwrites(report: PathLike, other: PathLike) -> bool:
         return os.path.samefile(report, other) and os.path.isfile(report)
     except (OSError, ValueError):  # One is not there yet.
         return report == other
-
-
-def write_reports(
-    profile: Profile, tables: list[Table], html: str | None, trace: str | None
-) -> None:
-    if html is not None:
-        write_text(html, page(profile, *tables))
-    if trace is not None:
-        profile.save_trace(trace)

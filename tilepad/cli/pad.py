@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import click
 
 from tilepad import ops
 from tilepad.api.padding import pad as pad_tensor
-from tilepad.cli.options import check_reports, shared_options, unless_nothing_fits, write_reports
+from tilepad.cli.options import Options, shared_options
 from tilepad.cli.parsing import parse_shape, parse_target, parse_widths
 from tilepad.errors import PaddingError
-from tilepad.explore import search
 from tilepad.explore.comparison import Comparison, compare
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod
@@ -28,21 +28,12 @@ from tilepad.report.tables import printable
 @click.option("--mode", default="constant", show_default=True, help=", ".join(VIEW_MODES) + ".")
 @click.option("--dtype", default="float16", show_default=True)
 @shared_options
-def pad(
-    shape: str,
-    widths: str,
-    mode: str,
-    dtype: str,
-    target: str,
-    ipus: int | None,
-    optimize: bool,
-    as_json: bool,
-    html: str | None,
-    trace: str | None,
-) -> None:
+def pad(shape: str, widths: str, mode: str, dtype: str, **shared: Any) -> None:
     """Cost a padded copy of a tensor under the stock mappings, best first."""
-    check_reports(html, trace, target)
-    graph, mode, pairs = Graph(parse_target(target, ipus)), as_view_mode(mode), parse_widths(widths)
+    options = Options(**shared)
+    options.check_reports()
+    graph = Graph(parse_target(options.target, options.ipus))
+    mode, pairs = as_view_mode(mode), parse_widths(widths)
     x = graph.add_variable(parse_shape(shape), dtype, name="x")
     if len(pairs) != x.ndim:
         raise PaddingError(
@@ -52,13 +43,11 @@ def pad(
     padded = pad_tensor(x, pairs, mode)
     y = ops.copy(padded, name="y")
     comparison = compare(graph, _candidates(x, padded, y, places_padding=mode == "constant"))
-    if optimize:
-        with unless_nothing_fits():
-            found = search.optimize(graph)
-            comparison = Comparison.ranked({"optimized": found.profile, **comparison})
-    write_reports(next(iter(comparison.values())), comparison.tables(), html, trace)
+    if found := options.search(graph):
+        comparison = Comparison.ranked({"optimized": found.profile, **comparison})
+    options.write_reports(next(iter(comparison.values())), comparison.tables())
 
-    if as_json:
+    if options.as_json:
         job = {"shape": x.shape, "pad": pairs, "mode": mode, "dtype": str(x.dtype)}
         ranking = {"best": comparison.best, "candidates": comparison.records()}
         click.echo(json.dumps({**job, "target": graph.target.name, **ranking}, indent=2))

@@ -14,8 +14,7 @@ def validate(as_json: bool) -> None:
     """Rebuild published IPU measurements, and print them beside the simulated figures."""
     accuracy = validation.validate()
     if as_json:
-        click.echo(
-            json.dumps([{**attrs.asdict(r), "error": r.error} for r in accuracy.rows], indent=2)
-        )
+        rows = [{**attrs.asdict(row), "error": row.error} for row in accuracy.rows]
+        click.echo(json.dumps(rows, indent=2))
     else:
         click.echo(accuracy)

@@ -21,7 +21,7 @@ _BALANCE = 1.12  # A grid is drawn only if its largest block is within this fact
 _WASTE_POWER = 8  # How much more a larger block counts against a grid than a larger surface does.
 _PRICE_SPREAD = 1.8  # Of the logarithm of a cut's price.
 _LAST_AXIS_BIAS = 1.5  # Cutting the last axis shortens the rows, which costs more than a halo does.
-_STRETCHES = (2, 1.5, 1.1)  # The factors by which a neighbouring grid is taller or wider.
+_ASPECTS = (2, 1.5, 1.1)  # The factors by which a neighbouring grid is taller or wider.
 _MOST_HALVINGS = 6  # Of the number of tiles.
 
 
@@ -47,7 +47,7 @@ def neighbours(x: Tensor, now: Blocks) -> Iterator[Strategy]:
     tiles, axes = x.graph.target.num_tiles, [a for a, n in enumerate(x.shape) if n > 1]
     parts = now.grid or balanced_grid(x.shape, tiles)
     for more, fewer in itertools.permutations(axes, 2):
-        for factor in _STRETCHES if parts[fewer] > 1 else ():
+        for factor in _ASPECTS if parts[fewer] > 1 else ():
             grid = list(parts)
             grid[fewer] = _even(x.shape[fewer], min(grid[fewer] - 1, round(grid[fewer] / factor)))
             grid[more] = _even(x.shape[more], tiles // (math.prod(grid) // grid[more]))

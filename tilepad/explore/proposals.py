@@ -20,7 +20,7 @@ from tilepad_simulator.partition import partition
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
 _FAMILY_DRAWS, _TENSOR_DRAWS = 10, 2
 _OPERANDS_ALIGNED = 3
-_MOST_PIECES = 1 << 16
+_MOST_STRETCHES = 1 << 16
 _CHANGES_A_JUMP = 3
 
 
@@ -169,9 +169,9 @@ class Proposals:
 
     def _lay_over(self, moved: Tensor, other: Tensor) -> None:
         placement = self.scorer.best.placement
-        # Seen across its rows, a tensor in intervals has as many pieces as elements.
+        # Seen across its rows, a tensor in intervals has as many stretches as elements.
         shatters = not (_keeps_order(moved) and _keeps_order(other)) and any(
-            buffer.size > _MOST_PIECES and not placement.layouts([buffer])[buffer].is_blocks
+            buffer.size > _MOST_STRETCHES and not placement.layouts([buffer])[buffer].is_blocks
             for buffer in buffers_of(other)
         )
         if shatters:

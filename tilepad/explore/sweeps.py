@@ -37,11 +37,8 @@ class Point:
     error: str | None = None
 
     def record(self) -> dict[str, Any]:
-        return {
-            **(self.profile.record() if self.profile else {}),
-            "error": self.error,
-            **self.arguments,
-        }
+        figures = self.profile.record() if self.profile else {}
+        return {**figures, "error": self.error, **self.arguments}
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -29,14 +29,14 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        draft.write_bytes(data)
+        temporary.write_bytes(data)
         if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+            temporary.chmod(path.stat().st_mode)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def read_bytes(path: PathLike, limit: int) -> bytes:
@@ -56,15 +56,8 @@ def write_json(path: PathLike, kind: str, version: int, content: Any) -> None:
 
 
 @contextlib.contextmanager
-def reading_json(path: PathLike, kind: str, newest: int) -> Iterator[Any]:
-    """Give a file's content. Whatever goes wrong with it in the block is put down to damage."""
-    with reading_versioned(path, kind, newest) as (_, content):
-        yield content
-
-
-@contextlib.contextmanager
-def reading_versioned(path: PathLike, kind: str, newest: int) -> Iterator[tuple[int, Any]]:
-    """The same, with the version of its format."""
+def reading_json(path: PathLike, kind: str, newest: int) -> Iterator[tuple[int, Any]]:
+    """Give a file's version and content. Whatever goes wrong in the block is put down to damage."""
     name, data = repr(str(path)), read_bytes(path, MAX_FILE_BYTES)
     try:
         document = json.loads(data)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import LabelError, ShapeError
-from tilepad.report.files import PathLike, reading_versioned, write_json, write_text
+from tilepad.report.files import PathLike, reading_json, write_json, write_text
 from tilepad.report.page import page
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
@@ -169,7 +169,7 @@ class Profile(Tabular):
     def load(cls, path: PathLike) -> "Profile":
         from tilepad.report import serial
 
-        with reading_versioned(path, "profile", FORMAT_VERSION) as (version, data):
+        with reading_json(path, "profile", FORMAT_VERSION) as (version, data):
             if version == 1:
                 data["steps"] = list(map(_from_version_1, data["steps"]))
             profile = serial.from_data(data, cls)

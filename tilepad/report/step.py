@@ -132,15 +132,8 @@ class StepProfile:
 
     def record(self) -> dict[str, Any]:
         """The step as one row of plain values."""
-        cycles = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
-        names = [
-            "name",
-            "op",
-            "scope",
-            "runs",
-            "start_cycle",
-            *(f"{kind}cycles" for kind in cycles),
-        ]
+        kinds = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
+        names = ["name", "op", "scope", "runs", "start_cycle", *(f"{kind}cycles" for kind in kinds)]
         names += ["bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes", "plan"]
         return {name: getattr(self, name) for name in names}
 
@@ -200,9 +193,8 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
     ratio = found.cycles / (found.mean_cycles or found.cycles)
     balance = f"that is {ratio:,.1f} times the mean tile"
     if found.idle_tiles and found.activity == "compute":
-        balance += (
-            f", and {found.idle_tiles:,} tile{'s are' if found.idle_tiles > 1 else ' is'} idle"
-        )
+        verb = "tiles are" if found.idle_tiles > 1 else "tile is"
+        balance += f", and {found.idle_tiles:,} {verb} idle"
     elif found.idle_tiles:
         balance += f", and {found.idle_tiles:,} of the tiles {found.activity} nothing"
     if ratio > _UNEVEN:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from tilepad.report.step import PHASES
 
 if TYPE_CHECKING:
@@ -22,44 +20,38 @@ def trace(profile: "Profile") -> dict[str, Any]:
 
 
 def _events(profile: "Profile") -> Iterator[Event]:
-    clock = _Clock(profile.target.clock_hz)
+    def microseconds(cycle: int) -> float:
+        # Perfetto keeps whole nanoseconds. Rounding the ends first keeps slices nested.
+        return round(cycle * 1e9 / profile.target.clock_hz) / 1000
+
+    def slices(name: str, ipu: int, start: int, stop: int, **args: Any) -> Iterator[Event]:
+        """One slice of an IPU's track, unless it would be empty."""
+        if stop > start:
+            begins, ends = microseconds(start), microseconds(stop)
+            args["cycles"] = stop - start
+            yield _event("X", name, tid=1 + ipu, ts=begins, dur=round(ends - begins, 3), args=args)
+
     yield _event("M", "process_name", args={"name": f"simulated {profile.target}"})
     for ipu in range(profile.target.ipus):
         yield _event("M", "thread_name", tid=1 + ipu, args={"name": f"IPU {ipu}"})
     looping_since: dict[int, int] = {}
     for step in profile.steps:
-        now = clock.microseconds(step.start_cycle)
+        now = microseconds(step.start_cycle)
         yield _event("C", "fullest tile", ts=now, args={"bytes": step.peak_bytes})
         about = {"runs": step.runs, "bound": step.explain()}
         for span in step.spans:
             ipu, start = span.ipu, span.start_cycle
-            yield from clock.slices(_LOOPING, ipu, looping_since.pop(ipu, start), start)
-            yield from clock.slices(step.name, ipu, start, span.end_cycle, **about)
+            yield from slices(_LOOPING, ipu, looping_since.pop(ipu, start), start)
+            yield from slices(step.name, ipu, start, span.end_cycle, **about)
             for phase in PHASES:
                 stop = start + getattr(span, f"{phase}_cycles")
-                yield from clock.slices(phase, ipu, start, stop)
+                yield from slices(phase, ipu, start, stop)
                 start = stop
             if step.runs > 1:
                 looping_since[ipu] = start
     for ipu, start in looping_since.items():
-        yield from clock.slices(_LOOPING, ipu, start, profile.cycles)
+        yield from slices(_LOOPING, ipu, start, profile.cycles)
 
 
 def _event(kind: str, name: str, **fields: Any) -> Event:
     return {"name": name, "ph": kind, "pid": 1, **fields}
-
-
-@attrs.frozen
-class _Clock:
-    rate_hz: float
-
-    def microseconds(self, cycle: int) -> float:
-        # Perfetto keeps whole nanoseconds. Rounding the ends first keeps slices nested.
-        return round(cycle * 1e9 / self.rate_hz) / 1000
-
-    def slices(self, name: str, ipu: int, start: int, stop: int, **args: Any) -> Iterator[Event]:
-        """One slice of an IPU's track, unless it would be empty."""
-        if stop > start:
-            begins, ends = self.microseconds(start), self.microseconds(stop)
-            args["cycles"] = stop - start
-            yield _event("X", name, tid=1 + ipu, ts=begins, dur=round(ends - begins, 3), args=args)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilepad.api import padding
-from tilepad.errors import ArgumentTypeError, FillValueError, PaddingError
+from tilepad.errors import ArgumentTypeError, FillValueError, PaddingError, TorchPadError
 from tilepad.extras import needs_extra
 from tilepad.graph import Tensor
 
@@ -20,11 +20,15 @@ with needs_extra("torch"):
 
 from tilepad.torch import kernels
 from tilepad.torch.native import pad_by_torch
-from tilepad.torch.spelling import as_keywords, as_mode, as_pairs, as_torch_error, plain_pairs
+from tilepad.torch.spelling import as_keywords, as_mode, as_pairs, plain_pairs
 
 __all__ = ["pad"]
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+
+class TorchFillValueError(FillValueError, RuntimeError):
+    """PyTorch raises a RuntimeError for a value that the element type cannot hold."""
 
 
 def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Any:
@@ -41,16 +45,16 @@ def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = Non
 
         return dynamo.pad(input, pad, mode, value)
     try:
+        mode = as_mode(mode)
         if isinstance(input, Tensor):
-            mode = as_mode(mode)
             return padding.pad(input, as_pairs(input.ndim, pad), mode, **as_keywords(mode, value))
         if not isinstance(input, torch.Tensor):
             raise ArgumentTypeError(
                 f"expected a torch or tilepad Tensor, not a {type(input).__name__}"
             )
         if kernels.can_pad(input, value):
-            mode = as_mode(mode)
             return kernels.pad(input, plain_pairs(input.ndim, pad), mode, as_keywords(mode, value))
         return pad_by_torch(input, pad, mode, value)
     except (PaddingError, FillValueError) as error:
-        raise as_torch_error(error) from None
+        kind = TorchPadError if isinstance(error, PaddingError) else TorchFillValueError
+        raise kind(str(error)) from None

@@ -16,6 +16,7 @@ from tilepad.padding import Padder
 from tilepad.torch.native import pad_by_torch
 
 _PLAIN = (bool, int, float, complex, str, type(None))
+_NUMBERS = {torch.SymInt: int, torch.SymFloat: float}
 _held: dict[int, Any] = {}
 """By id, the classes and other objects that compiled graphs refer to."""
 
@@ -56,7 +57,7 @@ def _taken_apart(item: Any) -> Any:
 def _put_together(parts: Any) -> Any:
     kind, content = parts
     if kind == "plain":
-        return _as_number(content)
+        return _NUMBERS[type(content)](content) if type(content) in _NUMBERS else content
     if kind == "held":
         return _held[content]
     if kind == "padder":
@@ -66,12 +67,6 @@ def _put_together(parts: Any) -> Any:
                 object.__setattr__(padder, name, item)
         return padder
     return {"tuple": tuple, "list": list, "dict": dict}[kind](map(_put_together, content))
-
-
-def _as_number(item: Any) -> Any:
-    if isinstance(item, torch.SymInt):
-        return int(item)
-    return float(item) if isinstance(item, torch.SymFloat) else item
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

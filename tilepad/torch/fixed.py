@@ -6,7 +6,6 @@ one join for each axis, and no table of indices has to reach the device.
 
 import bisect
 import functools
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -49,20 +48,14 @@ def view_of(
 
 def carry_out(source: Buffer, view: View, x: Any, fill: Any = None) -> Any:
     """A new tensor of the view's elements. A 0-d `fill` takes the place of all its constants."""
-
-    def values(buffer: Buffer) -> Any:
-        if buffer is source:
-            return x
-        return constant(buffer, x, fill).expand(buffer.shape)
-
     if x.is_floating_point() and x.itemsize == 1:  # PyTorch cannot flip float8.
         return carry_out(source, view, x.float(), fill).to(x.dtype)
     if not view.size:
         return x.flatten().narrow(0, 0, 0).reshape(view.shape).clone()
-    result = _Reader(values).whole(view)
-    return (
-        result if isinstance(view, Concat) else result.clone(memory_format=torch.contiguous_format)
-    )
+    result = _Reader(source, x, fill).whole(view)
+    if isinstance(view, Concat):
+        return result
+    return result.clone(memory_format=torch.contiguous_format)
 
 
 def constant(buffer: Buffer, like: Any, fill: Any) -> Any:
@@ -90,8 +83,8 @@ def pad_backward(grad: Any, widths: Pairs, mode: Any) -> Any:
 
 
 class _Reader:
-    def __init__(self, values: Callable[[Buffer], Any]) -> None:
-        self._values = values
+    def __init__(self, source: Buffer, x: Any, fill: Any) -> None:
+        self._source, self._x, self._fill = source, x, fill
         self._made: dict[View, Any] = {}
 
     def whole(self, view: View) -> Any:
@@ -113,7 +106,9 @@ class _Reader:
         if isinstance(view, Reshaped):
             return self.whole(view.child).reshape(view.shape)
         assert isinstance(view, Leaf)
-        values = self._values(view.source)
+        values = self._x
+        if view.source is not self._source:
+            values = constant(view.source, self._x, self._fill).expand(view.source.shape)
         return values if view.shape == view.source.shape else values.reshape(view.shape)
 
     def _strided(self, view: Strided, region: Region) -> Any:
@@ -121,9 +116,8 @@ class _Reader:
         for axis, step, indices in zip(view.axes, view.steps, region, strict=True):
             if axis != NEW:
                 first, last = (view.origin[axis] + step * indices[end] for end in (0, -1))
-                wanted[axis] = range(
-                    min(first, last), max(first, last) + 1, abs(step) * indices.step
-                )
+                low, high = sorted((first, last))
+                wanted[axis] = range(low, high + 1, abs(step) * indices.step)
                 backwards += [axis] if last < first else []
         x = self._read(view.child, tuple(wanted))
         x = x.flip(backwards) if backwards else x
@@ -135,13 +129,13 @@ class _Reader:
         return x.expand([len(indices) for indices in region])
 
     def _joined(self, view: Concat, region: Region) -> Any:
-        axis, pieces = view.axis, []
+        axis, parts = view.axis, []
         below = functools.partial(bisect.bisect_left, region[axis])
         for part, start in zip(view.parts, view.bounds, strict=False):
             if inside := region[axis][below(start) : below(start + part.shape[axis])]:
                 own = range(inside.start - start, inside.stop - start, inside.step)
-                pieces.append(self._read(part, (*region[:axis], own, *region[axis + 1 :])))
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, axis)
+                parts.append(self._read(part, (*region[:axis], own, *region[axis + 1 :])))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 def _cut(x: Any, shape: Shape, region: Region) -> Any:

@@ -97,21 +97,18 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
         return _derivative(grad, not is_forward, widths, mode), None, None, None, None
 
 
-def _to_numpy(x: Any) -> Array:
+def _to_numpy(x: Any) -> Any:
     """The same memory, as an array."""
-    array: Array
     try:
-        array = x.numpy()
+        return x.numpy()
     except (TypeError, RuntimeError) as error:
         fixed.check_dense(x)
         if x.dtype in _NOT_IN_NUMPY:
             bits = x.detach().resolve_neg().view(_BITS[x.itemsize])
-            array = bits.numpy().view(numpy_dtype(x.dtype))
-        elif x.requires_grad or x.is_conj() or x.is_neg():
-            array = x.numpy(force=True)
-        else:
-            raise DTypeError(f"cannot pad this tensor of {x.dtype}: {error}") from error
-    return array  # type: ignore[no-any-return]
+            return bits.numpy().view(numpy_dtype(x.dtype))
+        if x.requires_grad or x.is_conj() or x.is_neg():
+            return x.numpy(force=True)
+        raise DTypeError(f"cannot pad this tensor of {x.dtype}: {error}") from error
 
 
 def _from_numpy(array: Array, like: Any) -> Any:

@@ -18,15 +18,6 @@ Pairs: TypeAlias = tuple[tuple[Any, Any], ...]
 
 _TORCH_MODES = ("constant", "reflect", "replicate", "circular")
 _ARRAYS = (torch.Tensor, np.ndarray)
-_ARRAYS_AND_LISTS = (*_ARRAYS, list, tuple)
-
-
-class TorchFillValueError(FillValueError, RuntimeError):
-    """PyTorch raises a RuntimeError for a value that the element type cannot hold."""
-
-
-def as_torch_error(error: PaddingError | FillValueError) -> RuntimeError:
-    return (TorchPadError if isinstance(error, PaddingError) else TorchFillValueError)(str(error))
 
 
 def as_pairs(rank: int, pad: Any, as_width: Any = operator.index) -> Pairs:
@@ -45,14 +36,12 @@ def as_pairs(rank: int, pad: Any, as_width: Any = operator.index) -> Pairs:
 def plain_pairs(rank: int, pad: Any) -> Pairs:
     """`as_pairs`, remembered, since it shows in the time of a small call."""
     try:
-        return _remembered_pairs(rank, *map(operator.index, pad))
+        return _remembered_pairs(rank, tuple(map(operator.index, pad)))
     except TypeError:
         return as_pairs(rank, pad)
 
 
-@functools.lru_cache(maxsize=256)
-def _remembered_pairs(rank: int, *pad: int) -> Pairs:
-    return as_pairs(rank, pad)
+_remembered_pairs = functools.lru_cache(maxsize=256)(as_pairs)
 
 
 def as_mode(mode: Any) -> Any:
@@ -66,7 +55,7 @@ def as_keywords(mode: Any, value: Any) -> dict[str, Any]:
         return {}
     if isinstance(value, _ARRAYS) and math.prod(value.shape) == 1:
         value = value.item()
-    elif isinstance(value, _ARRAYS_AND_LISTS):
+    elif isinstance(value, (*_ARRAYS, list, tuple)):
         raise FillValueError(f"value must be one number, not {value!r}")
     if mode == "constant":
         return {"constant_values": value}

@@ -3,7 +3,6 @@
 import csv
 import importlib.resources
 import statistics
-from collections.abc import Sequence
 
 import attrs
 
@@ -66,18 +65,10 @@ class Accuracy(Tabular):
         return [abs(row.error) for row in rows if row.error is not None]
 
     def _rows_table(self, origin: str) -> Table:
-        rows: list[Sequence[str]] = [
-            [
-                r.id,
-                r.role,
-                r.caveat,
-                r.unit,
-                _figure(r.value),
-                _figure(r.predicted),
-                f"{r.error:+.1%}",
-            ]
+        rows = [
+            [r.id, r.role, r.caveat, r.unit, *map(_figure, (r.value, ours)), f"{r.error:+.1%}"]
             for r in self.rows
-            if r.origin == origin and r.predicted is not None
+            if r.origin == origin and (ours := r.predicted) is not None
         ]
         headers = [ORIGINS[origin], "role", "caveat", "unit", "published", "simulated", "error"]
         return Table(headers, rows, text_columns=4)

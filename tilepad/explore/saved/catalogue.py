@@ -3,12 +3,11 @@
 import collections
 import functools
 import weakref
-from typing import Self
 
 import attrs
 
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.program import Buffer, Kind, Op, buffers_of
+from tilepad.program import Buffer, Kind, buffers_of
 from tilepad.views.nodes import Shape
 
 _SIDES: weakref.WeakValueDictionary[Buffer, Tensor] = weakref.WeakValueDictionary()
@@ -31,35 +30,28 @@ class Match:
         return f"{self.name!r}, of shape {self.shape}"
 
 
-@attrs.frozen(eq=False)
 class Catalogue:
     """Each list is in the order in which the graph declares its tensors, or its ops use them."""
 
-    graph: Graph
-    ops: list[Op]
-    declared: dict[Tensor, Buffer]
-    """Variables, constants and results."""
-    views: list[Tensor]
-    """The other tensors that ops read or write."""
-    sides: dict[Tensor, Buffer]
-    """The constant padding in those views."""
-
-    @classmethod
-    def of(cls, graph: Graph) -> Self:
+    def __init__(self, graph: Graph) -> None:
         recorder = recorder_of(graph)
-        ops, declared = list(recorder.tensors_of), dict(recorder.declared)
         used = dict.fromkeys(x for tensors in recorder.tensors_of.values() for x in tensors)
-        views = [tensor for tensor in used if tensor not in declared]
-        sides = {
+        self.ops = list(recorder.tensors_of)
+        self.declared = dict(recorder.declared)
+        """Variables, constants and results."""
+        self.views = [tensor for tensor in used if tensor not in self.declared]
+        """The other tensors that ops read or write."""
+        self.sides = {
             _SIDES.setdefault(side, Tensor(graph, side.view, side.dtype, side.name)): side
-            for side in buffers_of(*views)
+            for side in buffers_of(*self.views)
             if side.kind is Kind.PADDING
         }
-        return cls(graph, ops, declared, views, sides)
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [*self.declared, *self.views, *self.sides]
+        """The constant padding in those views."""
+        self.tensors = [*self.declared, *self.views, *self.sides]
+        self.buffers = self.declared | self.sides
+        """Of the tensors that are a whole buffer."""
+        self._names = collections.Counter(tensor.name for tensor in self.declared)
+        self._stems = recorder.counts
 
     @functools.cached_property
     def first_views(self) -> dict[Buffer, Tensor]:
@@ -69,7 +61,7 @@ class Catalogue:
     def stem(self, name: str) -> str:
         """A name without the number that the graph gave it, if any: `add_` for `add_3`."""
         stem, _, number = name.rpartition("_")
-        return f"{stem}_" if number.isdecimal() and stem in recorder_of(self.graph).counts else name
+        return f"{stem}_" if number.isdecimal() and stem in self._stems else name
 
     def is_automatic(self, name: str) -> bool:
         return self.stem(name) != name
@@ -82,7 +74,3 @@ class Catalogue:
     def is_shared(self, name: str) -> bool:
         """Whether this is the name of a layer of several tensors, or of a part of a layer."""
         return self._names[name] > 1 or name.rpartition(": ")[0] in self._names
-
-    @functools.cached_property
-    def _names(self) -> collections.Counter[str]:
-        return collections.Counter(tensor.name for tensor in self.declared)

@@ -90,8 +90,7 @@ class Identities:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._buffers = catalogue.declared | catalogue.sides
-        self._tensors = {buffer: tensor for tensor, buffer in self._buffers.items()}
+        self._tensors = {buffer: tensor for tensor, buffer in catalogue.buffers.items()}
         self._checksums = functools.cache(self._parts)
         self._views: dict[object, list[Tensor]] = collections.defaultdict(list)
         for view in catalogue.views:
@@ -104,8 +103,8 @@ class Identities:
                 self._by_clue[clues[buffer]].append(buffer)
 
     def describe(self, tensor: Tensor) -> BufferId | ViewId:
-        if tensor in self._buffers:
-            return self._describe(self._buffers[tensor])
+        if buffer := self._catalogue.buffers.get(tensor):
+            return self._describe(buffer)
         held = self._checksums(tensor.view)
         parts = tuple(Part(self._describe(buffer), held[buffer]) for buffer in held)
         twins = self._views[_view_key(tensor.shape, held)]

@@ -14,21 +14,13 @@ from tilepad.explore.saved.identity import BufferId, Identities, ViewId
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.rules import check_mappings
 from tilepad.graph.tensor import check_tensors
-from tilepad.mapping import (
-    BlockCyclic,
-    Blocks,
-    Linear,
-    MappingMethod,
-    Planned,
-    TileMapping,
-    assemble,
-)
+from tilepad.mapping import BlockCyclic, Blocks, Linear, MappingMethod, Planned, TileMapping
+from tilepad.mapping.assemble import canonical, from_grid
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import UNMAPPED, from_intervals
-from tilepad.planning.placement import Placement
 from tilepad.program import buffers_of
 from tilepad.report import serial
-from tilepad.report.files import PathLike, reading_versioned, write_json
+from tilepad.report.files import PathLike, reading_json, write_json
 from tilepad.views.nodes import Shape
 
 VERSION = 2
@@ -48,16 +40,11 @@ def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> Non
 
 def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tensor, MappingLike]:
     """The same mappings, given to only those tensors that a file can name."""
-    return _within(Catalogue.of(graph), mappings, recorder_of(graph).placement(mappings))
-
-
-def _within(
-    catalogue: Catalogue, mappings: Mapping[Tensor, MappingLike], placement: Placement
-) -> dict[Tensor, MappingLike]:
+    catalogue, placement = Catalogue(graph), recorder_of(graph).placement(mappings)
     listed = set(catalogue.tensors)
     kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in listed}
     beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in listed)))
-    for tensor, buffer in (catalogue.declared | catalogue.sides).items():
+    for tensor, buffer in catalogue.buffers.items():
         if buffer in beneath and not placement.program.is_planned(buffer):
             kept.pop(tensor, None)
             kept[tensor] = placement.snapshot(tensor.view)
@@ -67,17 +54,14 @@ def _within(
 def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     check_tensors(*given)
     graph = next(iter(given)).graph
-    placement, catalogue = recorder_of(graph).placement(given), Catalogue.of(graph)
+    placement, catalogue = recorder_of(graph).placement(given), Catalogue(graph)
     identities = Identities(catalogue)
-    for tensor, mapping in _within(catalogue, given, placement).items():
+    for tensor, mapping in nameable(given, graph).items():
         if type(mapping) in _BY_VALUE.values():
             kind, value = type(mapping).__name__, serial.to_data(mapping)
         else:
-            found = (
-                mapping
-                if isinstance(mapping, TileMapping)
-                else placement.snapshot(tensor.view, anchored=True)
-            )
+            is_snapshot = isinstance(mapping, TileMapping)
+            found: Any = mapping if is_snapshot else placement.snapshot(tensor.view, anchored=True)
             cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
             kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
         identity = identities.describe(tensor)
@@ -93,9 +77,9 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     that are left out, since the view or inner tensor of a layer that they were for is gone, and
     entries of a version 1 file that could be for more than one tensor.
     """
-    catalogue, name = Catalogue.of(graph), repr(str(path))
+    catalogue, name = Catalogue(graph), repr(str(path))
     mappings: dict[Tensor, MappingLike] = {}
-    with reading_versioned(path, "mappings", VERSION) as (version, entries):
+    with reading_json(path, "mappings", VERSION) as (version, entries):
         matches = (version_1.match if version == 1 else _match)(entries, catalogue)
         lost = [match for match in matches if match.tensor is None]
         foreign = [m for m in lost if not (m.may_be_inner and catalogue.has_layer(m.name))]
@@ -121,11 +105,8 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
 def _match(entries: Sequence[Any], catalogue: Catalogue) -> list[Match]:
     identities, matches = Identities(catalogue), []
     for entry in entries:
-        wanted: BufferId | ViewId
-        if "view" in entry:
-            wanted = serial.from_data(entry["view"], ViewId)
-        else:
-            wanted = serial.from_data(entry["buffer"], BufferId)
+        key, kind = ("view", ViewId) if "view" in entry else ("buffer", BufferId)
+        wanted: Any = serial.from_data(entry[key], kind)
         matches.append(Match(wanted.name, wanted.shape, identities.find(wanted), entry["is_inner"]))
     return matches
 
@@ -158,5 +139,5 @@ def _snapshot(shape: Shape, num_tiles: int, cuts: Any, tiles: Any) -> TileMappin
             f"the mappings use tile {tiles.max()}, and the target has {num_tiles} tiles"
         )
     if len(cuts) > 1:
-        return TileMapping(shape, num_tiles, assemble.from_grid(shape, cuts, tiles))
-    return TileMapping(shape, num_tiles, assemble.canonical(shape, from_intervals(cuts[0], tiles)))
+        return TileMapping(shape, num_tiles, from_grid(shape, cuts, tiles))
+    return TileMapping(shape, num_tiles, canonical(shape, from_intervals(cuts[0], tiles)))

@@ -108,7 +108,7 @@ def _may_have_swapped(a: Tensor, b: Tensor, catalogue: Catalogue) -> bool:
     if a in catalogue.sides and b in catalogue.sides:
         first, second = (catalogue.first_views[catalogue.sides[side]] for side in (a, b))
         return first is not second
-    are_views = not any(x in catalogue.declared or x in catalogue.sides for x in (a, b))
+    are_views = a not in catalogue.buffers and b not in catalogue.buffers
     return are_views and checksums(a.view) != checksums(b.view)
 
 

@@ -12,13 +12,7 @@ from matplotlib.patches import Patch
 from tilepad.dtypes import Array
 from tilepad.errors import ShapeError
 from tilepad.report.plots import style
-from tilepad.report.plots.style import (
-    PHASE_COLOURS,
-    axes_or_new,
-    legend_beside,
-    short_numbers,
-    whole_ticks,
-)
+from tilepad.report.plots.style import PHASE_COLOURS
 from tilepad.report.tables import format_share
 
 if TYPE_CHECKING:
@@ -42,7 +36,7 @@ def plot_chip(profile: "Profile", values: Array, label: str, ax: Axes | None) ->
     down = min(target.ipus, 2 if target.ipus <= 8 else 4)
     across, gap = -(-target.ipus // down), max(1, height // 4) if target.ipus > 1 else 0
     picture = np.full((down * (height + gap), across * (width + gap) - gap), np.nan)
-    ax = axes_or_new(ax, height=4.5)
+    ax = style.axes_or_new(ax, height=4.5)
     for ipu, figures in enumerate(values.reshape(target.ipus, -1)):
         top, left = ipu % down * (height + gap) + gap, ipu // down * (width + gap)
         rows, columns = np.divmod(np.arange(len(figures)), width)
@@ -51,19 +45,18 @@ def plot_chip(profile: "Profile", values: Array, label: str, ax: Axes | None) ->
             ax.text(left - 0.5, top - 0.7, f"IPU {ipu}", fontsize="small", va="bottom")
     image = ax.imshow(picture, interpolation="nearest", vmin=min(0, values.min()))
     bar = ax.figure.colorbar(image, ax=ax, label=style.as_label(label))
-    short_numbers(bar.ax.yaxis)
+    style.short_numbers(bar.ax.yaxis)
     if gap:
-        ax.set(
-            xticks=[], yticks=[], frame_on=False, xlabel=f"tiles of each IPU, in rows of {width}"
-        )
+        ax.set(xticks=[], yticks=[], frame_on=False)
+        ax.set_xlabel(f"tiles of each IPU, in rows of {width}")
     else:
-        whole_ticks(ax.xaxis, ax.yaxis)
+        style.whole_ticks(ax.xaxis, ax.yaxis)
         ax.set(xlabel="column", ylabel=f"row (tile = {width} x row + column)")
     return ax
 
 
 def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
-    ax = axes_or_new(ax, height=min(6, 1.8 + 0.25 * profile.target.ipus))
+    ax = style.axes_or_new(ax, height=min(6, 1.8 + 0.25 * profile.target.ipus))
     spans = [(span, step) for step in profile.steps for span in step.spans]
     spans.sort(key=lambda pair: pair[0].start_cycle)
     bars: dict[tuple[int, str], list[tuple[int, int]]] = {}
@@ -76,14 +69,12 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
             cycles = getattr(span, f"{phase}_cycles")
             bars.setdefault((span.ipu, phase), []).append((start, cycles))
             start += cycles
-    for (ipu, phase), stretches in bars.items():
-        ax.broken_barh(stretches, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0)
+    for (ipu, phase), periods in bars.items():
+        ax.broken_barh(periods, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0)
     total = max(1, reach - skipped)
     if len(profile.steps) <= _MOST_BARS:
-        lanes = np.array([ipu for _, ipu, _, _ in names])
-        ax.vlines(
-            [start for _, _, start, _ in names], lanes - 0.3, lanes + 0.3, "white", linewidth=0.8
-        )
+        lanes, starts = np.reshape([(ipu, start) for _, ipu, start, _ in names], (-1, 2)).T
+        ax.vlines(starts, lanes - 0.3, lanes + 0.3, "white", linewidth=0.8)
     for name, ipu, start, cycles in names:  # Only the first lane has room above it for names.
         label = style.as_label(name)
         if ipu == 0 and cycles / total > (len(label) + 1) / _CHARACTERS_ACROSS:
@@ -94,22 +85,23 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
     ax.set(xlabel=f"simulated cycles{loops}", ylabel="IPU")
     ax.set(xlim=(0, total), ylim=(profile.target.ipus - 0.5, -0.6 - profile.target.ipus / 12))
     ax.set_yticks(range(0, profile.target.ipus, -(-profile.target.ipus // 16)))
-    short_numbers(ax.xaxis)
-    legend_beside(ax, handles=[Patch(color=c, label=phase) for phase, c in PHASE_COLOURS.items()])
+    style.short_numbers(ax.xaxis)
+    keys = [Patch(color=colour, label=phase) for phase, colour in PHASE_COLOURS.items()]
+    style.legend_beside(ax, handles=keys)
     return ax
 
 
 def plot_phases(profile: "Profile", ax: Axes | None) -> Axes:
-    ax = axes_or_new(ax)
+    ax = style.axes_or_new(ax)
     layers = {phase: getattr(profile, f"{phase}_cycles") for phase in reversed(PHASE_COLOURS)}
     _stack(ax, layers, PHASE_COLOURS, worst=profile.busy_cycles)
     ax.set(xlabel="tile", ylabel="simulated cycles")
-    short_numbers(ax.yaxis)
+    style.short_numbers(ax.yaxis)
     return ax
 
 
 def plot_traffic(profile: "Profile", ax: Axes | None) -> Axes:
-    ax, traffic = axes_or_new(ax, height=4.5), profile.traffic_between_tiles
+    ax, traffic = style.axes_or_new(ax, height=4.5), profile.traffic_between_tiles
     edge = profile.target.num_tiles - 0.5
     most = max(2, traffic.max())
     norm = LogNorm(min(traffic[traffic > 0].min(initial=most), most / 10), most)
@@ -123,7 +115,7 @@ def plot_traffic(profile: "Profile", ax: Axes | None) -> Axes:
     bands = f", between {len(traffic)} bands of tiles" if is_banded else ""
     ax.figure.colorbar(image, ax=ax, label=f"bytes{bands} (white: none)")
     ax.set(xlabel="receiving tile", ylabel="sending tile")
-    whole_ticks(ax.xaxis, ax.yaxis)
+    style.whole_ticks(ax.xaxis, ax.yaxis)
     return ax
 
 
@@ -140,7 +132,7 @@ def plot_memory_over_steps(profile: "Profile", ax: Axes | None) -> Axes:
 
 
 def _memory(profile: "Profile", layers: dict[str, Array], xlabel: str, ax: Axes | None) -> Axes:
-    ax, capacity = axes_or_new(ax), profile.target.bytes_per_tile
+    ax, capacity = style.axes_or_new(ax), profile.target.bytes_per_tile
     total = np.sum(list(layers.values()), axis=0)
     if total.max() > capacity / 4:
         ax.axhline(capacity, color=style.RED, linestyle="--", label="capacity")
@@ -149,7 +141,7 @@ def _memory(profile: "Profile", layers: dict[str, Array], xlabel: str, ax: Axes 
     colours = dict(zip(layers, _MEMORY_COLOURS, strict=True))
     _stack(ax, {name: layer for name, layer in layers.items() if layer.any()}, colours, worst=total)
     ax.set(xlabel=xlabel, ylabel="memory")
-    short_numbers(ax.yaxis, "B")
+    style.short_numbers(ax.yaxis, "B")
     return ax
 
 
@@ -165,5 +157,5 @@ def _stack(ax: Axes, layers: dict[str, Array], colours: dict[str, Any], worst: A
         )
         base = top
     ax.set_ylim(bottom=0)
-    whole_ticks(ax.xaxis)
-    legend_beside(ax, reverse=True)
+    style.whole_ticks(ax.xaxis)
+    style.legend_beside(ax, reverse=True)

@@ -19,6 +19,7 @@ from tilepad.views import nodes
 from tilepad.views.padding_mask import IS_PADDING, padding_mask
 from tilepad.views.spelling import as_axes
 
+_RIGHT, _DOWN = (1, 0), (0, 1)
 _MOST_SAMPLES = 600
 _MOST_NUMBERED = 32
 _LEAST_ROOM = 1 / 18  # Of the picture's height and width.
@@ -90,16 +91,12 @@ def _padding(mapping: TileMapping, shape: nodes.Shape, picks: Sequence[range]) -
 
 def _outline(ax: Axes, values: Array, steps: tuple[int, int], colour: str, width: float) -> None:
     """Lines between unlike neighbours, unless there are so many that they would hide the colours."""
-    rows, columns = (
-        np.nonzero(values[1:] != values[:-1]),
-        np.nonzero(values[:, 1:] != values[:, :-1]),
-    )
-    if values.size > 2000 and len(rows[0]) + len(columns[0]) > values.size / 4:
+    # The corner, as (x, y), at which each line starts.
+    across = np.argwhere(values[1:] != values[:-1])[:, ::-1] + _DOWN
+    down = np.argwhere(values[:, 1:] != values[:, :-1])[:, ::-1] + _RIGHT
+    starts, ends = np.vstack([across, down]), np.vstack([across + _RIGHT, down + _DOWN])
+    if values.size > 2000 and len(starts) > values.size / 4:
         return
-    starts = np.column_stack(
-        [np.append(rows[1], columns[1] + 1), np.append(rows[0] + 1, columns[0])]
-    )
-    ends = starts + np.repeat([(1, 0), (0, 1)], [len(rows[0]), len(columns[0])], axis=0)
     lines = np.stack([starts, ends], axis=1) * steps - 0.5
     ax.add_collection(LineCollection(list(lines), colors=colour, linewidths=width), autolim=False)
 
