@@ -229,3 +229,16 @@ def test_a_damaged_model_is_imported_or_refused(seed):
     except tp.TilepadError as error:
         outcome = error
     assert str(outcome)
+
+
+def test_weights_are_planned_and_other_constants_are_staggered():
+    body = "h = Add(x, a) i = MatMul(h, w) j = Mul(i, b) y = Sub(j, c)"
+    shapes = {"a": 64, "w": (64, 32), "b": 32, "c": 32}
+    weights = {name: np.ones(shape, "f4") for name, shape in shapes.items()}
+    graph = load(model(body, "float[8,64]", **weights), SMALL).graph
+    named = {tensor.name: tensor for tensor in graph.tensors}
+    tiles = [set(graph.get_tile_mapping(named[name]).to_array().flat) for name in "abc"]
+    assert tiles == [{0, 1}, {2}, {3}]
+    planned = graph.get_tile_mapping(named["w"])
+    graph.set_tile_mapping(named["w"], tp.mapping.Planned())
+    assert graph.get_tile_mapping(named["w"]) == planned

@@ -147,3 +147,8 @@ def test_an_old_batch_normalization_with_more_outputs_is_in_training():
     body = "y, a, b, c, d = BatchNormalization(x, w, w, w, w)"
     with pytest.raises(tp.TilepadError, match="training"):
         load(model(body, "float[2,1] x", 9, w=np.float32([1])))
+
+
+def test_an_even_lrn_takes_its_extra_channel_from_above():
+    made = model("y = LRN<size=2, alpha=2.0, beta=0.5, bias=0.0>(x)", "float[1,2,1] x")
+    np.testing.assert_allclose(run(made, x=[[[3], [4]]]).ravel(), [3 / 5, 4 / 4], rtol=1e-6)

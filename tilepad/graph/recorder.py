@@ -76,6 +76,10 @@ class Recorder:
         self._placement = self.placement(mappings)
         self._assignments = self._placement.program.assignments
 
+    def adopt_mappings(self, program: Program) -> None:
+        """Take the mappings of a program that a pass has made from this graph's own."""
+        self._assignments, self._placement = program.assignments, None
+
     def check_owns(self, *tensors: Tensor) -> None:
         for tensor in tensors:
             if not isinstance(tensor, Tensor):

@@ -24,6 +24,8 @@ from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.registry import BUILDERS, build_node, full_name
 from tilepad.onnx.weights import VALUE_TYPES, Absent, Value, Weights
+from tilepad.passes.weights import place_weights
+from tilepad.program import buffers_of
 from tilepad_simulator import Target
 
 _MOST_NODES_LISTED = 5
@@ -83,9 +85,10 @@ def build(
     results = [output.name for output in proto.output]
     importer = _Importer(source, inliner, weights, {**constants, **inputs}, results)
     importer.add(nodes)
-    return Model(
-        graph, inputs, {name: importer.result(name) for name in results}, importer.op_types
-    )
+    outputs = {name: importer.result(name) for name in results}
+    recorder, buffers = recorder_of(graph), buffers_of(*weights.added.values())
+    recorder.adopt_mappings(place_weights(recorder.placement().program, buffers))
+    return Model(graph, inputs, outputs, importer.op_types)
 
 
 @attrs.define(eq=False)

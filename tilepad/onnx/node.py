@@ -9,8 +9,9 @@ import numpy as np
 from tilepad.dtypes import Array, is_float
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
-from tilepad.onnx.precision import as_type, saturated, within_range
+from tilepad.onnx.precision import saturated, within_range
 from tilepad.onnx.weights import Absent, Value, Weights
+from tilepad.ops.composing import as_type
 from tilepad.views.nodes import Shape
 
 _REQUIRED: Any = object()
@@ -54,17 +55,21 @@ class Node:
     def shape(self, i: int) -> Shape:
         return self._value(i).shape
 
-    def tensor(self, i: int, *, is_operand: bool = False) -> Tensor:
-        """Input i on the tiles. `is_operand` lets a conv or matmul lay out a constant."""
-        x = self.weights.tensor(self._input_name(i), self._value(i), is_operand=is_operand)
-        held_as = self.weights.float_dtype
-        if held_as is None or held_as.itemsize > 1 or not is_float(x.dtype):
-            return x
+    def tensor(self, i: int) -> Tensor:
+        """Input i on the tiles."""
+        x = self.weights.tensor(self._input_name(i), self._value(i))
         # A product of float8s is float16, as is what follows from it, up to the next product.
-        if is_operand:
-            return x if x.dtype == held_as else saturated(x, held_as)
         meets_float16 = any(isinstance(v, Tensor) and v.dtype == _FLOAT16 for v in self.values)
-        return as_type(x, _FLOAT16) if meets_float16 else x
+        is_float8 = (
+            is_float(x.dtype) and x.dtype.itemsize == 1 and self.weights.float_dtype is not None
+        )
+        return as_type(x, _FLOAT16) if is_float8 and meets_float16 else x
+
+    def factor(self, i: int) -> Tensor:
+        """The same for a conv or matmul, which brings float16 back to a model's float8."""
+        x = self.weights.tensor(self._input_name(i), self._value(i))
+        held_as = self.weights.dtype(x.dtype)
+        return x if x.dtype == held_as or held_as.itemsize > 1 else saturated(x, held_as)
 
     def operand(self, i: int) -> Tensor | Array:
         """The same, but a constant scalar stays one, and so becomes part of the op's code."""

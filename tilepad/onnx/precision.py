@@ -8,19 +8,7 @@ import numpy as np
 from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
-
-
-def as_type(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else ops.cast(x, dtype)
-
-
-def is_narrow(dtype: DType) -> bool:
-    return is_float(dtype) and dtype.itemsize < FLOAT32.itemsize
-
-
-def widened(x: Tensor) -> Tensor:
-    """A narrow float as float32. In float16, a sum of 65,520 ones overflows, and so does 256 squared."""
-    return ops.cast(x, FLOAT32) if is_narrow(x.dtype) else x
+from tilepad.ops.composing import as_type
 
 
 def largest(dtype: DType) -> float:

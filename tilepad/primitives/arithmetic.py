@@ -14,9 +14,13 @@ def number_of(dtype: DType) -> Number:
     return Number(dtype.itemsize) if is_float(dtype) else Number.INTEGER
 
 
+def working_dtype(dtype: DType) -> DType:
+    """The type that this computer works in: float32 for any narrower float."""
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < FLOAT32.itemsize else dtype
+
+
 def widened(values: Array) -> Array:
-    """Values in the type that this computer works in: float32, for any float."""
-    return cast(values, FLOAT32) if is_float(values.dtype) else values
+    return cast(values, working_dtype(values.dtype)) if is_float(values.dtype) else values
 
 
 def rounded(values: Any, dtype: DType) -> list[Array]:

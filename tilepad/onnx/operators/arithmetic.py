@@ -11,17 +11,10 @@ from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
-from tilepad.onnx.precision import (
-    as_type,
-    is_narrow,
-    largest,
-    narrowed,
-    saturated,
-    widened,
-    within_range,
-)
+from tilepad.onnx.precision import largest, narrowed, saturated, within_range
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
+from tilepad.ops.composing import as_type, widened
 from tilepad.ops.mixed_power import mixed_power
 from tilepad.views.spelling import as_axes
 
@@ -81,7 +74,7 @@ def _scale(node: Node) -> Tensor:
     if divides and not is_float(x.dtype):
         return _divide_towards_zero(a, b, x.dtype)
     op = ops.divide if divides else ops.multiply
-    is_narrowed = node.weights.float_dtype is not None and is_narrow(x.dtype)
+    is_narrowed = node.weights.float_dtype is not None and x.dtype.itemsize < FLOAT32.itemsize
     if is_narrowed and not isinstance(other, Tensor):
         factor = 1 / np.float64(other) if divides and other is b else np.float64(other)
         if largest(x.dtype) < abs(factor) < np.inf:  # As in a mask's (1 - mask) * -1e9.
@@ -184,12 +177,12 @@ def _cast(node: Node) -> Tensor:
 
 @register("MatMul")
 def _matmul(node: Node) -> Tensor:
-    return ops.matmul(node.tensor(0, is_operand=True), node.tensor(1, is_operand=True))
+    return ops.matmul(node.factor(0), node.factor(1))
 
 
 @register("Gemm")
 def _gemm(node: Node) -> Tensor:
-    a, b = (node.tensor(i, is_operand=True) for i in range(2))
+    a, b = node.factor(0), node.factor(1)
     if node.setting("transA", default=0) and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), -1, -2)
     y = ops.matmul(a, b.T if node.setting("transB", default=0) else b)

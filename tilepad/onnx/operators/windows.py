@@ -1,4 +1,4 @@
-"""Pad, Conv and the pools."""
+"""Pad, the convolutions and the pools."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from tilepad import ops
 from tilepad.api.padding import pad
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
-from tilepad.mapping import MappingMethod
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.precision import within_range
 from tilepad.onnx.registry import register
+from tilepad.ops.windows import as_window
 from tilepad.views.spelling import as_axes
 
 _AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
@@ -32,14 +32,30 @@ def _pad(node: Node) -> Tensor:
     if value.size > 1:
         raise ModelError(f"its value needs one element, and has {value.size}")
     scalar = within_range(value, x.dtype).flat[0] if value.size else 0
-    return pad(x, widths, constant_values=scalar, mapping_method=MappingMethod.LOCAL)
+    return pad(x, widths, constant_values=scalar)
 
 
 @register("Conv")
 def _conv(node: Node) -> Tensor:
-    x, w = node.tensor(0, is_operand=True), kernel_of(node)
-    bias = node.tensor(2, is_operand=True) if node.has(2) else None
+    x, w, bias = _convolved(node)
     return ops.conv(x, w, bias, groups=node.setting("group", default=1), **_window(node, x))
+
+
+@register("ConvTranspose")
+def _conv_transpose(node: Node) -> Tensor:
+    x, w, bias = _convolved(node)
+    options, space = _window(node, x), np.array(x.shape[2:])
+    window = as_window(len(space), w.shape[2:], options["stride"], options["dilation"])
+    extras, auto = node.setting("output_padding", default=0), options["padding"]
+    same = space * window.stride if auto in ("same", "same_lower") else None
+    if (wanted := node.setting("output_shape", default=same)) is not None:
+        spare = (space - 1) * window.stride + window.spans + extras - wanted[-len(space) :]
+        lows = np.maximum(0, spare // 2 if auto == "same" else spare - spare // 2)
+        options["padding"] = list(zip(lows, spare - lows, strict=True))
+    elif auto == "valid":
+        options["padding"] = 0
+    groups = node.setting("group", default=1)
+    return ops.conv_transpose(x, w, bias, output_padding=extras, groups=groups, **options)
 
 
 @register("MaxPool", "AveragePool")
@@ -66,25 +82,20 @@ def _global_pool(node: Node) -> Tensor:
     return (ops.max if "Max" in node.op_type else ops.mean)(x, range(2, x.ndim), keepdims=True)
 
 
-def kernel_of(node: Node) -> Tensor:
-    """The weights of a Conv or a ConvTranspose."""
-    w = node.tensor(1, is_operand=True)
+def _convolved(node: Node) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The input, the weights and any bias of a Conv or a ConvTranspose."""
+    x, w = node.factor(0), node.factor(1)
     if (stated := tuple(node.setting("kernel_shape", default=w.shape[2:]))) != w.shape[2:]:
         raise ModelError(f"its kernel_shape is {stated}, and its weights' is {w.shape[2:]}")
     if w.ndim > 5:
         raise UnsupportedError("more than 3 axes of space are not supported")
-    return w
-
-
-def auto_pad_of(node: Node) -> str:
-    auto = node.choice("auto_pad", ["NOTSET", *_AUTO_PADS])
-    if auto != "NOTSET" and any(node.setting("pads", default=[])):
-        raise ModelError(f"it has both pads and the auto_pad {auto!r}")
-    return auto
+    return x, w, node.factor(2) if node.has(2) else None
 
 
 def _window(node: Node, x: Tensor) -> dict[str, Any]:
-    rank, auto = x.ndim - 2, auto_pad_of(node)
+    rank, auto = x.ndim - 2, node.choice("auto_pad", ["NOTSET", *_AUTO_PADS])
+    if auto != "NOTSET" and any(node.setting("pads", default=[])):
+        raise ModelError(f"it has both pads and the auto_pad {auto!r}")
     explicit = _pairs(node.setting("pads", default=[0] * 2 * rank), rank)
     return {
         "stride": node.setting("strides", default=1),

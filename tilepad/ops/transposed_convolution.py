@@ -1,0 +1,121 @@
+"""Transposed convolution, as one ordinary convolution that multiplies no inserted zeros.
+
+With a stride of s, every s-th output uses every s-th tap of the kernel. Each of those *phases* is an
+output channel of the convolution, and the result is a view that interleaves them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tilepad.errors import PaddingError, ShapeError
+from tilepad.graph import Tensor
+from tilepad.ops.composing import composed
+from tilepad.ops.convolution import conv
+from tilepad.ops.operands import as_tensor
+from tilepad.ops.windows import as_window, window_widths
+from tilepad.padding import ValuePadder
+from tilepad.primitives.contraction import product_dtype
+from tilepad.primitives.windows import Window
+from tilepad.views.spelling import as_int, as_ints
+
+
+@composed
+def conv_transpose(
+    x: Tensor,
+    w: Any,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: Any = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+    *,
+    partials: DTypeLike | None = None,
+) -> Tensor:
+    """PyTorch's transposed convolution in 1 to 3 dimensions.
+
+    `x` is (batch, channels, *space), and `w` is (channels, outputs / groups, *kernel). `w` and
+    `bias` are Tensors or arrays. `padding` is taken off the result's ends: one width, or a width or
+    (low, high) for each axis. `output_padding` is added to the high ends, and is less than the stride
+    or the dilation. `partials` is as for `conv`. Returns a view of a new Tensor, called `name`. It
+    is planned unless given a `mapping`.
+
+    >>> import numpy as np, tilepad as tp
+    >>> graph = tp.Graph(tp.Target.mk2())
+    >>> x = graph.add_constant(np.float32([[[1, 10]]]))
+    >>> y = tp.ops.conv_transpose(x, [[[1, 2, 3]]], stride=2)
+    >>> tp.run(graph)[y].tolist()
+    [[[1.0, 2.0, 13.0, 20.0, 30.0]]]
+    """
+    w, groups, rank = as_tensor(w, x), as_int(groups, "groups"), x.ndim - 2
+    if (
+        not 1 <= rank <= 3
+        or w.ndim != x.ndim
+        or x.shape[1] != len(w)
+        or groups < 1
+        or len(w) % groups
+    ):
+        raise ShapeError(
+            f"{x!r} does not suit {groups} group(s) of {w!r}: they are (batch, channels, *space) "
+            "and (channels, outputs / groups, *kernel), with 1 to 3 axes of space"
+        )
+    window, channels = as_window(rank, w.shape[2:], stride, dilation), groups * w.shape[1]
+    phases, strides = _by_phase(w, window, groups), window.stride
+    if bias is not None:
+        bias = as_tensor(bias, x, product_dtype(x.dtype))
+        if bias.shape != (channels,):
+            raise ShapeError(f"the bias {bias.label} has shape {bias.shape}, not {(channels,)}")
+        bias = bias[:, None].tile(1, math.prod(strides)).flatten()
+
+    # Each axis of the convolution takes just the positions that some wanted output is at.
+    widths, picks = [], []
+    for i, wanted in enumerate(_wanted(x, window, padding, output_padding)):
+        first, stop = wanted.start // strides[i], -(-wanted.stop // strides[i])
+        widths.append((phases.shape[2 + i] - 1 - first, stop - x.shape[2 + i]))
+        picks.append(slice(wanted.start - first * strides[i], wanted.stop - first * strides[i]))
+    y = conv(x, phases, bias, groups=groups, padding=widths, partials=partials)
+
+    batch, _, *space = y.shape
+    pairs = (axis for i in range(rank) for axis in (2 + rank + i, 2 + i))
+    woven = y.reshape(batch, channels, *strides, *space).transpose(0, 1, *pairs)
+    lengths = (length * step for length, step in zip(space, strides, strict=True))
+    return woven.reshape(batch, channels, *lengths)[:, :, *picks]
+
+
+def _wanted(x: Tensor, window: Window, padding: Any, output_padding: Any) -> list[range]:
+    """For each axis, the part of the whole result that is left by the two kinds of padding."""
+    if isinstance(padding, str):
+        raise PaddingError(f"a transposed convolution's padding is widths, not {padding!r}")
+    extras = as_ints(output_padding, "output_padding")
+    extras = extras * window.rank if len(extras) == 1 else extras
+    limits = tuple(map(max, window.stride, window.dilation))
+    if len(extras) != len(limits) or any(
+        e not in range(n) for e, n in zip(extras, limits, strict=True)
+    ):
+        raise PaddingError(f"the output_padding {extras} must be from 0 to less than {limits}")
+    wanted = [
+        range(low, (x.shape[2 + i] - 1) * window.stride[i] + window.spans[i] + extras[i] - high)
+        for i, (low, high) in enumerate(window_widths(window, padding, x))
+    ]
+    if not all(wanted):
+        raise ShapeError(f"the padding {padding!r} leaves nothing of the result from {x!r}")
+    return wanted
+
+
+def _by_phase(w: Tensor, window: Window, groups: int) -> Tensor:
+    """From (inputs, outputs of a group, *kernel) to (outputs x phases, inputs of a group, *taps)."""
+    (inputs, outputs), pad = w.shape[:2], ValuePadder().get_part_padded_tensor
+    w = w.reshape(groups, inputs // groups, outputs, *window.kernel)
+    for i, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
+        # Put zeros between the taps, and then cut their axis into (taps, phases).
+        axis, span = 3 + 2 * i, window.spans[i]
+        before, after = w.shape[:axis], w.shape[axis + 1 :]
+        spaced = pad(w.reshape(*before, -1, 1, *after), axis + 1, 0, dilation - 1)
+        dilated = spaced.reshape(*before, -1, *after).slice(axis, 0, span)
+        w = pad(dilated, axis, 0, -span % stride).reshape(*before, -1, stride, *after)
+    tap_axes, phase_axes = range(3, w.ndim, 2), range(4, w.ndim, 2)
+    ordered = w.flip(tap_axes).transpose(0, 2, *phase_axes, 1, *tap_axes)
+    return ordered.reshape(-1, inputs // groups, *w.shape[3::2])
