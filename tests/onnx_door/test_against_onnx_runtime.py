@@ -15,8 +15,8 @@ from tilepad.onnx import Backend, supported
 SEEDS = range(12)
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
-IN_FLOAT32 = ("AveragePool", "ConvTranspose", "Erf", "Gelu", "LayerNormalization")
-"""The ops that fold float64 to the precision of float32, as docs/onnx.md says."""
+HAVE_FLOAT32_CONSTANTS = ("Gelu", "HardSwish")
+"""In ONNX Runtime, even for float64."""
 
 
 def draw_node(op, seed, types):
@@ -125,7 +125,7 @@ def check_in_float64(op, seed):
     node, opset, inputs = draw_node(op, seed, ["float64"])
     expected, is_float64 = expected_of(node, opset, inputs)
     is_exact = is_float64 and all(y.dtype == "float64" for y in expected)
-    is_exact &= op not in IN_FLOAT32
+    is_exact &= op not in HAVE_FLOAT32_CONSTANTS
     made = model_of(node, opset, inputs, list(inputs))
     assert_agrees(made, inputs, expected, 1e-12 if is_exact else 1e-4)
 

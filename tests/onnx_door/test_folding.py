@@ -5,7 +5,9 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import helper, numpy_helper
+from torch.nn import functional
 
 import tilepad as tp
 from tests.onnx_door.models import SMALL, model, onnx_runtime, run
@@ -59,6 +61,31 @@ def test_any_op_folds_in_any_type(opset, body):
         np.testing.assert_allclose(found, expected, atol=1e-5)
     else:
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "in_pytorch"),
+    [
+        ("y = AveragePool<kernel_shape=[2,3]>(c)", lambda c: functional.avg_pool2d(c, (2, 3), 1)),
+        (
+            "y = ConvTranspose<strides=[2,2]>(c, w)",
+            lambda c: functional.conv_transpose2d(c, c[0, :, None], None, 2),
+        ),
+        ("y = Erf(c)", torch.erf),
+        ("y = Gelu(c)", functional.gelu),
+        ('y = Gelu<approximate="tanh">(c)', lambda c: functional.gelu(c, approximate="tanh")),
+        ("y = HardSwish(c)", functional.hardswish),
+        (
+            "y = LayerNormalization<epsilon=0.5>(c, row)",
+            lambda c: functional.layer_norm(c, [4], c[0, 0, 0], None, 0.5),
+        ),
+        ("y = Mul(c, huge)", lambda c: c * 1e300),
+    ],
+)
+def test_float64_folds_to_its_own_precision(body, in_pytorch):
+    c = np.random.default_rng(0).standard_normal((1, 2, 3, 4))
+    found = run(model(body, "", 20, c=c, w=c[0, :, None], row=c[0, 0, 0], huge=1e300))
+    np.testing.assert_allclose(found, in_pytorch(torch.tensor(c)).numpy(), rtol=1e-12, strict=True)
 
 
 def test_bfloat16_folds_with_our_own_ops():

@@ -32,6 +32,8 @@ class Recorder:
         """The variables, constants and results, in order."""
         self.tensors_of: dict[Op, tuple[Tensor, ...]] = {}
         """The inputs and outputs of each op, as the user holds them."""
+        self.is_for_values_only = False
+        """Whether it will never be simulated, and so may compute in floats that its target lacks."""
         self._graph = graph
         self._assignments: Mapping[Buffer, tuple[Assignment, ...]] = {}
         self._bodies: list[tuple[int, list[Item]]] = [(1, [])]

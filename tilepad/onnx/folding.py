@@ -1,7 +1,7 @@
 """Nodes whose values are known before the model runs.
 
 They are built by the same functions as any other node, in a scratch graph that is then evaluated. So
-it makes no difference to a result whether the inputs were constant.
+it makes no difference to a result whether the inputs were constant. That graph may compute in any float.
 """
 
 import math
@@ -14,13 +14,13 @@ import onnx
 
 from tilepad.api.evaluation import Values
 from tilepad.api.execution import evaluate
-from tilepad.dtypes import FLOAT32, Array, DType
-from tilepad.errors import DTypeError, ModelError, NoArithmeticError
-from tilepad.graph import Graph, Tensor
+from tilepad.dtypes import Array
+from tilepad.errors import DTypeError, ModelError
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.onnx.inlining import FlatNode
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.operators.arithmetic import ELEMENTWISE
-from tilepad.onnx.precision import elementwise, is_uniform
+from tilepad.onnx.precision import is_uniform
 from tilepad.onnx.registry import BUILDERS, build_node
 from tilepad.onnx.weights import Absent, Value, Weights
 from tilepad.program import buffers_of
@@ -30,8 +30,6 @@ ALWAYS_CONSTANT = (("", "Shape"), ("", "Size"), ("", "ConstantOfShape"))
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LITERALS = {"float": "f4", "int": "i8", "string": "O"}
-_WRONG_IN_REFERENCE = ("AveragePool", "ConvTranspose")
-"""For these, even float64 is better worked on in float32 than left to the reference evaluator."""
 
 
 def can_fold(node: FlatNode) -> bool:
@@ -59,12 +57,12 @@ def fold(node: Node) -> Sequence[Value]:
         case "Identity":
             return [value for value in node.values if value is not None]
         case "MaxPool" if isinstance(x := node.values[0], np.ndarray):
-            if x.dtype == np.float64 or any(node.output_names[1:]):
+            if x.dtype.name in ("bfloat16", "float64") or any(node.output_names[1:]):
                 return _max_pool_with_indices(node, x)
     if ("", node.op_type) not in BUILDERS:
         return []
     try:
-        return _in_any_float(node)
+        return _computed(node)
     except (DTypeError, UnsupportedError):
         if node.op_type == "Dropout":  # In training it is random.
             raise
@@ -75,7 +73,7 @@ def _max_pool_with_indices(node: Node, x: Array) -> list[Value]:
     """Pools the elements' ranks, which is exact in any type. The reference evaluator's is wrong."""
     order = x.size - 1 - np.argsort(x.ravel()[::-1], kind="stable")  # The first of equals is last.
     ranks = np.argsort(order).reshape(x.shape)
-    (highest,) = _computed(attrs.evolve(node, values=[ranks]), None)
+    (highest,) = _computed(attrs.evolve(node, values=[ranks]))
     winners = order[np.asarray(highest)]
     space = x.shape[2:]
     if not node.setting("storage_order", default=0):
@@ -85,20 +83,7 @@ def _max_pool_with_indices(node: Node, x: Array) -> list[Value]:
     return [x.ravel()[winners], by_column.ravel()[winners]]
 
 
-def _in_any_float(node: Node) -> Sequence[Value]:
-    """A float that the target lacks is worked on in float32, and the first output rounded back."""
-    try:
-        return _computed(node, None)
-    except NoArithmeticError:
-        first, *rest = _computed(node, FLOAT32)  # Which also checks the node.
-    dtypes = [value.dtype for value in node.values if value is not None]
-    loses_digits = np.dtype("float64") in dtypes and isinstance(first, np.ndarray) and first.size
-    if loses_digits and node.op_type not in _WRONG_IN_REFERENCE:
-        return []
-    return [_as_type(first, dtypes[0]), *rest]
-
-
-def _computed(node: Node, float_dtype: DType | None) -> Sequence[Value]:
+def _computed(node: Node) -> Sequence[Value]:
     given = [value for value in node.values if value is not None]
     arrays = [value for value in given if isinstance(value, np.ndarray)]
     is_absent = len(arrays) < len(given)
@@ -107,7 +92,8 @@ def _computed(node: Node, float_dtype: DType | None) -> Sequence[Value]:
     values = [*map(_first_of, node.values)] if needs_one_element else node.values
 
     graph = Graph(node.weights.graph.target)
-    scratch = attrs.evolve(node, values=values, weights=Weights(graph, float_dtype))
+    recorder_of(graph).is_for_values_only = True
+    scratch = attrs.evolve(node, values=values, weights=Weights(graph, None))
     made = build_node(BUILDERS["", node.op_type], scratch)
     if is_absent:
         return [Absent(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in made]
@@ -128,12 +114,6 @@ def _value_of(x: Tensor, results: Values) -> Array:
         case [buffer] if buffer.data is not None and not buffer.data.ndim:
             return np.broadcast_to(buffer.data, x.shape)  # A view of a uniform constant is one too.
     return results[x]
-
-
-def _as_type(value: Value, dtype: DType) -> Value:
-    if isinstance(value, np.ndarray):
-        return elementwise(lambda some: some.astype(dtype), value)
-    return Absent(value.shape, dtype)
 
 
 def _literal(attributes: Mapping[str, Any]) -> Array | Absent:

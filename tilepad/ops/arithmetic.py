@@ -4,7 +4,7 @@ from typing import Any
 
 from tilepad.dtypes import DType, as_dtype, is_float
 from tilepad.errors import DTypeError, NoArithmeticError
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_same_dtype, check_tensors
 from tilepad.primitives.arithmetic import number_of
 from tilepad_simulator.kernels import Number
@@ -25,6 +25,8 @@ def check_dtype(dtype: DType, first: Tensor, floats_only: str = "") -> None:
     if dtype.kind in "biu" and not floats_only:
         return
     if dtype.name in ("float16", "float32") or (dtype.name in _FLOAT8 and target.float8_macs):
+        return
+    if is_float(dtype) and recorder_of(first.graph).is_for_values_only:
         return
     to = "float16" if is_float(dtype) and dtype.itemsize == 1 else "float32"
     way_out = f"convert it first, with tp.ops.cast(..., {to!r})"

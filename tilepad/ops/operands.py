@@ -10,6 +10,7 @@ from tilepad.dtypes import FLOAT32, DType, as_array, as_scalar, as_values, is_fl
 from tilepad.errors import DTypeError, InputError, ShapeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_same_dtype
+from tilepad.primitives.arithmetic import working_dtype
 from tilepad.primitives.elementwise import Scalar
 from tilepad.program import Kind
 from tilepad.views.nodes import Shape, broadcast_shape
@@ -66,7 +67,7 @@ def as_operand(x: Any, beside: Tensor, dtype: DType, kind: Operands) -> Tensor |
     scalar: Any
     try:
         if is_float(dtype) and kind.are_widened and not np.ma.is_masked(x):
-            scalar = as_scalar(x, FLOAT32)
+            scalar = as_scalar(x, working_dtype(dtype))
         else:
             scalar = as_values(x, dtype, beside.label)
     except InputError as error:

@@ -10,8 +10,8 @@ from tilepad_simulator.kernels import Number
 
 
 def number_of(dtype: DType) -> Number:
-    """The arithmetic that a tile uses for a type."""
-    return Number(dtype.itemsize) if is_float(dtype) else Number.INTEGER
+    """The arithmetic that a tile uses for a type, or the nearest that it has."""
+    return Number(min(dtype.itemsize, FLOAT32.itemsize)) if is_float(dtype) else Number.INTEGER
 
 
 def working_dtype(dtype: DType) -> DType:

@@ -16,6 +16,7 @@ from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type, widened
 from tilepad.ops.mixed_power import mixed_power
+from tilepad.primitives.arithmetic import working_dtype
 from tilepad.views.spelling import as_axes
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -99,12 +100,13 @@ def _power(node: Node) -> Tensor:
 def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
     """All the inputs, ready to broadcast. At least one is a Tensor.
 
-    A scalar factor or exponent is only in the op's code, as a float32, so it is narrowed no further.
+    A scalar factor or exponent is only in the op's code, so it is narrowed no further than float32.
     """
     operands: list[Any] = [node.operand(i) for i in range(len(node.values))]
     for i, operand in enumerate(operands):
         if are_factors and not isinstance(operand, Tensor):
-            operands[i] = within_range(node.constant(i), FLOAT32)
+            scalar = node.constant(i)
+            operands[i] = within_range(scalar, working_dtype(node.weights.dtype(scalar.dtype)))
     if not any(isinstance(operand, Tensor) for operand in operands):
         operands[0] = node.tensor(0)
     if "axis" in node.attributes:  # Before opset 7, this is where the second operand's axes start.
@@ -117,7 +119,7 @@ def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
 
 @register("LeakyRelu")
 def _leaky_relu(node: Node) -> Tensor:
-    return ops.leaky_relu(node.tensor(0), node.setting("alpha", default=0.01))
+    return ops.leaky_relu(node.tensor(0), node.setting("alpha", default=np.float32(0.01)))
 
 
 @register("PRelu")
@@ -136,8 +138,8 @@ def _elu(node: Node) -> Tensor:
 
 @register("HardSigmoid")
 def _hard_sigmoid(node: Node) -> Tensor:
-    slope, offset = node.setting("alpha", default=0.2), node.setting("beta", default=0.5)
-    return ops.clip(node.tensor(0) * slope + offset, 0, 1)
+    slope = node.setting("alpha", default=np.float32(0.2))
+    return ops.clip(node.tensor(0) * slope + node.setting("beta", default=0.5), 0, 1)
 
 
 @register("Gelu")
