@@ -26,7 +26,32 @@ _Item: TypeAlias = Schedule | _Loop
 
 
 def run(target: Target, program: Iterable[Step | Repeat]) -> Timeline:
-    """Run the steps in order. They are taken one at a time, so `program` may be a generator."""
+    """Run steps in order on a machine that starts idle.
+
+    Parameters
+    ----------
+    target
+        The machine.
+    program
+        The steps and loops. They are taken one at a time, so it may be a generator.
+
+    Returns
+    -------
+    Timeline
+        When each step ran, and how each tile spent its time.
+
+    Raises
+    ------
+    ProgramError
+        If a step does not suit the machine, or the loops take too long to count.
+
+    Examples
+    --------
+    >>> from tilepad_simulator import Repeat, Step, Target, run
+    >>> program = [Repeat(3, [Step(compute_cycles=[10, 40])])]
+    >>> run(Target.mk2(tiles_per_ipu=2), program).compute_cycles.tolist()
+    [30, 120]
+    """
     machine = Machine.idle(target)
     spans = [span for item in _scheduled(target, program) for span in _take(machine, item)]
     last = max(range(target.ipus), key=lambda ipu: machine.free_at.get(ipu, 0))

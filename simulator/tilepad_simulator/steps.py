@@ -26,7 +26,9 @@ class Port:
     """The load on every tile's send port, or on every tile's receive port."""
 
     words: Ints = attrs.field(default=0, converter=_per_tile)
+    """How many words pass through it."""
     fragments: Ints = attrs.field(default=0, converter=_per_tile)
+    """In how many parts they come, each of which takes a control instruction."""
     paired_words: Ints = attrs.field(default=0, converter=_per_tile)
     """Those of the words that the other tile of its pair receives as well."""
     columns: Ints = attrs.field(default=0, converter=_per_tile)
@@ -38,8 +40,11 @@ class Transfer:
     """Bytes from one IPU to another. Either end may be `HOST`."""
 
     source: int
+    """The IPU that sends."""
     destination: int
+    """The IPU that receives."""
     size_bytes: int
+    """The payload."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -50,8 +55,11 @@ class Step:
     """
 
     send: Port = Port()
+    """What each tile sends in the exchange."""
     receive: Port = Port()
+    """What each tile receives in the exchange."""
     compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)
+    """How long each tile then computes."""
     transfers: Sequence[Transfer] = ()
     """What leaves a chip. Its words count at the ports too."""
     off_chip: Ints = attrs.field(default=0, converter=_per_tile)
@@ -63,7 +71,9 @@ class Repeat:
     """`body`, `count` times over. The body is read once, so it may be a generator."""
 
     count: int = attrs.field()
+    """How many rounds there are, from 0."""
     body: Iterable["Step | Repeat"]
+    """The steps and loops of one round."""
 
     @count.validator
     def _check(self, _: object, count: int) -> None:

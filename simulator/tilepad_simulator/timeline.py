@@ -10,15 +10,21 @@ class Span:
     """When an IPU first began a step, and how long each phase then lasted."""
 
     start_cycle: int
+    """When the sync began."""
     sync_cycles: int
+    """How long the sync lasted."""
     exchange_cycles: int
+    """How long the exchange lasted."""
     compute_cycles: int
+    """How long the compute lasted."""
     link_cycles: int = 0
     """How much of the exchange it took for transfers between chips, or with the host, to end."""
     ipu: int = 0
+    """The number of the IPU."""
 
     @property
     def end_cycle(self) -> int:
+        """When the compute ended."""
         return self.start_cycle + self.sync_cycles + self.exchange_cycles + self.compute_cycles
 
 
@@ -27,12 +33,15 @@ class Timeline:
     """The clock at the end, when each step ran, and how the time was spent."""
 
     cycles: int
+    """How long the whole program took."""
     ipu_spans: tuple[tuple[Span, ...], ...]
     """For each step, a span for each IPU that took part; or one empty span, if none did."""
     phase_cycles: dict[str, int]
     """`cycles`, split by the phase that the IPU which ended last was in. Waiting counts as sync."""
     exchange_cycles: Ints
+    """Each tile's time in exchange."""
     compute_cycles: Ints
+    """Each tile's time in compute."""
 
     @property
     def spans(self) -> tuple[Span, ...]:

@@ -20,9 +20,19 @@ from tilepad.report.profile import Profile
 
 @attrs.frozen(eq=False, repr=False)
 class Result:
-    """What `run` gives: index it with any tensor or view for its values when the program ended."""
+    """What `run` gives: index it with any tensor or view for its values when the program ended.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(3, "int32")
+    >>> result = tp.run(graph, {x: [1, 2, 3]})
+    >>> result[x[::-1]].tolist()
+    [3, 2, 1]
+    """
 
     profile: Profile
+    """The cycles, traffic and memory of the run, as `simulate` gives them."""
     _graph: Graph
     _values: Values
 
@@ -39,7 +49,37 @@ def run(
     inputs: Mapping[Tensor, Any] | None = None,
     mappings: Mapping[Tensor, MappingLike] | None = None,
 ) -> Result:
-    """Compute a graph's values from `{variable: array}`, and simulate it. Changes no input."""
+    """Compute a graph's values, and simulate it.
+
+    Parameters
+    ----------
+    graph
+        The graph to run.
+    inputs
+        `{variable: array}`. Each array is converted to its variable's type, and is left unchanged.
+    mappings
+        `{tensor: mapping}`, for this call only. No value depends on them.
+
+    Returns
+    -------
+    Result
+        The values, by tensor, and the profile.
+
+    Raises
+    ------
+    InputError
+        If data does not suit its variable, or an op reads elements that have none.
+    TileMemoryError
+        If the program does not fit on the tiles.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(3, "int32")
+    >>> y = tp.ops.copy(tp.pad(x, 2, "reflect"))
+    >>> tp.run(graph, {x: [1, 2, 3]})[y].tolist()
+    [3, 2, 1, 2, 3, 2, 1]
+    """
     inputs = {} if inputs is None else inputs
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")

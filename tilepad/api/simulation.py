@@ -28,9 +28,38 @@ def simulate(
 ) -> Profile:
     """Predict the cycles, traffic and memory of a graph. Touches no data.
 
-    `mappings` hold for this call only. `outputs` keeps only what those tensors depend on. A
-    program that does not fit raises `TileMemoryError`, or with `allow_overflow` gets a profile
-    whose `fits` is False. `progress` shows a bar in a terminal or a notebook.
+    Parameters
+    ----------
+    graph
+        The graph to simulate.
+    mappings
+        `{tensor: mapping}`, for this call only.
+    outputs
+        Keep only the ops that these tensors depend on; by default, all ops.
+    allow_overflow
+        For a program that does not fit, give a profile whose `fits` is False, and no error.
+    progress
+        Show a bar in a terminal or a notebook.
+
+    Returns
+    -------
+    Profile
+        The figures for the whole program, for each tile and for each step.
+
+    Raises
+    ------
+    TileMemoryError
+        If the program does not fit on the tiles.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(100, "float32", mapping=0)
+    >>> y = tp.ops.copy(x, mapping=1)
+    >>> tp.simulate(graph).bytes_received.tolist()
+    [0, 400, 0, 0]
+    >>> tp.simulate(graph, {y: 0}).bytes_received.tolist()
+    [0, 0, 0, 0]
     """
     recorder = recorder_of(graph)
     placement = recorder.placement(mappings)

@@ -21,13 +21,35 @@ if TYPE_CHECKING:
 
 @attrs.frozen(eq=False, repr=False)
 class Comparison(Tabular, Mapping[Any, Profile]):
-    """Profiles by label, fastest first. Those that do not fit come last."""
+    """Profiles by label, fastest first. Those that do not fit come last.
+
+    `compare` makes one. It is a read-only dict, and prints as a table.
+    """
 
     _profiles: dict[Any, Profile]
 
     @classmethod
     def ranked(cls, profiles: Mapping[Any, Profile]) -> "Comparison":
-        """From any profiles, even of different graphs or targets. They are ranked by time."""
+        """Rank any profiles by time, even those of different graphs or targets.
+
+        Parameters
+        ----------
+        profiles
+            `{label: profile}`, with at least one entry.
+
+        Returns
+        -------
+        Comparison
+            The same profiles, fastest first.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.Comparison.ranked({"as built": tp.simulate(graph)}).best
+        'as built'
+        """
         if not profiles:
             raise ArgumentTypeError("there are no profiles to rank")
         return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].seconds))))
@@ -49,7 +71,22 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         return next((label for label, profile in self.items() if profile.fits), None)
 
     def records(self) -> list[dict[str, Any]]:
-        """The table as plain numbers."""
+        """Give the table as plain numbers.
+
+        Returns
+        -------
+        list of dict
+            For each candidate, its `Profile.record`, its "label", and the "ratio" of its time to
+            that of the first.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.compare(graph, {"as built": None}).records()[0]["ratio"]
+        1.0
+        """
         best = next(iter(self.values())).seconds
         return [
             {"label": label, "ratio": profile.seconds / best if best else 1.0, **profile.record()}
@@ -57,10 +94,43 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         ]
 
     def to_pandas(self) -> "DataFrame":
+        """Give the table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `records`, indexed by label.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> list(tp.compare(graph, {"as built": None}).to_pandas().index)
+        ['as built']
+        """
         return to_frame(self.records()).set_index("label")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """A bar for each candidate, split by phase."""
+        """Draw a bar for each candidate, split by phase.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> ax = tp.compare(graph, {"as built": None, "blocks": {x: tp.mapping.Blocks()}}).plot()
+        """
         from tilepad.report.plots.comparisons import plot_ranking
 
         return plot_ranking(self, ax, is_timed=clocks_differ(self.values()))
@@ -91,7 +161,30 @@ def compare(
     *,
     outputs: Iterable[Tensor] | Tensor | None = None,
 ) -> Comparison:
-    """Simulate `graph` under each of `{label: mappings}`. `outputs` is as for `simulate`."""
+    """Simulate one graph under several mappings.
+
+    Parameters
+    ----------
+    graph
+        The graph, which is left as it is.
+    candidates
+        `{label: {tensor: mapping}}`. None in place of the mappings means the graph's own.
+    outputs
+        As for `simulate`.
+
+    Returns
+    -------
+    Comparison
+        The profiles by label, fastest first. Those that do not fit come last.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(10_000, mapping=tp.mapping.Blocks())
+    >>> y = tp.ops.copy(x)
+    >>> tp.compare(graph, {"one tile": {y: 0}, "in place": {y: tp.mapping.Like(x)}}).best
+    'in place'
+    """
     if not isinstance(candidates, Mapping) or not candidates:
         raise ArgumentTypeError(f"give at least one {{label: mappings}}, not {candidates!r}")
     outputs = None if outputs is None else as_tensors(outputs)

@@ -19,26 +19,39 @@ from tilepad.views.padding_mask import count_padding
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+__all__ = ["Layer", "Layers"]
+
 
 @attrs.frozen(kw_only=True)
 class Layer:
+    """What one layer of a model costs."""
+
     name: str
+    """The name of its node, or of its `graph.naming` block."""
     op_type: str
+    """Its ONNX op, such as "Conv"; empty for ops that were added to the graph later."""
     cycles: int
+    """The time that all its steps take."""
     sync_cycles: int
+    """The part of `cycles` spent in syncs."""
     exchange_cycles: int
+    """The part of `cycles` spent in exchanges."""
     compute_cycles: int
+    """The part of `cycles` spent computing."""
     utilisation: float
     """The time that its work would take at the peak rate of all tiles, over its `cycles`."""
     peak_bytes: int
+    """The most memory in use on any tile during its steps."""
     padding_bytes: int
     """The size of the padding in what it reads."""
     halo_bytes: int
+    """The bytes received that would be saved if no window reached past its own stride: into a
+    neighbour's halo, or into padding."""
     halo_cycles: int
-    """The bytes received and the cycles that would be saved if no window reached past its own
-    stride: into a neighbour's halo, or into padding."""
+    """The cycles that this would save."""
 
     def cells(self) -> list[str]:
+        """Give the layer's row of the printed table, as text."""
         cycles = self.cycles, self.sync_cycles, self.exchange_cycles, self.compute_cycles
         return [
             self.name,
@@ -52,10 +65,21 @@ class Layer:
 
 @attrs.frozen(eq=False, repr=False)
 class Layers(Tabular):
+    """A model's cost by layer, as `tilepad.onnx.Model.layers` gives it. It prints as a table."""
+
     rows: tuple[Layer, ...]
+    """The layers, in the model's order."""
     profile: Profile
+    """The profile of the whole model."""
 
     def to_pandas(self) -> "DataFrame":
+        """Give the table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each layer, indexed by name, with a column for each other field of `Layer`.
+        """
         columns = {name: [getattr(r, name) for r in self.rows] for name in attrs.fields_dict(Layer)}
         return to_frame(columns).set_index("name")
 

@@ -41,17 +41,47 @@ class Optimized(Tabular):
     mappings: dict[Tensor, MappingLike]
     """To give to `simulate` or `run`."""
     profile: Profile
+    """The graph under `mappings`."""
     baseline: Profile
     """The graph as it was mapped."""
     lower_bound: int
     """Cycles that no mapping can beat."""
     stopped: Ending
+    """Why the search ended: "converged", "out of budget" or "interrupted"."""
 
     def save(self, path: PathLike) -> None:
-        """Write the mappings as JSON, for `tp.load_mappings`."""
+        """Write the mappings as JSON, for `tp.load_mappings`.
+
+        Parameters
+        ----------
+        path
+            The file to write, whole or not at all.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.optimize(graph, effort=0.01).save("best.json")
+        """
         save_mappings(path, self.mappings)
 
     def comparison(self) -> Comparison:
+        """Set the result beside the graph as it was mapped.
+
+        Returns
+        -------
+        Comparison
+            Of the profiles "optimized" and "baseline".
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> sorted(tp.optimize(graph, effort=0.01).comparison())
+        ['baseline', 'optimized']
+        """
         return Comparison.ranked({"optimized": self.profile, "baseline": self.baseline})
 
     def tables(self) -> list[Table]:
@@ -74,11 +104,45 @@ def optimize(
     effort: float = 1.0,
     progress: bool = True,
 ) -> Optimized:
-    """Search the mappings of variables and results, and the placement of padding, for fewest cycles.
+    """Search the mappings of variables and results, and the placement of padding, for fewest
+    cycles.
 
-    The elements of `fixed` stay where they are. The result depends only on the graph, `seed` and
-    `effort`, which scales the search's budget. Ctrl-C stops it with the best that it has found.
-    If no mapping that it finds fits, it raises `TileMemoryError`.
+    The result depends only on the graph, `fixed`, `seed` and `effort`. Ctrl-C stops the search with
+    the best that it has found.
+
+    Parameters
+    ----------
+    graph
+        The graph, which is left as it is.
+    fixed
+        Tensors or views whose elements stay where they are.
+    seed
+        Of the search's random choices.
+    effort
+        Scales the search's budget.
+    progress
+        Show a bar in a terminal or a notebook.
+
+    Returns
+    -------
+    Optimized
+        The best mappings found, with their profile and that of the graph as it was.
+
+    Raises
+    ------
+    TileMemoryError
+        If no mapping that it finds fits.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+    >>> found = tp.optimize(graph, fixed=x, effort=0.01)
+    >>> found.lower_bound <= found.profile.cycles <= found.baseline.cycles
+    True
+    >>> tp.simulate(graph, found.mappings) == found.profile
+    True
     """
     recorder = recorder_of(graph)
     fixed = as_tensors(fixed)

@@ -43,9 +43,13 @@ class Point:
 
 @attrs.frozen(eq=False, repr=False)
 class Sweep(Tabular, Sequence[Point]):
-    """The points, in the order of the grid: its last argument varies fastest."""
+    """The points, in the order of the grid: its last argument varies fastest.
+
+    `sweep` makes one. It is a sequence, and prints as a table.
+    """
 
     points: tuple[Point, ...]
+    """Each has its `arguments`, and a `profile` or else the text of an `error`."""
 
     @overload
     def __getitem__(self, index: int) -> Point: ...
@@ -58,14 +62,47 @@ class Sweep(Tabular, Sequence[Point]):
         return len(self.points)
 
     def to_pandas(self) -> "DataFrame":
+        """Give the table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each point: its arguments, its `Profile.record` and its "error".
+
+        Examples
+        --------
+        >>> points = tp.sweep(lambda n: tp.Graph(tp.Target.mk2(n, 4)), {"n": [1, 2]})
+        >>> points.to_pandas()["n"].tolist()
+        [1, 2]
+        """
         frame = to_frame([point.record() for point in self])
         first = list(self[0].arguments)
         return frame[first + [column for column in frame if column not in first]]
 
     def plot(self, x: str | None = None, y: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """A column of `to_pandas` against an argument, by default the first; a line for the others.
+        """Draw a figure against one argument, with a line for each combination of the others.
 
-        The column is by default "cycles", or "seconds" if the targets' clocks differ.
+        Parameters
+        ----------
+        x
+            The name of an argument; by default, the first.
+        y
+            A column of `to_pandas`; by default "cycles", or "seconds" if the targets' clocks
+            differ.
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> def build(length):
+        ...     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        ...     return tp.ops.relu(graph.add_variable(length)).graph
+        >>> ax = tp.sweep(build, {"length": [100, 200]}).plot("length", "peak_bytes")
         """
         from tilepad.report.plots.comparisons import plot_lines
 
@@ -108,11 +145,34 @@ def sweep(
     executor: Executor | None = None,
     progress: bool = True,
 ) -> Sweep:
-    """Call `build` with each combination of `{argument: values}`, and simulate what it returns.
+    """Build and simulate a graph for each combination of a function's arguments.
 
-    `build` returns a Graph, a (Graph, mappings) pair, or a Profile. A point that raises is kept with
-    its error, and one that does not fit with `fits == False`. For an `executor` of other processes,
-    `build` and the values must be picklable.
+    Parameters
+    ----------
+    build
+        Takes the arguments by name, and returns a Graph, a (Graph, mappings) pair, or a Profile.
+    grid
+        `{argument: values}`.
+    executor
+        A `concurrent.futures.Executor` to share the work. If it has other processes, `build` and
+        the values must be picklable.
+    progress
+        Show a bar in a terminal or a notebook.
+
+    Returns
+    -------
+    Sweep
+        A point for each combination. One that raises is kept with its error, and one that does not
+        fit with `fits == False`.
+
+    Examples
+    --------
+    >>> def build(length):
+    ...     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    ...     tp.ops.relu(graph.add_variable(length))
+    ...     return graph
+    >>> [point.profile.fits for point in tp.sweep(build, {"length": [1000, 1_000_000]})]
+    [True, False]
     """
     if not callable(build) or not isinstance(grid, Mapping):
         raise ArgumentTypeError(

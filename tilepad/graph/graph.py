@@ -24,6 +24,19 @@ class Graph:
 
     Ops are recorded when they are called, and costed by `tp.simulate`. A call that raises leaves
     the graph as it was.
+
+    Parameters
+    ----------
+    target
+        The machine that the graph is for.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(3, name="x")
+    >>> y = 2 * x + 1
+    >>> tp.run(graph, {x: [0, 1, 2]})[y].tolist()
+    [1.0, 3.0, 5.0]
     """
 
     def __init__(self, target: Target) -> None:
@@ -34,6 +47,7 @@ class Graph:
 
     @property
     def target(self) -> Target:
+        """The machine that the graph is for."""
         return self._target
 
     @property
@@ -58,19 +72,79 @@ class Graph:
         name: str | None = None,
         mapping: MappingLike | None = None,
     ) -> Tensor:
-        """A tensor that `tp.run` gives values to, or that ops write. `Linear()` by default."""
+        """Add a tensor that `tp.run` gives values to, or that ops write.
+
+        Parameters
+        ----------
+        shape
+            The length of each axis, or one length.
+        dtype
+            Any fixed-width NumPy type, "bfloat16", or a float8 type of `ml_dtypes`.
+        name
+            What it is called in profiles and errors.
+        mapping
+            Where its elements lie, in any form that `set_tile_mapping` takes; by default
+            `Linear()`.
+
+        Returns
+        -------
+        Tensor
+            The new variable.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.add_variable((4, 6), "float16", name="x", mapping=tp.mapping.Blocks())
+        <Tensor 'x' (4, 6) float16>
+        """
         return self._add(Kind.VARIABLE, shape, dtype, name, mapping)
 
     def add_host_tensor(
         self, shape: int | Iterable[int], dtype: DTypeLike = "float32", *, name: str | None = None
     ) -> Tensor:
-        """A variable in the host's memory, for `tp.ops.stream_in` and `tp.ops.stream_out`."""
+        """Add a variable in the host's memory, for `tp.ops.stream_in` and `tp.ops.stream_out`.
+
+        Parameters
+        ----------
+        shape, dtype, name
+            As for `add_variable`.
+
+        Returns
+        -------
+        Tensor
+            The new variable, which takes no memory on the tiles.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.add_host_tensor((4, 6), name="image")
+        <Tensor 'image' (4, 6) float32>
+        """
         return self._add(Kind.HOST, shape, dtype, name, 0)
 
     def add_constant(
         self, array: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
     ) -> Tensor:
-        """A read-only tensor that holds a copy of `array`. Mapped `Linear()` by default."""
+        """Add a read-only tensor.
+
+        Parameters
+        ----------
+        array
+            Its values, which are copied, and which give it its shape and type.
+        name, mapping
+            As for `add_variable`.
+
+        Returns
+        -------
+        Tensor
+            The new constant.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.add_constant(np.eye(2, dtype="float32"), name="identity")
+        <Tensor 'identity' (2, 2) float32>
+        """
         check_unmasked(array, "a constant")
         given = as_array(array, "a constant")
         is_one_value = given.size > 1 and not any(given.strides)  # As from numpy.broadcast_to.
@@ -86,6 +160,25 @@ class Graph:
 
         Carry a value from one round to the next by writing it to a variable. If the block raises,
         its ops are dropped.
+
+        Parameters
+        ----------
+        count
+            How many rounds the loop has, from 0.
+
+        Returns
+        -------
+        context manager
+            The block that is the loop's body.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable(2, "int32")
+        >>> with graph.repeat(3):
+        ...     x *= 2
+        >>> tp.run(graph, {x: [1, 5]})[x].tolist()
+        [8, 40]
         """
         count = as_int(count, "the count of a loop")
         if count < 0:
@@ -97,19 +190,71 @@ class Graph:
         """Whatever is added in this block with no name of its own gets `name`.
 
         Blocks nest, and the `scope` of each step in a profile lists those that its op was in.
+
+        Parameters
+        ----------
+        name
+            The name of a layer, or of some other part of the program.
+
+        Returns
+        -------
+        context manager
+            The block in which the name holds.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> with graph.naming("block"), graph.naming("layer"):
+        ...     y = tp.ops.relu(x)
+        >>> y.name, tp.simulate(graph).steps[0].scope
+        ('layer', ('block', 'layer'))
         """
         return self._recorder.scope(name)
 
     def set_tile_mapping(self, tensor: Tensor, mapping: MappingLike) -> None:
-        """Map the elements beneath `tensor`, and leave the rest where they are.
+        """Map the elements beneath a tensor, and leave the rest where they are.
 
-        A `MappingMethod` re-places only the constant padding of a padded view.
+        Parameters
+        ----------
+        tensor
+            Any tensor or view of this graph.
+        mapping
+            A strategy from `tp.mapping`, a tile number, an integer array of the tensor's shape, a
+            `TileMapping`, or a list, by tile, of lists of (start, stop) intervals. A
+            `MappingMethod` re-places only the constant padding of a padded view.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable(4, mapping=0)
+        >>> graph.set_tile_mapping(x[2:], 3)
+        >>> graph.get_tile_mapping(x).to_array().tolist()
+        [0, 0, 3, 3]
         """
         self._recorder.check_owns(tensor)
         self._recorder.set_mappings({tensor: mapping})
 
     def get_tile_mapping(self, tensor: Tensor) -> TileMapping:
-        """Where the elements of any tensor or view are now."""
+        """Find where the elements of a tensor are now.
+
+        Parameters
+        ----------
+        tensor
+            Any tensor or view of this graph.
+
+        Returns
+        -------
+        TileMapping
+            A snapshot, which later changes leave as it is.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable(4, mapping=tp.mapping.Blocks())
+        >>> graph.get_tile_mapping(x[::-1]).to_array().tolist()
+        [3, 2, 1, 0]
+        """
         self._recorder.check_owns(tensor)
         return self._recorder.placement().snapshot(tensor.view)
 

@@ -56,24 +56,39 @@ class Tensor:
 
     Indexing and the other methods here give views, spelled as in NumPy: they move nothing, and
     cost nothing until an op reads them.
+
+    Python's operators record the ops of `tp.ops`. Tensors come from a `Graph` and from ops.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> x[1:3, ::2].T
+    <Tensor 'x' (3, 2) float32>
     """
 
     graph: "Graph"
+    """The graph that it belongs to."""
     view: View
+    """Which elements of which buffers it stands for."""
     dtype: DType
+    """The NumPy type of its elements."""
     name: str
     """The name of the variable or result that this is, or is a view of."""
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self.view.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.view.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, counting each as often as the view repeats it."""
         return self.view.size
 
     @property
@@ -95,7 +110,26 @@ class Tensor:
         return tensor_html(self)
 
     def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
-        """Draw the tensor coloured by tile, with its padding marked: see `TileMapping.plot`."""
+        """Draw the tensor coloured by tile, with its padding marked.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+        axes
+            The two axes of the tensor whose middle plane is drawn; by default, the longest.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> ax = tp.pad(x, 1).plot()
+        """
         return self.graph.get_tile_mapping(self).plot(ax, axes)
 
     def __len__(self) -> int:
@@ -167,20 +201,90 @@ class Tensor:
         )
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "Tensor":
-        """`start:stop:step` along one axis."""
+        """Take `start:stop:step` along one axis.
+
+        Parameters
+        ----------
+        axis
+            The axis to slice.
+        start, stop, step
+            As in a Python slice.
+
+        Returns
+        -------
+        Tensor
+            A view with the same number of axes.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> x.slice(1, 1, None, 2).shape
+        (4, 3)
+        """
         axis = self._axis(axis)
         indices = spelling.pick(slice(start, stop, step), self.shape[axis], axis, self.label)
         return self.with_view(nodes.take(self.view, axis, indices))
 
     def reshape(self, *shape: int | Iterable[int]) -> "Tensor":
+        """Give the same elements, in row-major order, another shape.
+
+        Parameters
+        ----------
+        *shape
+            The new lengths, one by one or in a tuple. One may be -1, for whatever is left.
+
+        Returns
+        -------
+        Tensor
+            A view, even where NumPy would have to copy.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> x.T.reshape(3, -1).shape
+        (3, 8)
+        """
         lengths = spelling.as_new_shape(_unpacked(shape), self.shape, self.label)
         return self.with_view(nodes.reshape(self.view, lengths))
 
     def flatten(self) -> "Tensor":
+        """Put all the elements on one axis, in row-major order.
+
+        Returns
+        -------
+        Tensor
+            A view of shape `(size,)`.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> x.flatten().shape
+        (24,)
+        """
         return self.reshape(self.size)
 
     def transpose(self, *axes: int | Iterable[int] | None) -> "Tensor":
-        """Permute the axes; by default, reverse them."""
+        """Permute the axes.
+
+        Parameters
+        ----------
+        *axes
+            The old axes in their new order, one by one or in a tuple; by default, reversed.
+
+        Returns
+        -------
+        Tensor
+            A view of the same elements.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.add_variable((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
         given = _unpacked(axes) if axes else None
         order = self._axes(given) if given is not None else self._axes(None)[::-1]
         if len(order) != self.ndim:
@@ -189,10 +293,28 @@ class Tensor:
 
     @property
     def T(self) -> "Tensor":  # noqa: N802 - NumPy's name
+        """The view with its axes reversed."""
         return self.transpose()
 
     def squeeze(self, axis: int | Iterable[int] | None = None) -> "Tensor":
-        """Drop axes of length 1; by default, all of them."""
+        """Drop axes of length 1.
+
+        Parameters
+        ----------
+        axis
+            The axis or axes to drop; by default, all that have length 1.
+
+        Returns
+        -------
+        Tensor
+            A view of the same elements.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.add_variable((1, 3, 1)).squeeze(0).shape
+        (3, 1)
+        """
         dropped = [a for a in self._axes(axis) if axis is not None or self.shape[a] == 1]
         for a in dropped:
             if self.shape[a] != 1:
@@ -202,13 +324,50 @@ class Tensor:
         return self._with_axes(tuple(a for a in range(self.ndim) if a not in dropped))
 
     def flip(self, axis: int | Iterable[int] | None = None) -> "Tensor":
-        """Reverse these axes; by default, all of them."""
+        """Reverse the order of the elements along axes.
+
+        Parameters
+        ----------
+        axis
+            The axis or axes to reverse; by default, all.
+
+        Returns
+        -------
+        Tensor
+            A view of the same shape.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_constant([[1, 2], [3, 4]])
+        >>> tp.run(graph)[x.flip(1)].tolist()
+        [[2, 1], [4, 3]]
+        """
         view = self.view
         for a in self._axes(axis):
             view = nodes.take(view, a, range(self.shape[a])[::-1])
         return self.with_view(view)
 
     def broadcast_to(self, *shape: int | Iterable[int]) -> "Tensor":
+        """Repeat the tensor along new axes and axes of length 1, by NumPy's rules.
+
+        Parameters
+        ----------
+        *shape
+            The new lengths, one by one or in a tuple.
+
+        Returns
+        -------
+        Tensor
+            A view. If it repeats elements, ops can read it and cannot write it.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> x[:, :1].broadcast_to(2, 4, 3).shape
+        (2, 4, 3)
+        """
         lengths = spelling.as_shape(_unpacked(shape), f"a broadcast of {self.label}")
         pairs = zip(reversed(self.shape), reversed(lengths), strict=False)
         if len(lengths) < self.ndim or any(old not in (1, new) for old, new in pairs):
@@ -216,13 +375,51 @@ class Tensor:
         return self.with_view(nodes.broadcast(self.view, lengths))
 
     def tile(self, axis: int, count: int) -> "Tensor":
-        """`count` copies, end to end along `axis`. A billion cost no more to build than two."""
+        """Lay copies of the tensor end to end. A billion cost no more to build than two.
+
+        Parameters
+        ----------
+        axis
+            The axis along which they lie.
+        count
+            How many copies there are.
+
+        Returns
+        -------
+        Tensor
+            A view that is `count` times as long on that axis.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_constant([1, 2])
+        >>> tp.run(graph)[x.tile(0, 3)].tolist()
+        [1, 2, 1, 2, 1, 2]
+        """
         axis, count = self._axis(axis), spelling.as_int(count, "a count")
         spelling.as_shape((*self.shape[:axis], count, *self.shape[axis + 1 :]), self.label)
         return self.with_view(nodes.repeat(self.view, axis, count))
 
     def with_view(self, view: View) -> "Tensor":
-        """Another view in the same graph, under the same name."""
+        """Wrap another view in the same graph, under the same name and type.
+
+        Parameters
+        ----------
+        view
+            The `view` of a tensor, or one that `tilepad.views` has built.
+
+        Returns
+        -------
+        Tensor
+            A new tensor of that view.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> x.with_view(x[0].view)
+        <Tensor 'x' (6,) float32>
+        """
         if view.shape != self.view.shape:
             spelling.check_size(view.shape, self.label)
         return Tensor(self.graph, view, self.dtype, self.name)
@@ -317,7 +514,27 @@ def check_writable(*tensors: Tensor) -> None:
 
 
 def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
-    """A view of the tensors joined along an existing axis."""
+    """Join tensors along an existing axis.
+
+    Parameters
+    ----------
+    tensors
+        Tensors of one graph and one type, whose other axes are equal.
+    axis
+        The axis along which they are joined.
+
+    Returns
+    -------
+    Tensor
+        A view of them all, which moves nothing.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> tp.concat([x, x[:1]]).shape
+    (5, 6)
+    """
     if not isinstance(tensors, Iterable):
         raise ArgumentTypeError(f"concat takes a sequence of tensors, not {tensors!r}")
     parts = list(tensors)

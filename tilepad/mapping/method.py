@@ -12,6 +12,14 @@ class MappingMethod(enum.Enum):
 
     Poplar can turn some copies of constants into fills. `ZERO` and `EDGE` show the cost when it
     does not, and `LOCAL` the cost when it does.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(2, mapping=3)
+    >>> padded = tp.pad(x, 1, mapping_method=tp.MappingMethod.ZERO)
+    >>> graph.get_tile_mapping(padded).to_array().tolist()
+    [0, 3, 3, 0]
     """
 
     NONE = "none"

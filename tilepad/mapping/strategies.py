@@ -21,16 +21,35 @@ from tilepad_simulator import Target
 
 
 class Strategy(abc.ABC):
-    """A rule for mapping tensors. A subclass supplies one method.
+    """A rule for mapping tensors. A subclass supplies one method, `place`.
 
-    >>> class ByRow(Strategy):
+    Examples
+    --------
+    >>> class ByRow(tp.mapping.Strategy):
     ...     def place(self, shape, dtype, target):
     ...         return np.indices(shape)[0] % target.num_tiles
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((3, 2), mapping=ByRow())
+    >>> graph.get_tile_mapping(x).to_array().tolist()
+    [[0, 0], [1, 1], [2, 2]]
     """
 
     @abc.abstractmethod
     def place(self, shape: Shape, dtype: DType, target: Target) -> Any:
-        """A tile number, an integer array of `shape`, intervals by tile, or another strategy."""
+        """Say where the elements of a tensor go.
+
+        Parameters
+        ----------
+        shape, dtype
+            Those of the tensor.
+        target
+            The machine that it is on.
+
+        Returns
+        -------
+        mapping
+            A tile number, an integer array of `shape`, intervals by tile, or another strategy.
+        """
 
 
 def _positive(value: Any, field: "attrs.Attribute[Any]") -> int | None:
@@ -60,14 +79,22 @@ def _checked(converter: Any, default: Any = attrs.NOTHING) -> Any:
 class Linear(Strategy):
     """Poplar's rule: consecutive stretches in row-major order, spread evenly over the tiles.
 
-    A stretch is a multiple of `grain` elements (default: 8 bytes' worth). Tiles are left out so
-    that each gets about `min_elements` or more (default: 128 bytes' worth). The first stretch
-    goes to tile `offset`.
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(6, mapping=tp.mapping.Linear(grain=3, min_elements=1, offset=1))
+    >>> graph.get_tile_mapping(x).to_array().tolist()
+    [1, 1, 1, 2, 2, 2]
     """
 
     grain: int | None = _checked(_positive, None)
+    """A stretch is a multiple of this many elements; by default, 8 bytes' worth."""
     min_elements: int | None = _checked(_positive, None)
+    """Tiles are left out so that each gets about this many or more; by default, 128 bytes'
+    worth.
+    """
     offset: int = attrs.field(default=0, converter=_offset)
+    """The tile that gets the first stretch."""
 
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
         grain = self.grain or max(1, 8 // dtype.itemsize)
@@ -90,12 +117,18 @@ def _linear(size: int, tiles: int, grain: int, least: int, offset: int) -> Layou
 
 @attrs.frozen
 class Blocks(Strategy):
-    """One block a tile, numbered row-major: `grid[i]` parts along axis i.
+    """One block a tile, numbered row-major.
 
-    With no grid, it picks a balanced one of least surface.
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((2, 4), mapping=tp.mapping.Blocks((2, 2)))
+    >>> graph.get_tile_mapping(x).to_array().tolist()
+    [[0, 0, 1, 1], [2, 2, 3, 3]]
     """
 
     grid: Shape | None = _checked(_all_positive, None)
+    """Into how many parts each axis is cut; by default, a balanced grid of least surface."""
 
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
         grid = balanced_grid(shape, target.num_tiles) if self.grid is None else self.grid
@@ -110,9 +143,18 @@ class Blocks(Strategy):
 
 @attrs.frozen
 class BlockCyclic(Strategy):
-    """Blocks of `block_shape`, numbered row-major and dealt to the tiles in turn."""
+    """Blocks of one shape, numbered row-major and dealt to the tiles in turn.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(10, mapping=tp.mapping.BlockCyclic((2,)))
+    >>> graph.get_tile_mapping(x).to_array().tolist()
+    [0, 0, 1, 1, 2, 2, 3, 3, 0, 0]
+    """
 
     block_shape: Shape = _checked(_all_positive)
+    """The length of a block on each axis. The last ones may be cut short."""
 
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
         _check_rank(self, self.block_shape, shape)
@@ -148,9 +190,18 @@ class Like:
     """Each element goes where the same element of `tensor` is, and follows it if that moves.
 
     Padding that no tile stores counts as being with its nearest source element.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(4, mapping=tp.mapping.Blocks())
+    >>> y = graph.add_variable(6, mapping=tp.mapping.Like(tp.pad(x, 1)))
+    >>> graph.get_tile_mapping(y).to_array().tolist()
+    [0, 0, 1, 2, 3, 3]
     """
 
     tensor: Viewed = attrs.field(eq=id)
+    """The tensor or view to follow, which has the shape of the one that is mapped."""
 
     @tensor.validator
     def _check(self, _: object, tensor: object) -> None:
@@ -163,4 +214,10 @@ class Planned:
     """Lets the op that makes a tensor, or the first that reads it, lay it out.
 
     Conv and matmul do so for their operands. Where no op has a preference, it is `Linear()`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> y = x @ graph.add_variable((6, 8), mapping=tp.mapping.Planned())
     """

@@ -25,16 +25,38 @@ class TileMapping:
     """The tile of every element of a tensor, as `Graph.get_tile_mapping` found it.
 
     It is a snapshot: give it as a mapping and it stays put, where `Like` would follow.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> graph.get_tile_mapping(graph.add_variable((2, 6), mapping=tp.mapping.Blocks((2, 1))))
+    <TileMapping of (2, 6) on 2 of 4 tiles, at most 6 elements each, imbalance 2.00>
     """
 
     shape: Shape
+    """The shape of the tensor."""
     num_tiles: int
+    """How many tiles the target has, used or not."""
     layout: Layout = attrs.field(eq=lambda layout: layout.digest)
+    """The tiles, in the compact form that the compiler reads."""
     view: View | None = attrs.field(default=None, eq=False)
     """What it was taken from, so that a picture can mark the padding."""
 
     def to_array(self) -> NDArray[np.int32]:
-        """The tile of each element, or -1 where none stores it."""
+        """Spell out the tile of each element.
+
+        Returns
+        -------
+        numpy.ndarray
+            Integers, in the tensor's shape. They are -1 where no tile stores the element.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable(2, mapping=3)
+        >>> graph.get_tile_mapping(tp.pad(x, 1)).to_array().tolist()
+        [-1, 3, 3, -1]
+        """
         check_limit(int(self.layout.cell_sizes.sum()), MAX_DENSE_ELEMENTS, "elements in an array")
         tiles = np.maximum(self.layout.tiles, FILLED).astype(np.int32)
         tiles = tiles.reshape([len(cuts) - 1 for cuts in self.layout.cuts])
@@ -44,7 +66,25 @@ class TileMapping:
         return tiles.reshape(self.shape)
 
     def intervals(self, tile: int) -> list[tuple[int, int]]:
-        """The half-open intervals of row-major indices that `tile` holds, in order."""
+        """List what one tile holds.
+
+        Parameters
+        ----------
+        tile
+            The tile's number.
+
+        Returns
+        -------
+        list of (int, int)
+            Half-open intervals of row-major indices, in order.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((2, 4), mapping=tp.mapping.Blocks((1, 2)))
+        >>> graph.get_tile_mapping(x).intervals(1)
+        [(2, 4), (6, 8)]
+        """
         if not 0 <= as_int(tile, "a tile") < self.num_tiles:
             raise MappingError(f"tile {tile} is out of range: tiles are 0 to {self.num_tiles - 1}")
         cells = self.layout.flat_cells(np.flatnonzero(self.layout.tiles == tile))
@@ -53,6 +93,7 @@ class TileMapping:
 
     @functools.cached_property
     def elements_per_tile(self) -> Ints:
+        """How many of the elements each of the target's tiles holds."""
         counts = self.layout.elements_per_tile(self.num_tiles)
         counts.flags.writeable = False
         return counts
@@ -64,12 +105,44 @@ class TileMapping:
         return float(counts.max() / counts.mean()) if counts.any() else 1.0
 
     def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
-        """Draw the middle plane of two `axes`, by default the longest, coloured by tile."""
+        """Draw a plane of the tensor, coloured by tile.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+        axes
+            The two axes of the tensor whose middle plane is drawn; by default, the longest.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> ax = graph.get_tile_mapping(x).plot(axes=(1, 0))
+        """
         from tilepad.report.plots.tensors import plot_mapping
 
         return plot_mapping(self, ax, axes)
 
     def describe(self) -> str:
+        """Sum the mapping up.
+
+        Returns
+        -------
+        str
+            One line, on how many tiles it uses and how evenly.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> graph.get_tile_mapping(graph.add_variable(8, mapping=0)).describe()
+        'on 1 of 4 tiles, at most 8 elements each, imbalance 4.00'
+        """
         counts = self.elements_per_tile
         return (
             f"on {np.count_nonzero(counts):,} of {self.num_tiles:,} tiles, "

@@ -34,10 +34,43 @@ def conv(
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
-    """PyTorch's convolution in 1 to 3 dimensions. It is planned unless given a mapping.
+    """Convolve in 1 to 3 dimensions, as PyTorch does.
 
-    `x` is (batch, channels, *space), and `w` is (outputs, channels / groups, *kernel). `padding`
-    is a width, a width or (low, high) for each axis, "valid", "same" or "same_lower".
+    Parameters
+    ----------
+    x
+        The input, of shape (batch, channels, *space).
+    w
+        The weights, a Tensor or an array of shape (outputs, channels / groups, *kernel).
+    bias
+        A Tensor or an array of shape (outputs,), or None.
+    stride, dilation
+        One number, or one for each axis of space.
+    groups
+        Into how many groups the channels divide, each convolved on its own.
+    padding
+        A width, a width or (low, high) for each axis of space, "valid", "same" or "same_lower".
+    padding_mode
+        The name of a mode, or a `Padder`.
+    partials
+        The type of the partial sums. It changes the cost and the memory, and not the values.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where the result lies. The tiles that own it then compute it; by default, it is planned.
+
+    Returns
+    -------
+    Tensor
+        A new tensor of shape (batch, outputs, *space).
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([[[1, 2, 3]]]))
+    >>> y = tp.ops.conv(x, np.ones((1, 1, 3), "float32"), padding="same")
+    >>> tp.run(graph)[y].tolist()
+    [[[3.0, 6.0, 5.0]]]
     """
     check_tensors(x)
     w, dtype, groups = as_tensor(w, x), product_dtype(x.dtype), as_int(groups, "groups")

@@ -23,9 +23,33 @@ def copy(
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
-    """Materialise a view: into a new result, `Linear()` by default, or into the view `dst`.
+    """Materialise a view: into a new result, or into another view.
 
     All of `src` is read before any of `dst` is written, so the two may overlap.
+
+    Parameters
+    ----------
+    src
+        The tensor to read.
+    dst
+        A view of the same shape and type to write, which holds no constant and no element twice.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where a new result lies; by default `Linear()`.
+
+    Returns
+    -------
+    Tensor
+        The new result, or `dst`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(4, "int32")
+    >>> tail = tp.ops.copy(x[:-1], x[1:])
+    >>> tp.run(graph, {x: [1, 2, 3, 4]})[x].tolist()
+    [1, 1, 2, 3]
     """
     check_tensors(src)
     if dst is None:
@@ -37,7 +61,23 @@ def copy(
 
 
 def copy_many(pairs: Iterable[tuple[Tensor, Tensor]], *, name: str | None = None) -> None:
-    """Several copies, each from a source to a destination, in one step. All read before any writes."""
+    """Make several copies in one step. All read before any writes.
+
+    Parameters
+    ----------
+    pairs
+        A (source, destination) pair of views for each copy, as for `copy`.
+    name
+        What the op is called in profiles and errors.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(3, "int32")
+    >>> tp.ops.copy_many([(x[0], x[2]), (x[2], x[0])])
+    >>> tp.run(graph, {x: [1, 2, 3]})[x].tolist()
+    [3, 2, 1]
+    """
     try:
         copies = [(src, dst) for src, dst in pairs]
     except (TypeError, ValueError):
@@ -50,7 +90,30 @@ def copy_many(pairs: Iterable[tuple[Tensor, Tensor]], *, name: str | None = None
 
 @op
 def fill(dst: Tensor, value: Any, *, name: str | None = None) -> Tensor:
-    """Set every element of the view `dst` to a scalar, or to that of a one-element Tensor."""
+    """Set every element of a view to one value.
+
+    Parameters
+    ----------
+    dst
+        The view to write.
+    value
+        A scalar, or a one-element Tensor that is read when the program runs.
+    name
+        What the op is called in profiles and errors.
+
+    Returns
+    -------
+    Tensor
+        `dst`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(4, "int32")
+    >>> evens = tp.ops.fill(x[::2], 0)
+    >>> tp.run(graph, {x: [1, 2, 3, 4]})[x].tolist()
+    [0, 2, 0, 4]
+    """
     check_tensors(dst)
     source = full_of(value, dst, dst.shape, MappingMethod.LOCAL, kind=Kind.FILL)
     _copy_into([(source, dst)], name)

@@ -22,12 +22,6 @@ from tilepad.program import Follow
 from tilepad.views.nodes import broadcast_shape, is_broadcast
 from tilepad_simulator.kernels import Operation
 
-_USAGE = """
-
-Each operand is a Tensor, an array or a scalar, and they broadcast as in NumPy. Returns a new
-Tensor, called `name`. Without a `mapping`, it lies with its first full-size input.
-"""
-
 
 def elementwise(
     operation: Operation, operands: Operands = Operands.NUMBERS, optional: Sequence[str] = ()
@@ -40,9 +34,25 @@ def elementwise(
             name=stem, formula=formula, operation=operation, widens=operands.are_widened
         )
 
-        @op
-        @functools.wraps(formula)
         def record(*args: Any, name: Any = None, mapping: Any = None, **kwargs: Any) -> Tensor:
+            """{summary}
+
+            Parameters
+            ----------
+            {operands}
+                Tensors, arrays or scalars, which broadcast as in NumPy. At least one is a Tensor.
+            name
+                What the op and its result are called in profiles and errors.
+            mapping
+                Where the result lies; by default, with its first full-size input.
+
+            Returns
+            -------
+            Tensor
+                A new tensor, of the shape that the operands broadcast to.
+
+            {example}
+            """
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             for parameter, value in bound.arguments.items():
@@ -50,16 +60,20 @@ def elementwise(
                     raise ArgumentTypeError(f"the operand {parameter} of {stem} cannot be None")
             return _record(function, operands, bound.args, name, mapping)
 
-        # The formula's name now belongs to the op, so pickle must find the formula elsewhere.
-        formula.__qualname__ += ".formula"
-        record.formula = formula  # type: ignore[attr-defined]
+        # The op takes these over from the formula, which is also where some tools look for them.
+        summary, _, example = (inspect.getdoc(formula) or "").partition("\n\n")
+        usage, names = inspect.getdoc(record) or "", ", ".join(signature.parameters)
+        formula.__doc__ = usage.format(summary=summary, operands=names, example=example)
         shown = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         shown += [
             inspect.Parameter(p, inspect.Parameter.KEYWORD_ONLY, default=None)
             for p in ("name", "mapping")
         ]
-        record.__signature__ = inspect.Signature(shown, return_annotation=Tensor)  # type: ignore[attr-defined]
-        record.__doc__ = f"{formula.__doc__}{_USAGE}"
+        formula.__signature__ = inspect.Signature(shown, return_annotation=Tensor)  # type: ignore[attr-defined]
+        record = op(functools.wraps(formula)(record))
+        # The formula's name now belongs to the op, so pickle must find the formula elsewhere.
+        formula.__qualname__ += ".formula"
+        record.formula = formula  # type: ignore[attr-defined]
         return record
 
     return define
@@ -115,7 +129,31 @@ _CAST = Function(name="cast", formula=np.asarray, operation=Operation.ADD)
 def cast(
     x: Tensor, dtype: DTypeLike, *, name: str | None = None, mapping: MappingLike | None = None
 ) -> Tensor:
-    """`astype`, between any types of real numbers, even those that the target cannot compute in."""
+    """Convert between types of real numbers, even those that the target cannot compute in.
+
+    Parameters
+    ----------
+    x
+        The tensor to convert.
+    dtype
+        The new type. Values change as with NumPy's `astype`.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where the result lies; by default, with `x`.
+
+    Returns
+    -------
+    Tensor
+        A new tensor of the same shape.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> y = tp.ops.cast(graph.add_constant([1.75, -2.5]), "int32")
+    >>> tp.run(graph)[y].tolist()
+    [1, -2]
+    """
     check_tensors(x)
     dtype = as_dtype(dtype)
     for each in (x.dtype, dtype):

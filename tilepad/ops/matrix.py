@@ -23,7 +23,32 @@ def matmul(
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
-    """`numpy.matmul`, as an op: batched, with broadcasting. It is planned unless given a mapping."""
+    """Multiply matrices as `numpy.matmul` does: batched, with broadcasting. Also `a @ b`.
+
+    Parameters
+    ----------
+    a, b
+        Tensors of one type. One of the two may be an array, which becomes a constant.
+    partials
+        The type of the partial sums. It changes the cost and the memory, and not the values.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where the result lies. The tiles that own it then compute it; by default, it is planned.
+
+    Returns
+    -------
+    Tensor
+        The product, as a new tensor.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> a = graph.add_constant(np.float32([[1, 2], [3, 4]]))
+    >>> y = tp.ops.matmul(a, a.T)
+    >>> tp.run(graph)[y].tolist()
+    [[5.0, 11.0], [11.0, 25.0]]
+    """
     like = a if isinstance(a, Tensor) else b
     a, b = as_tensor(a, like), as_tensor(b, like)
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(2, b.ndim)]):

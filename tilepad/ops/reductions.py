@@ -36,6 +36,34 @@ def _reducer(function: str, gives: str) -> _Reducer:
         name: str | None = None,
         mapping: MappingLike | None = None,
     ) -> Tensor:
+        """{gives}
+
+        Parameters
+        ----------
+        x
+            The tensor to reduce.
+        axis
+            One axis, several, or None for all.
+        keepdims
+            Whether those axes stay in the result, with a length of 1.
+        name
+            What the op and its result are called in profiles and errors.
+        mapping
+            Where the result lies. Without one, the tiles that hold `x` share the work.
+
+        Returns
+        -------
+        Tensor
+            A new tensor, with one element for each place on the other axes.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_constant(np.float32([[1, 2], [3, 5]]))
+        >>> y = tp.ops.{function}(x, axis=1)
+        >>> np.array_equal(tp.run(graph)[y], np.{function}([[1, 2], [3, 5]], axis=1))
+        True
+        """
         check_arithmetic(x, floats_only="mean" if function == "mean" else "")
         axes = as_axes(axis, x.ndim, x.label)
         if function in ("max", "min") and any(x.shape[a] == 0 for a in axes):
@@ -45,11 +73,7 @@ def _reducer(function: str, gives: str) -> _Reducer:
         return apply(primitive, [x], name, Planned() if mapping is None else mapping)
 
     reduce.__name__ = reduce.__qualname__ = function
-    reduce.__doc__ = f"""{gives}
-
-    `axis` is one axis, several, or None for all; `keepdims` leaves them with a length of 1. Returns
-    a new Tensor, called `name`. Without a `mapping`, the tiles that hold `x` share the work.
-    """
+    reduce.__doc__ = str(reduce.__doc__).format(gives=gives, function=function)
     return op(reduce)
 
 

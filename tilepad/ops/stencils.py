@@ -16,9 +16,31 @@ from tilepad.primitives.stencil import Stencil
 def stencil(
     x: Tensor, weights: ArrayLike, *, name: str | None = None, mapping: MappingLike | None = None
 ) -> Tensor:
-    """The valid correlation of `x` with an array of weights. Zero weights are not read.
+    """Correlate a tensor with an array of weights, wherever they lie wholly within it.
 
-    Weights with fewer axes than `x` slide over its last ones. The result is `Linear()` by default.
+    Parameters
+    ----------
+    x
+        The input. Pad it first for a result of its own shape.
+    weights
+        An array, which is part of the op's code. With fewer axes than `x`, it slides over the last
+        ones. What lies under a zero weight is not read.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where the result lies; by default `Linear()`.
+
+    Returns
+    -------
+    Tensor
+        A new tensor, shorter on each axis by one less than the weights are long.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> y = tp.ops.stencil(graph.add_constant(np.int32([1, 4, 9, 16])), [-1, 1])
+    >>> tp.run(graph)[y].tolist()
+    [3, 5, 7]
     """
     check_arithmetic(x)
     dtype = FLOAT32 if is_float(x.dtype) else x.dtype

@@ -18,7 +18,31 @@ def stream_in(
     name: str | None = None,
     mapping: MappingLike | None = None,
 ) -> Tensor:
-    """Copy a view of a host tensor to the tiles: into a new result, or into the view `dst`."""
+    """Copy from the host to the tiles, over the host link.
+
+    Parameters
+    ----------
+    src
+        A view of a tensor from `Graph.add_host_tensor`.
+    dst
+        A view on the tiles to write; by default, a new result.
+    name
+        What the op and its result are called in profiles and errors.
+    mapping
+        Where a new result lies; by default `Linear()`.
+
+    Returns
+    -------
+    Tensor
+        The new result, or `dst`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = tp.ops.stream_in(graph.add_host_tensor(100, "float32"))
+    >>> tp.simulate(graph).traffic_bytes["host"]
+    400
+    """
     _check_side(src, on_host=True)
     if dst is None:
         return apply(Streaming(to_host=False), [src], name, mapping)
@@ -28,7 +52,29 @@ def stream_in(
 
 @op
 def stream_out(src: Tensor, dst: Tensor | None = None, *, name: str | None = None) -> Tensor:
-    """Copy a view from the tiles to the host: into a new host tensor, or into a view of one."""
+    """Copy from the tiles to the host, over the host link.
+
+    Parameters
+    ----------
+    src
+        A view on the tiles.
+    dst
+        A view of a host tensor to write; by default, a new host tensor.
+    name
+        What the op and its result are called in profiles and errors.
+
+    Returns
+    -------
+    Tensor
+        The new host tensor, or `dst`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> on_host = tp.ops.stream_out(graph.add_variable(100, "float16"))
+    >>> tp.simulate(graph).traffic_bytes["host"]
+    200
+    """
     _check_side(src, on_host=False)
     if dst is None:
         name = recorder_of(src.graph).name_for(name, "stream_out")

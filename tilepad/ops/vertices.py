@@ -19,17 +19,18 @@ def _tensors(given: Any) -> tuple[Tensor, ...]:
 
 @attrs.frozen(eq=False, kw_only=True)
 class Vertex:
-    """One call of a kernel on one tile.
-
-    `function` takes an array for each of `inputs`, and returns one for each of `outputs`; for a
-    single output, just that array. `cycles` is how long it holds the tile.
-    """
+    """One call of your own kernel on one tile. `compute_set` runs it, and has an example."""
 
     tile: int
+    """The tile that it runs on."""
     function: Callable[..., Any]
+    """Takes an array for each input, and returns one for each output; for one, just that array."""
     inputs: tuple[Tensor, ...] = attrs.field(default=(), converter=_tensors)
+    """The views that it reads."""
     outputs: tuple[Tensor, ...] = attrs.field(converter=_tensors)
+    """The views that it writes, of which there is at least one."""
     cycles: int
+    """How long it holds the tile."""
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.function):
@@ -50,6 +51,22 @@ def compute_set(vertices: Iterable[Vertex], *, name: str | None = None) -> None:
 
     Inputs are brought to each vertex's tile. Outputs that live elsewhere are sent home in a second
     step. The cycles of the vertices on one tile add up.
+
+    Parameters
+    ----------
+    vertices
+        The `Vertex` objects to run.
+    name
+        What the op is called in profiles and errors.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable(3, "int32")
+    >>> sort = tp.ops.Vertex(tile=0, function=np.sort, inputs=[x], outputs=[x], cycles=200)
+    >>> tp.ops.compute_set([sort])
+    >>> tp.run(graph, {x: [3, 1, 2]})[x].tolist()
+    [1, 2, 3]
     """
     members = tuple(vertices) if isinstance(vertices, Iterable) else (vertices,)
     for vertex in members:

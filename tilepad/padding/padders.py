@@ -27,17 +27,72 @@ from tilepad.views.spelling import as_axis, as_int
 
 
 class Padder(abc.ABC):
-    """Pads a tensor by concatenating a padding tensor on each side of each dimension."""
+    """Pads a tensor by concatenating a padding tensor on each side of each dimension.
+
+    A subclass supplies `get_padding_tensor`, and can then be given wherever a mode can.
+
+    Examples
+    --------
+    >>> class FromTheStart(tp.Padder):
+    ...     def get_padding_tensor(self, t, dim, size, is_low):
+    ...         return t.slice(dim, 0, 1).tile(dim, size)
+    >>> tp.pad(np.array([1, 2, 3]), 2, FromTheStart()).tolist()
+    [1, 1, 1, 2, 3, 1, 1]
+    """
 
     crops_first: ClassVar[bool] = False
     """Whether a negative width crops before the other side is padded, rather than after."""
 
     @abc.abstractmethod
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
-        """The padding for one side of `t`: its shape, but with `size` (at least 1) along `dim`."""
+        """Make the padding for one side of a tensor.
+
+        Parameters
+        ----------
+        t
+            The tensor that is being padded.
+        dim
+            The axis that is being padded.
+        size
+            The width of the padding, which is at least 1.
+        is_low
+            Whether the padding goes before the tensor, and not after.
+
+        Returns
+        -------
+        Tensor
+            Views of `t`, or constants, in the shape of `t` but with `size` along `dim`.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> tp.EdgePadder().get_padding_tensor(x, 1, 2, is_low=True).shape
+        (4, 2)
+        """
 
     def get_padded_tensor(self, t: Tensor, lower: Sequence[int], upper: Sequence[int]) -> Tensor:
-        """Pad each dimension in turn, so that a later one owns the corners."""
+        """Pad each dimension in turn, so that a later one owns the corners.
+
+        Parameters
+        ----------
+        t
+            The tensor to pad.
+        lower, upper
+            The widths before and after it, one for each axis. A negative width crops.
+
+        Returns
+        -------
+        Tensor
+            The padded view.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> tp.ReflectPadder().get_padded_tensor(x, (1, 0), (1, 2)).shape
+        (6, 8)
+        """
         check_tensors(t)
         padded = t.with_view(t.view)
         for dim, (low, high) in enumerate(checks.one_pair_an_axis(t, lower, upper)):
@@ -46,7 +101,29 @@ class Padder(abc.ABC):
         return padded
 
     def get_part_padded_tensor(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
-        """Pad one dimension. A negative width crops."""
+        """Pad one dimension.
+
+        Parameters
+        ----------
+        t
+            The tensor to pad.
+        dim
+            The axis to pad.
+        lower, upper
+            The widths before and after it. A negative width crops.
+
+        Returns
+        -------
+        Tensor
+            The padded view.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> tp.WrapPadder().get_part_padded_tensor(x, 1, 3, -1).shape
+        (4, 8)
+        """
         check_tensors(t)
         dim = as_axis(dim, t.ndim, t.label)
         lower, upper = as_int(lower, "a width"), as_int(upper, "a width")
@@ -58,7 +135,23 @@ class Padder(abc.ABC):
 
     @staticmethod
     def for_mode(name: str) -> "Padder":
-        """The Padder for a mode, by NumPy's name or PyTorch's, in any letter case."""
+        """Find the Padder for a mode.
+
+        Parameters
+        ----------
+        name
+            NumPy's name for the mode or PyTorch's, in any letter case.
+
+        Returns
+        -------
+        Padder
+            One of the five stock Padders. That for "constant" pads with 0.
+
+        Examples
+        --------
+        >>> tp.Padder.for_mode("replicate")
+        EdgePadder()
+        """
         return _PADDERS[as_view_mode(name)]
 
     def _extend(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
@@ -78,10 +171,17 @@ class ValuePadder(Padder):
 
     A scalar is placed by `mapping_method`, by default `MappingMethod.LOCAL`. A one-element `Tensor`
     is read at run time: it stays where it is, and is multicast to the tiles that need it.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), 2, tp.ValuePadder(9)).tolist()
+    [9, 9, 1, 2, 3, 9, 9]
     """
 
     value: Any = 0
+    """A scalar, or a one-element Tensor."""
     mapping_method: MappingMethod | None = None
+    """Where padding with a scalar lives."""
 
     def __post_init__(self) -> None:
         if self.mapping_method is not None:
@@ -96,7 +196,13 @@ class ValuePadder(Padder):
 
 @dataclass(frozen=True)
 class EdgePadder(Padder):
-    """Repeats the element at the edge."""
+    """Repeats the element at the edge.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), 2, tp.EdgePadder()).tolist()
+    [1, 1, 1, 2, 3, 3, 3]
+    """
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         edge = t.slice(dim, 0, 1) if is_low else t.slice(dim, -1, None)
@@ -105,7 +211,13 @@ class EdgePadder(Padder):
 
 @dataclass(frozen=True)
 class ReflectPadder(Padder):
-    """Mirrors about the element at the edge, which is not repeated."""
+    """Mirrors about the element at the edge, which is not repeated.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), 2, tp.ReflectPadder()).tolist()
+    [3, 2, 1, 2, 3, 2, 1]
+    """
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         inner, back = t.slice(dim, 1, -1), t.flip(dim)
@@ -118,7 +230,13 @@ class ReflectPadder(Padder):
 
 @dataclass(frozen=True)
 class SymmetricPadder(Padder):
-    """Mirrors about the edge itself, so the element at the edge is repeated."""
+    """Mirrors about the edge itself, so the element at the edge is repeated.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), 2, tp.SymmetricPadder()).tolist()
+    [2, 1, 1, 2, 3, 3, 2]
+    """
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         period = [t, t.flip(dim)] if is_low else [t.flip(dim), t]
@@ -127,7 +245,13 @@ class SymmetricPadder(Padder):
 
 @dataclass(frozen=True)
 class WrapPadder(Padder):
-    """Continues from the opposite edge."""
+    """Continues from the opposite edge.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), 2, tp.WrapPadder()).tolist()
+    [2, 3, 1, 2, 3, 1, 2]
+    """
 
     crops_first = True
 

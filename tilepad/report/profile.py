@@ -57,11 +57,29 @@ def _per_tile() -> Any:
 
 def _picture(name: str, summary: str) -> Callable[..., "Axes"]:
     def plot(self: "Profile", ax: "Axes | None" = None) -> Any:
+        """{summary}
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> y = tp.ops.copy(tp.pad(graph.add_variable((4, 6)), 1, "edge"))
+        >>> ax = tp.simulate(graph).{name}()
+        """
         from tilepad.report.plots import profiles  # Only now, since it loads matplotlib.
 
         return getattr(profiles, name)(self, ax)
 
-    plot.__name__, plot.__doc__ = name, summary
+    plot.__name__, plot.__doc__ = name, str(plot.__doc__).format(name=name, summary=summary)
     return plot
 
 
@@ -71,18 +89,35 @@ class Profile(Tabular):
 
     The arrays have one entry a tile, and cover the whole program. On every tile,
     `compute_cycles + exchange_cycles + sync_cycles == cycles`; waiting counts as sync.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+    >>> profile = tp.simulate(graph)
+    >>> profile.fits, [step.name for step in profile.steps]
+    (True, ['y'])
     """
 
     target: Target
+    """The machine that was simulated."""
     cycles: int
+    """How long the whole program takes."""
     phase_cycles: dict[str, int] = dict_field(PHASES)
     """`cycles`, split by the phase that the machine was in; of several IPUs, the last to end."""
     steps: tuple[StepProfile, ...]
+    """The steps in order. A step in a loop is listed once."""
     compute_cycles: Ints = _per_tile()
+    """Each tile's time in compute."""
     exchange_cycles: Ints = _per_tile()
+    """Each tile's time in exchange."""
     sync_cycles: Ints = _per_tile()
+    """Each tile's time in syncs and in waiting for other tiles."""
     bytes_sent: Ints = _per_tile()
+    """The payload that each tile sends."""
     bytes_received: Ints = _per_tile()
+    """The payload that each tile receives."""
     link_bytes: Ints = _per_tile()
     """Those of `bytes_received` that came from another IPU."""
     host_bytes: Ints = _per_tile()
@@ -104,14 +139,17 @@ class Profile(Tabular):
 
     @functools.cached_property
     def peak_bytes(self) -> Ints:
+        """The memory in use on each tile when it is at its fullest."""
         return _frozen_ints(sum(self.memory_bytes.values()))
 
     @property
     def seconds(self) -> float:
+        """`cycles`, at the target's clock rate."""
         return self.cycles / self.target.clock_hz
 
     @property
     def fits(self) -> bool:
+        """Whether every tile has the memory that it needs."""
         return bool(self.peak_bytes.max() <= self.target.bytes_per_tile)
 
     @property
@@ -132,7 +170,21 @@ class Profile(Tabular):
         return float(busy.mean() / busy.max()) if busy.any() else 1.0
 
     def explain(self) -> str:
-        """What bounds each step, in plain words, a line each."""
+        """Say what bounds each step, and what might help.
+
+        Returns
+        -------
+        str
+            A line for each step, in plain words.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).explain().startswith("step 0, 'y'")
+        True
+        """
         lines = [
             f"step {i}, {step.name!r}, {_times(step)}{step.cycles:,} cycles: {step.explain()}"
             for i, step in enumerate(self.steps)
@@ -140,7 +192,22 @@ class Profile(Tabular):
         return Paragraphs("\n".join(lines) or "the program has no steps")
 
     def record(self) -> dict[str, Any]:
-        """The whole program as one row of plain values."""
+        """Give the whole program as one row of plain values.
+
+        Returns
+        -------
+        dict
+            "cycles" and those of each phase, all the "bytes_received", the fullest tile's
+            "peak_bytes", "balance", "seconds" and "fits".
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).record()["fits"]
+        True
+        """
         return {
             "cycles": self.cycles,
             **{f"{phase}_cycles": cycles for phase, cycles in self.phase_cycles.items()},
@@ -152,7 +219,26 @@ class Profile(Tabular):
         }
 
     def to_pandas(self, by: str = "tile") -> "DataFrame":
-        """A row for each "tile", or for each "step"."""
+        """Give the figures to pandas.
+
+        Parameters
+        ----------
+        by
+            "tile" or "step".
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each tile, or for each step.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).to_pandas("step")["name"].tolist()
+        ['y']
+        """
         if by not in ("tile", "step"):
             raise LabelError(f"a profile has rows by 'tile' or by 'step', not by {by!r}")
         if by == "step":
@@ -160,13 +246,52 @@ class Profile(Tabular):
         return to_frame({name: getattr(self, name) for name in _BY_TILE}).rename_axis(by)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, which `Profile.load` reads back equal."""
+        """Write versioned JSON, which `Profile.load` reads back equal.
+
+        Parameters
+        ----------
+        path
+            The file to write, whole or not at all.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).save("profile.json")
+        """
         from tilepad.report import serial
 
         write_json(path, "profile", FORMAT_VERSION, serial.to_data(self))
 
     @classmethod
     def load(cls, path: PathLike) -> "Profile":
+        """Read a profile that `save` wrote, in this release or an earlier one.
+
+        Parameters
+        ----------
+        path
+            The file to read.
+
+        Returns
+        -------
+        Profile
+            The profile that was saved.
+
+        Raises
+        ------
+        FormatError
+            If the file is damaged, of another kind, or from a newer release.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).save("profile.json")
+        >>> tp.Profile.load("profile.json") == tp.simulate(graph)
+        True
+        """
         from tilepad.report import serial
 
         with reading_json(path, "profile", FORMAT_VERSION) as (version, data):
@@ -179,17 +304,63 @@ class Profile(Tabular):
             return profile
 
     def save_html(self, path: PathLike) -> None:
-        """Write a report as one file that needs nothing else."""
+        """Write a report as one file that needs nothing else.
+
+        Parameters
+        ----------
+        path
+            The file to write. It has pictures if matplotlib is installed.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).save_html("report.html")
+        """
         write_text(path, page(self))
 
     def save_trace(self, path: PathLike) -> None:
-        """Write Chrome trace JSON, which Perfetto opens."""
+        """Write Chrome trace JSON, which Perfetto opens.
+
+        Parameters
+        ----------
+        path
+            The file to write. It has a track for each IPU.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).save_trace("trace.json")
+        """
         write_text(path, json.dumps(trace(self)))
 
     def plot_chip(
         self, figure: str | ArrayLike = "busy_cycles", ax: "Axes | None" = None
     ) -> "Axes":
-        """The chip as a heat map of a figure for each tile: one of ours by name, or any array."""
+        """Draw the chip as a heat map.
+
+        Parameters
+        ----------
+        figure
+            The name of a column of `to_pandas()`, or any array with a number for each tile.
+        ax
+            The matplotlib axes to draw on; by default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> ax = tp.simulate(graph).plot_chip("bytes_received")
+        """
         from tilepad.report.plots.profiles import plot_chip
 
         if not isinstance(figure, str):
@@ -198,13 +369,11 @@ class Profile(Tabular):
             raise LabelError(f"no figure is called {figure!r}. {suggest(figure, _BY_TILE)}")
         return plot_chip(self, getattr(self, figure), figure.replace("_", " "), ax)
 
-    plot_timeline = _picture(
-        "plot_timeline", "The sync, exchange and compute of each IPU over time."
-    )
-    plot_phases = _picture("plot_phases", "How each tile spent its cycles.")
-    plot_traffic = _picture("plot_traffic", "The bytes that passed from each tile to each other.")
-    plot_memory = _picture("plot_memory", "Each tile's memory by category, against its capacity.")
-    plot_memory_over_steps = _picture("plot_memory_over_steps", "The fullest tile in each step.")
+    plot_timeline = _picture("plot_timeline", "Draw the phases of each IPU over time.")
+    plot_phases = _picture("plot_phases", "Draw how each tile spent its cycles.")
+    plot_traffic = _picture("plot_traffic", "Draw the bytes that passed between each two tiles.")
+    plot_memory = _picture("plot_memory", "Draw each tile's memory by category.")
+    plot_memory_over_steps = _picture("plot_memory_over_steps", "Draw each step's fullest tile.")
 
     def tables(self) -> list[Table]:
         """The summary: the main facts, the worst steps, and their plans."""

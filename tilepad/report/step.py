@@ -19,6 +19,8 @@ from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Span
 from tilepad_simulator.target import MAX_TILES
 
+__all__ = ["StepProfile"]
+
 PHASES = ("sync", "exchange", "compute")
 
 _EVEN = 1.05
@@ -54,9 +56,20 @@ def _unpack(data: bytes) -> Ints:
 
 @attrs.frozen(kw_only=True)
 class StepProfile:
-    """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does."""
+    """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+    >>> step = tp.simulate(graph).steps[0]
+    >>> step.name, step.op, step.runs
+    ('y', 'copy', 1)
+    """
 
     name: str
+    """The name of its op."""
     op: str
     """The function in `tp.ops` that recorded it, such as "conv"."""
     origin: tuple[str, ...]
@@ -72,12 +85,15 @@ class StepProfile:
     copy_cycles: int
     """Rearranging and filling, on the tile with most of that."""
     bytes_sent: int
+    """The payload that all tiles send."""
     bytes_received: int
+    """The payload that all tiles receive."""
     link_bytes: int
     """Those of the bytes received that came from another IPU."""
     host_bytes: int
     """Those of the bytes sent or received that passed to or from the host."""
     bottleneck: Bottleneck
+    """What takes longest: its `activity`, `tile` and `cycles`, and `what` is moved."""
     spans: tuple[Span, ...] = attrs.field(validator=attrs.validators.min_len(1))
     """One for each IPU that takes part. The properties below are of the one that ends last."""
     memory_bytes: dict[str, int] = dict_field(CATEGORIES)
@@ -100,45 +116,82 @@ class StepProfile:
 
     @property
     def start_cycle(self) -> int:
+        """When it first begins."""
         return self._last.start_cycle
 
     @property
     def sync_cycles(self) -> int:
+        """How long its sync lasts."""
         return self._last.sync_cycles
 
     @property
     def exchange_cycles(self) -> int:
+        """How long its exchange lasts."""
         return self._last.exchange_cycles
 
     @property
     def compute_cycles(self) -> int:
+        """How long its compute lasts."""
         return self._last.compute_cycles
 
     @property
     def link_cycles(self) -> int:
+        """How much of the exchange it takes for transfers between chips, or with the host, to
+        end.
+        """
         return self._last.link_cycles
 
     @property
     def peak_bytes(self) -> int:
+        """The memory in use on the fullest tile."""
         return sum(self.memory_bytes.values())
 
     @property
     def cycles(self) -> int:
+        """How long one run lasts: its three phases together."""
         return self.sync_cycles + self.exchange_cycles + self.compute_cycles
 
     @property
     def total_cycles(self) -> int:
+        """`cycles`, times the number of `runs`."""
         return self.runs * self.cycles
 
     def record(self) -> dict[str, Any]:
-        """The step as one row of plain values."""
+        """Give the step as one row of plain values.
+
+        Returns
+        -------
+        dict
+            Its names, plan, cycles and bytes, under the names that they have here.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
+        >>> tp.simulate(graph).steps[0].record()["op"]
+        'copy'
+        """
         kinds = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
         names = ["name", "op", "scope", "runs", "start_cycle", *(f"{kind}cycles" for kind in kinds)]
         names += ["bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes", "plan"]
         return {name: getattr(self, name) for name in names}
 
     def explain(self) -> str:
-        """What bounds this step, and what might help."""
+        """Say what bounds this step, and what might help.
+
+        Returns
+        -------
+        str
+            One line, in plain words.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> y = tp.ops.copy(graph.add_variable(10_000, name="x", mapping=0), mapping=tp.mapping.Blocks())
+        >>> tp.simulate(graph).steps[0].explain().split(":")[0]
+        "tile 0 sends 30 KB of 'x'"
+        """
         if not self.cycles:
             return "no tile has anything to do"
         found = self.bottleneck

@@ -66,7 +66,14 @@ class Tabular(abc.ABC):
     __slots__ = ()
 
     @abc.abstractmethod
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[Table]:
+        """Give what it prints.
+
+        Returns
+        -------
+        list of Table
+            Each has `headers` and `rows` of text, and the methods `to_text` and `to_html`.
+        """
 
     def __repr__(self) -> str:
         return "\n\n".join(table.to_text() for table in self.tables())

@@ -32,12 +32,29 @@ class TorchFillValueError(FillValueError, RuntimeError):
 
 
 def pad(input: Any, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Any:
-    """Pad a torch tensor on any device, with autograd; or give the view of a tilepad `Tensor`.
+    """Pad as `torch.nn.functional.pad` does, but with every mode at any rank and width.
 
-    `pad` is (low, high) for the last axis, then for the one before it, and so on. Beyond what
-    PyTorch does, every mode works at any rank and width, and `mode` may be "symmetric" or a Padder.
+    Parameters
+    ----------
+    input
+        A torch tensor on any device, or a tilepad `Tensor`.
+    pad
+        (low, high) for the last axis, then for the one before it, and so on. A negative width
+        crops.
+    mode
+        "constant", "reflect", "replicate", "circular", "symmetric", or a `Padder`.
+    value
+        What "constant" pads with; by default 0.
 
-    >>> pad(torch.tensor([1, 2, 3]), (2, -1), "symmetric").tolist()
+    Returns
+    -------
+    torch.Tensor or Tensor
+        A new torch tensor, with autograd; or for a tilepad `Tensor`, its padded view.
+
+    Examples
+    --------
+    >>> import torch, tilepad.torch
+    >>> tilepad.torch.pad(torch.tensor([1, 2, 3]), (2, -1), "symmetric").tolist()
     [2, 1, 1, 2]
     """
     if _is_dynamo_compiling():

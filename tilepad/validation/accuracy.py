@@ -36,10 +36,26 @@ class Row:
 
 @attrs.frozen(repr=False)
 class Accuracy(Tabular):
+    """The published figures beside ours, as `validate` gives them. It prints as tables."""
+
     rows: tuple[Row, ...]
+    """Each has an `id`, `chip`, `kind`, `origin`, `role` and `source`, the published `value` in
+    its `unit`, and our `predicted` one with its relative `error`: None if it was not rebuilt.
+    """
 
     def median_error(self, **where: str) -> float:
-        """The median size of the error, over rebuilt rows whose fields have the given values."""
+        """Find the median size of the relative error, over the rows that were rebuilt.
+
+        Parameters
+        ----------
+        **where
+            Values that the rows' fields must have, as in `origin="hardware", role="held out"`.
+
+        Returns
+        -------
+        float
+            A fraction: 0.05 is 5%.
+        """
         return statistics.median(self._errors(where))
 
     def tables(self) -> list[Table]:
@@ -48,6 +64,14 @@ class Accuracy(Tabular):
         return [*by_origin, Table(["Not rebuilt", "reason"], reasons, 2), self.medians()]
 
     def medians(self) -> Table:
+        """Sum up the errors.
+
+        Returns
+        -------
+        Table
+            The median and the worst error for each origin, for its held-out rows, and for each
+            kind.
+        """
         groups = {}
         for origin, title in ORIGINS.items():
             groups[title] = {"origin": origin}

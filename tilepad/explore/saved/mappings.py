@@ -30,9 +30,23 @@ _BY_VALUE: dict[str, type] = {
 
 
 def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
-    """Write `{tensor: mapping}`. A mapping that is no stock strategy is kept as a snapshot.
+    """Write mappings as JSON, for `load_mappings`.
 
-    A view that no op uses is kept as snapshots of the tensors and sides of padding beneath it.
+    A mapping that is no stock strategy is kept as a snapshot. A view that no op uses is kept as
+    snapshots of the tensors and sides of padding beneath it.
+
+    Parameters
+    ----------
+    path
+        The file to write, whole or not at all.
+    mappings
+        `{tensor: mapping}`, for tensors of one graph.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> tp.save_mappings("mappings.json", {x: tp.mapping.Blocks((2, 2))})
     """
     check_mappings(mappings)
     write_json(path, "mappings", VERSION, list(_entries(mappings)) if mappings else [])
@@ -71,11 +85,36 @@ def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
 
 
 def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
-    """Read mappings for `graph`, which may have more ops than when they were saved, in any order.
+    """Read mappings that `save_mappings` wrote.
 
-    A file for another graph is refused with a `FormatError`. A `SavedMappingWarning` lists entries
-    that are left out, since the view or inner tensor of a layer that they were for is gone, and
-    entries of a version 1 file that could be for more than one tensor.
+    A `SavedMappingWarning` lists entries that are left out, since the view or inner tensor of a
+    layer that they were for is gone, and entries of a version 1 file that could be for more than
+    one tensor.
+
+    Parameters
+    ----------
+    path
+        The file to read.
+    graph
+        The graph that they are for. It may have more ops than when they were saved, in any order.
+
+    Returns
+    -------
+    dict
+        `{tensor: mapping}`, to give to `simulate` or `run`.
+
+    Raises
+    ------
+    FormatError
+        If the file is damaged, from a newer release, or for another graph.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> tp.save_mappings("mappings.json", {x: tp.mapping.Blocks((2, 2))})
+    >>> tp.load_mappings("mappings.json", graph)
+    {<Tensor 'x' (4, 6) float32>: Blocks(grid=(2, 2))}
     """
     catalogue, name = Catalogue(graph), repr(str(path))
     mappings: dict[Tensor, MappingLike] = {}
