@@ -1,9 +1,8 @@
 """Each published workload as a graph. A function gives our figure, in the row's own unit."""
 
-import functools
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import attrs
 import numpy as np
@@ -14,6 +13,7 @@ from tilepad.api.simulation import simulate
 from tilepad.graph import Graph
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned
 from tilepad.report.profile import Profile
+from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 
 NOT_REBUILT = {"timer": "the model has no cycle counter to read"}
@@ -27,9 +27,10 @@ def predict(row_id: str, target: Target) -> float:
     if match := re.fullmatch(r"mk\d_gemm_(\d+)x(\d+)x(\d+)", row_id):
         return _gemm(target, *map(int, match.groups()))
     if match := re.fullmatch(r"amp_(\d+)", row_id):
-        return _matmul_on_a_tile(target, int(match[1]))
+        matmul = partial(ops.matmul, partials="float16", mapping=0)
+        return _on_a_tile(target, matmul, "float16", (int(match[1]), 16), (16, 16))
     if match := re.fullmatch(r"add_(\d+)", row_id):
-        return _add_on_a_tile(target, int(match[1])) + _TIMER_CYCLES
+        return _on_a_tile(target, ops.add, "float32", int(match[1]), int(match[1])) + _TIMER_CYCLES
     return _OTHERS[row_id](target)
 
 
@@ -95,7 +96,7 @@ def _partial_halos(target: Target) -> float:
     return float(simulate(graph).exchange_cycles.mean())
 
 
-@functools.cache
+@cache
 def _blur(target: Target, dtype: str, ipus: int = 1) -> Profile:
     graph = Graph(attrs.evolve(target, ipus=ipus))
     x = graph.add_variable((2200, 1122, 4), dtype, mapping=Blocks())
@@ -120,28 +121,10 @@ def _convolutions(target: Target, height: int, width: int, dtype: str) -> float:
     return simulate(graph).seconds
 
 
-def _matmul_on_a_tile(target: Target, rows: int) -> float:
+def _on_a_tile(target: Target, op: Callable[..., object], dtype: str, *shapes: int | Shape) -> int:
+    """The compute cycles of an op whose operands, of these shapes, are all on tile 0."""
     graph = Graph(target)
-    a, b = (graph.add_variable((n, 16), "float16", mapping=0) for n in (rows, 16))
-    ops.matmul(a, b, partials="float16", mapping=0)
-    return simulate(graph).phase_cycles["compute"]
-
-
-def _add_on_a_tile(target: Target, count: int) -> float:
-    graph = Graph(target)
-    ops.add(*(graph.add_variable(count, mapping=0) for _ in "ab"))
-    return simulate(graph).phase_cycles["compute"]
-
-
-def _copy_call(target: Target) -> float:
-    graph = Graph(target)
-    ops.copy(graph.add_variable(2, mapping=0), mapping=0)
-    return simulate(graph).phase_cycles["compute"]
-
-
-def _fill(target: Target) -> float:
-    graph = Graph(target)
-    ops.fill(graph.add_variable(38 * 1024 // 2, "float16", mapping=0), 0)
+    op(*(graph.add_variable(shape, dtype, mapping=0) for shape in shapes))
     return simulate(graph).phase_cycles["compute"]
 
 
@@ -152,7 +135,7 @@ def _attention_scores(target: Target) -> float:
     return simulate(graph).steps[0].kernel_cycles
 
 
-@functools.cache
+@cache
 def _relayout(target: Target) -> Profile:
     """From the blocks that the row sdk_qk_f16 infers, to 8 padded rows a tile."""
     graph = Graph(target)
@@ -207,8 +190,8 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "blur_16ipu_global": lambda t: _blur(t, "float32", 16).steps[0].link_cycles,
     "conv_pad1_s_f16": partial(_convolutions, height=302, width=499, dtype="float16"),
     "conv_pad1_m_f32": partial(_convolutions, height=1024, width=768, dtype="float32"),
-    "c600_copy_call": _copy_call,
-    "c600_fill_38k": _fill,
+    "c600_copy_call": lambda t: _on_a_tile(t, partial(ops.copy, mapping=0), "float32", 2),
+    "c600_fill_38k": lambda t: _on_a_tile(t, partial(ops.fill, value=0), "float16", 38 * 512),
     "sdk_qk_f16": _attention_scores,
     "sdk_relayout_exch": lambda t: _relayout(t).steps[0].exchange_cycles,
     "sdk_relayout_copy": lambda t: _relayout(t).steps[0].copy_cycles,
