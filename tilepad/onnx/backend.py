@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 from onnx.backend import base
 
 from tilepad.api.execution import run
@@ -15,6 +14,7 @@ from tilepad.onnx.importer import Model, build
 from tilepad.onnx.inputs import real_inputs
 from tilepad.onnx.node import NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
+from tilepad.onnx.reference import model_of
 from tilepad.report.profile import Profile
 from tilepad_simulator import Target
 
@@ -24,8 +24,7 @@ class Prepared(base.BackendRep):
 
     def __init__(self, source: Source, target: Target | None) -> None:
         self._source, self._target = source, target
-        self._types = {given.name: given.type for given in real_inputs(source.model)}
-        self._names = list(self._types)
+        self._types = {x.name: x.type.tensor_type.elem_type for x in real_inputs(source.model)}
         self._shaping: set[str] = set()
         """The inputs whose values shape the graph, such as a Pad's widths."""
         self._built: tuple[object, Model] | None = None
@@ -42,29 +41,20 @@ class Prepared(base.BackendRep):
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
         inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
-        given = list(inputs) if isinstance(inputs, Mapping) else self._names
-        if len(inputs) != len(self._names) or set(given) != set(self._names):
-            raise InputError(
-                f"the model's inputs are {self._names}, and {len(inputs)} unlike them were given"
-            )
-        values = inputs.values() if isinstance(inputs, Mapping) else inputs
-        return {name: np.asanyarray(value) for name, value in zip(given, values, strict=True)}
+        names = list(self._types)
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
+        if len(inputs) != len(names) or set(given) != set(names):
+            raise InputError(f"the model's inputs are {names}, and {len(inputs)} others were given")
+        return {name: np.asanyarray(value) for name, value in given.items()}
 
     def _model_for(self, arrays: Mapping[str, Array]) -> Model:
         while True:
-            known = {
-                name: as_values(
-                    arrays[name], dtype_of(self._types[name].tensor_type.elem_type), repr(name)
-                )
-                for name in self._shaping
-            }
-            key = {
-                name: (a.shape, a.tobytes() if name in known else None)
-                for name, a in arrays.items()
-            }
+            dtypes = {name: dtype_of(self._types[name]) for name in self._shaping}
+            known = {name: as_values(arrays[name], dtypes[name], repr(name)) for name in dtypes}
+            shapes = {name: array.shape for name, array in arrays.items() if name not in known}
+            key = shapes, {name: (array.shape, array.tobytes()) for name, array in known.items()}
             if self._built and self._built[0] == key:
                 return self._built[1]
-            shapes = {name: array.shape for name, array in arrays.items() if name not in known}
             try:
                 self._built = key, build(self._source, self._target, shapes, None, known)
             except NotConstantError as error:
@@ -94,20 +84,9 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         names = [name for name in node.input if name]
         arrays = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-        given = [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(np.asarray(a).dtype), None
-            )
-            for name, a in arrays.items()
-        ]
-        wanted = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opset = helper.make_opsetid(
-            node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version())
-        )
-        model = helper.make_model(
-            helper.make_graph([node], "node", given, wanted), opset_imports=[opset]
-        )
-        return cls.prepare(model, device, **kwargs).run(arrays)
+        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        read = {name: np.asarray(array) for name, array in arrays.items()}
+        return cls.prepare(model_of(node, read, {node.domain: opset}), device, **kwargs).run(arrays)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

@@ -51,7 +51,9 @@ def check(node: FlatNode, read: Mapping[str, Value], weights: Weights) -> dict[s
         raise ModelError(f"it is not valid at opset {node.opset}: {error}") from error
 
 
-def type_of(value: Value) -> onnx.TypeProto:
+def type_of(value: Value | list[Value]) -> onnx.TypeProto:
+    if isinstance(value, list):
+        return onnx.TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 

@@ -24,9 +24,8 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
     if not isinstance(shapes, Mapping):
         raise ArgumentTypeError(f"shapes is {{input: shape}} or {{symbol: length}}, not {shapes!r}")
     declared = {given.name: _declared(given) for given in inputs}
-    symbols = [
-        n for dims in declared.values() for n in dims or () if isinstance(n, str) and n != "?"
-    ]
+    symbols = [n for dims in declared.values() for n in dims or () if isinstance(n, str)]
+    symbols = [symbol for symbol in symbols if symbol != "?"]
     choices = dict.fromkeys([*declared, *symbols])
     for name in shapes:
         if name not in choices:
@@ -34,11 +33,7 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
                 f"the model has no input or symbolic size {name!r}. {suggest(name, choices)}"
             )
 
-    lengths = {
-        s: as_int(shapes[s], f"the size {s!r}")
-        for s in symbols
-        if s in shapes and s not in declared
-    }
+    lengths = {s: as_int(shapes[s], f"the size {s!r}") for s in shapes if s not in declared}
     found = {name: as_shape(shapes[name], repr(name)) for name in declared if name in shapes}
     for name, shape in found.items():
         dims = declared[name]

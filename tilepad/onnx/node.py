@@ -60,10 +60,8 @@ class Node:
         x = self.weights.tensor(self._input_name(i), self._value(i))
         # A product of float8s is float16, as is what follows from it, up to the next product.
         meets_float16 = any(isinstance(v, Tensor) and v.dtype == _FLOAT16 for v in self.values)
-        is_float8 = (
-            is_float(x.dtype) and x.dtype.itemsize == 1 and self.weights.float_dtype is not None
-        )
-        return as_type(x, _FLOAT16) if is_float8 and meets_float16 else x
+        is_float8 = self.weights.float_dtype is not None and self.weights.float_dtype.itemsize == 1
+        return as_type(x, _FLOAT16) if is_float8 and is_float(x.dtype) and meets_float16 else x
 
     def factor(self, i: int) -> Tensor:
         """The same for a conv or matmul, which brings float16 back to a model's float8."""

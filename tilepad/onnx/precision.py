@@ -1,8 +1,5 @@
 """Moving floats between wide types and narrow ones."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from tilepad import ops
@@ -32,17 +29,11 @@ def within_range(values: Array, dtype: DType) -> Array:
 
 
 def narrowed(values: Array, dtype: DType) -> Array:
-    """A constant in the type that the graph holds it in."""
-    return elementwise(lambda some: within_range(some, dtype).astype(dtype, copy=False), values)
+    """A constant in the type that the graph holds it in. A uniform one is not expanded."""
+    stored = np.asarray(values.flat[0], values.dtype) if is_uniform(values) else values
+    return np.broadcast_to(within_range(stored, dtype).astype(dtype, copy=False), values.shape)
 
 
 def is_uniform(values: Array) -> bool:
     """Whether it repeats one stored value, as ConstantOfShape's result does."""
     return values.size == 1 or (values.size > 1 and not any(values.strides))
-
-
-def elementwise(function: Callable[[Array], Any], values: Array) -> Array:
-    """Apply a function to a constant, without expanding a uniform one."""
-    if is_uniform(values):
-        return np.broadcast_to(function(np.asarray(values.flat[0], values.dtype)), values.shape)
-    return np.asarray(function(values))

@@ -80,21 +80,12 @@ class Source:
                 return numpy_helper.to_array(tensor)
             if self.path is None or not (file := _data_file(self.path, tensor)).exists():
                 return Absent(tuple(tensor.dims), dtype_of(tensor.data_type))
-            tensor = copy.deepcopy(
-                tensor
-            )  # Or else the model would keep a second copy of the data.
+            tensor = copy.deepcopy(tensor)  # Or else the model would keep a copy of the data.
             for entry in tensor.external_data:
                 if entry.key == "location":
                     entry.value = file.name  # ONNX follows no links.
             return numpy_helper.to_array(tensor, str(file.parent))
-        except (
-            LookupError,
-            OSError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-            onnx.checker.ValidationError,
-        ) as error:
+        except Exception as error:  # ONNX's reader raises many kinds for a damaged tensor.
             raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from error
 
     def _dense(self, tensor: onnx.SparseTensorProto) -> Array | Absent:

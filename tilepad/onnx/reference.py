@@ -28,24 +28,21 @@ def evaluate(
         raise ModelError("external data is not supported in its attributes")
     if {"axis", "broadcast"} <= {attribute.name for attribute in node.proto.attribute}:
         raise ModelError("before opset 7, broadcasting along an axis needs a type of the target's")
-    inputs = [
-        helper.make_value_info(name, onnx.TypeProto() if isinstance(x, list) else type_of(x))
-        for name, x in read.items()
-    ]
-    wanted = [name for name in node.proto.output if name]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in wanted]
-    model = helper.make_model(
-        helper.make_graph([node.proto], node.name, inputs, outputs),
-        opset_imports=[helper.make_opsetid(*opset) for opset in node.opsets.items()],
-    )
+    model, wanted = model_of(node.proto, read, node.opsets), [*filter(None, node.proto.output)]
     if node.opset < _OLDEST_SOUND_OPSET:
-        with contextlib.suppress(
-            RuntimeError, version_converter.ConvertError
-        ):  # It lacks some ops.
+        with contextlib.suppress(RuntimeError, version_converter.ConvertError):  # It lacks some.
             model = version_converter.convert_version(model, _OLDEST_SOUND_OPSET)
     values = ReferenceEvaluator(model).run(wanted, dict(read))
     found = {name: _typed(x, types.get(name)) for name, x in zip(wanted, values, strict=True)}
     return [found.get(name) for name in node.proto.output]
+
+
+def model_of(node: onnx.NodeProto, read: Mapping[str, Any], opsets: Mapping[str, int]) -> Any:
+    """A model of one node, with inputs like the values in `read`."""
+    inputs = [helper.make_value_info(name, type_of(value)) for name, value in read.items()]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    graph = helper.make_graph([node], "node", inputs, outputs)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid(*o) for o in opsets.items()])
 
 
 def _typed(value: Any, inferred: onnx.TypeProto | None) -> Any:

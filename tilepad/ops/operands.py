@@ -30,7 +30,7 @@ class Operands(enum.Enum):
     COMPARED = enum.auto()
     """As `EXACT`, but a scalar need not fit the type: an integer may be compared with 2.5."""
     SELECTED = enum.auto()
-    """As `EXACT`, but the first is a mask, which has no say in the type."""
+    """As `EXACT`, but the first, such as a mask, has no say in the type."""
 
     @property
     def are_widened(self) -> bool:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilepad.errors import PaddingError, ShapeError
@@ -43,7 +44,7 @@ def conv_transpose(
     or the dilation. `partials` is as for `conv`. Returns a view of a new Tensor, called `name`. It
     is planned unless given a `mapping`.
 
-    >>> import numpy as np, tilepad as tp
+    >>> import tilepad as tp
     >>> graph = tp.Graph(tp.Target.mk2())
     >>> x = graph.add_constant(np.float32([[[1, 10]]]))
     >>> y = tp.ops.conv_transpose(x, [[[1, 2, 3]]], stride=2)
@@ -51,13 +52,8 @@ def conv_transpose(
     [[[1.0, 2.0, 13.0, 20.0, 30.0]]]
     """
     w, groups, rank = as_tensor(w, x), as_int(groups, "groups"), x.ndim - 2
-    if (
-        not 1 <= rank <= 3
-        or w.ndim != x.ndim
-        or x.shape[1] != len(w)
-        or groups < 1
-        or len(w) % groups
-    ):
+    has_axes = 1 <= rank <= 3 and w.ndim == x.ndim
+    if not has_axes or x.shape[1] != len(w) or groups < 1 or len(w) % groups:
         raise ShapeError(
             f"{x!r} does not suit {groups} group(s) of {w!r}: they are (batch, channels, *space) "
             "and (channels, outputs / groups, *kernel), with 1 to 3 axes of space"
@@ -92,9 +88,7 @@ def _wanted(x: Tensor, window: Window, padding: Any, output_padding: Any) -> lis
     extras = as_ints(output_padding, "output_padding")
     extras = extras * window.rank if len(extras) == 1 else extras
     limits = tuple(map(max, window.stride, window.dilation))
-    if len(extras) != len(limits) or any(
-        e not in range(n) for e, n in zip(extras, limits, strict=True)
-    ):
+    if len(extras) != window.rank or min(extras) < 0 or np.greater_equal(extras, limits).any():
         raise PaddingError(f"the output_padding {extras} must be from 0 to less than {limits}")
     wanted = [
         range(low, (x.shape[2 + i] - 1) * window.stride[i] + window.spans[i] + extras[i] - high)

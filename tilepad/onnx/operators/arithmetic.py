@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilepad import ops
+from tilepad.api.padding import pad
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
@@ -15,9 +16,11 @@ from tilepad.onnx.precision import largest, narrowed, saturated, within_range
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type, widened
-from tilepad.ops.mixed_power import mixed_power
+from tilepad.ops.elementwise import elementwise
+from tilepad.ops.operands import Operands
 from tilepad.primitives.arithmetic import working_dtype
 from tilepad.views.spelling import as_axes
+from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
@@ -91,10 +94,21 @@ def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
 @register("Pow")
 def _power(node: Node) -> Tensor:
     base, exponent = _operands(node, are_factors=True)
-    dtypes = [value.dtype for value in node.values if value is not None]
-    if all(map(is_float, dtypes)) and len({*map(node.weights.dtype, dtypes)}) == 1:
+    dtype, other = (node.weights.dtype(value.dtype) for value in node.values if value is not None)
+    is_plain_scalar = not isinstance(exponent, Tensor) and np.float32(exponent) == exponent
+    if is_float(dtype) and (dtype == other or is_plain_scalar):
         return ops.power(base, exponent)
-    return mixed_power(base if isinstance(base, Tensor) else node.tensor(0), exponent)
+    return mixed_power(node.tensor(1), node.tensor(0))
+
+
+@elementwise(Operation.TRANSCENDENTAL, Operands.SELECTED)
+def mixed_power(exponent: Array, base: Array) -> Any:
+    """A power in the type of its base, whatever the exponent's. An integer one drops any fraction."""
+    if is_float(base.dtype) or is_float(exponent.dtype):
+        return (base.astype(np.float64) ** exponent.astype(np.float64)).astype(base.dtype)
+    sizes = np.abs(exponent.astype(np.int64)).astype(np.uint64)
+    powers = base.astype(np.uint64) ** sizes  # It wraps round as a signed type would.
+    return np.where((exponent < 0) & (abs(base) != 1), 0, powers).astype(base.dtype)
 
 
 def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
@@ -111,9 +125,7 @@ def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
         operands[0] = node.tensor(0)
     if "axis" in node.attributes:  # Before opset 7, this is where the second operand's axes start.
         a, b = operands
-        operands[1] = b.reshape(
-            (*b.shape, *[1] * (a.ndim - b.ndim - node.setting("axis") % a.ndim))
-        )
+        operands[1] = b[..., *[None] * (a.ndim - b.ndim - node.setting("axis") % a.ndim)]
     return operands
 
 
@@ -203,16 +215,13 @@ def _reduce(node: Node) -> Tensor:
     x, given = node.tensor(0), node.setting("axes", 1, [])
     if not given and node.setting("noop_with_empty_axes", default=0):
         return x
-    axes, keepdims = (
-        as_axes(given or None, x.ndim, x.label),
-        bool(node.setting("keepdims", default=1)),
-    )
+    axes = as_axes(given or None, x.ndim, x.label)
+    keepdims = bool(node.setting("keepdims", default=1))
     terms = math.prod(x.shape[axis] for axis in axes)
     if node.op_type in ("ReduceMax", "ReduceMin") and not terms:
-        shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
-        lowest, highest = _extremes(x.dtype)
+        lowest, highest = _extremes(x.dtype)  # Which are the maximum and the minimum of nothing.
         value = lowest if node.op_type == "ReduceMax" else highest
-        return x.graph.add_constant(np.broadcast_to(value, shape))
+        x = pad(x, dict.fromkeys(axes, (0, 1)), constant_values=value)
     if node.op_type == "ReduceMean" and not is_float(x.dtype):
         total = ops.sum(as_type(x, np.dtype(f"{x.dtype.kind}8")), axes, keepdims=keepdims)
         return as_type(_divide_towards_zero(total, terms, x.dtype), x.dtype)
@@ -222,6 +231,5 @@ def _reduce(node: Node) -> Tensor:
 def _extremes(dtype: DType) -> Array:
     if is_float(dtype):
         return narrowed(np.array([-np.inf, np.inf]), dtype)
-    return np.array(
-        [0, 1] if dtype.kind == "b" else [range_of(dtype).min, range_of(dtype).max], dtype
-    )
+    ends = (False, True) if dtype.kind == "b" else (range_of(dtype).min, range_of(dtype).max)
+    return np.array(ends, dtype)

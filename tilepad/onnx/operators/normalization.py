@@ -42,9 +42,8 @@ def _batch_normalization(node: Node) -> Tensor:
         return _folded_batch_norm(node, x)
     weight, bias, mean, variance = (node.tensor(i).flatten() for i in range(1, 5))
     channels = x.reshape(len(x), math.prod(shape), *x.shape[1 + len(shape) :])
-    return ops.batch_norm(channels, mean, variance, weight, bias, eps=_epsilon(node)).reshape(
-        x.shape
-    )
+    y = ops.batch_norm(channels, mean, variance, weight, bias, eps=_epsilon(node))
+    return y.reshape(x.shape)
 
 
 def _folded_batch_norm(node: Node, x: Tensor) -> Tensor:
@@ -57,9 +56,8 @@ def _folded_batch_norm(node: Node, x: Tensor) -> Tensor:
         if np.any(np.isfinite(exact) & (abs(exact) > largest(node.weights.dtype(x.dtype)))):
             # A clamped scale or shift would spoil results that are themselves in range.
             y = _scaled(widened(x), *map(x.graph.add_constant, narrowed(exact, FLOAT32)))
-            return (
-                as_type(y, x.dtype) if node.weights.float_dtype is None else saturated(y, x.dtype)
-            )
+            rounded = as_type if node.weights.float_dtype is None else saturated
+            return rounded(y, x.dtype)
         folded = list(narrowed(exact, x.dtype))
     names = f"{node.name}: scale", f"{node.name}: shift"
     return _scaled(x, *map(node.weights.tensor, names, folded))

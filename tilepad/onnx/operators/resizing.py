@@ -42,8 +42,11 @@ def _resize(node: Node) -> Tensor:
     x = node.tensor(0)
     axes = as_axes(node.setting("axes", default=None), x.ndim, x.label)
     sizes, scales = _sizes_and_scales(node, [x.shape[axis] for axis in axes])
-    is_lacking = {"tf_half_pixel_for_nn": node.opset >= 13, "half_pixel_symmetric": node.opset < 19}
-    words = [word for word in (*_TRANSFORMS, "tf_crop_and_resize") if not is_lacking.get(word)]
+    words = [*_TRANSFORMS, "tf_crop_and_resize"]
+    if node.opset >= 13:
+        words.remove("tf_half_pixel_for_nn")
+    if node.opset < 19:
+        words.remove("half_pixel_symmetric")
     if (transform := node.choice("coordinate_transformation_mode", words)) not in _TRANSFORMS:
         raise UnsupportedError(f"the coordinate transformation {transform!r} is not supported")
     rounding = node.choice("nearest_mode", list(_ROUNDINGS))
