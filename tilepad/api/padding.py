@@ -23,12 +23,39 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Arr
 def pad(
     array: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kwargs: Any
 ) -> Any:
-    """`numpy.pad`, for an array or a Tensor.
+    """Pad an array or a Tensor, as `numpy.pad` does.
 
-    An array gives a new array, or fills `out`. A Tensor gives a view, whose constant padding is
-    placed by `mapping_method=`. It departs from NumPy in that a negative width crops, `mode` may
-    be a `Padder` or a list of one mode an axis, and a fill value that the dtype cannot hold is
-    an error, as is a masked element.
+    It departs from NumPy in that a negative width crops, `mode` may be a `Padder` or a list, and a
+    fill value that the dtype cannot hold is an error, as is a masked element.
+
+    Parameters
+    ----------
+    array
+        A Tensor, or anything that NumPy takes for an array.
+    pad_width
+        One width, one (low, high) pair, or a pair for each axis.
+    mode
+        "constant", "edge", "reflect", "symmetric", "wrap", a `Padder`, or a list of one of these
+        for each axis. An array also takes NumPy's other modes.
+    out
+        For an array, one of the result's shape and type to fill.
+    **kwargs
+        NumPy's keywords, such as `constant_values`. For a Tensor, `mapping_method` says where
+        constant padding lives.
+
+    Returns
+    -------
+    numpy.ndarray or Tensor
+        For an array, a new array or `out`. For a Tensor, a view, which moves nothing.
+
+    Examples
+    --------
+    >>> tp.pad(np.array([1, 2, 3]), (2, -1), "reflect").tolist()
+    [3, 2, 1, 2]
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_variable((4, 6), name="x")
+    >>> tp.pad(x, 1, constant_values=9, mapping_method=tp.MappingMethod.EDGE)
+    <Tensor 'x' (6, 8) float32>
     """
     if type(array) is np.ndarray and out is None:
         try:  # The first lines of `pad_array`, for plain arguments, without its calls.
@@ -47,10 +74,29 @@ def pad(
 
 
 def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
-    """The gradient of `pad` with respect to its input, given that with respect to its result.
+    """Find the gradient of `pad` with respect to its input.
 
-    Floats narrower than float32 are summed in float32 and rounded once. For a Tensor this is an op,
-    and takes `name=` and `mapping=`.
+    Floats narrower than float32 are summed in float32 and rounded once.
+
+    Parameters
+    ----------
+    grad
+        The gradient with respect to the padded result: an array or a Tensor.
+    pad_width, mode
+        As they were for `pad`.
+    **options
+        For a Tensor this is an op, and takes `name=` and `mapping=`.
+
+    Returns
+    -------
+    numpy.ndarray or Tensor
+        In the input's shape: for each element, the sum of `grad` over the places that it was copied
+        to.
+
+    Examples
+    --------
+    >>> tp.pad_backward(np.ones(6), (2, 1), "edge").tolist()
+    [3.0, 1.0, 2.0]
     """
     is_tensor = isinstance(grad, Tensor)
     if unknown := options.keys() - ({"name", "mapping"} if is_tensor else set()):
@@ -62,7 +108,27 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
 
 
 def pad_to_multiple(x: Any, multiples: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    """Pad the high side of each axis up to a multiple: one for all axes, or one for each."""
+    """Pad the high side of each axis, until its length is a multiple of a number.
+
+    Parameters
+    ----------
+    x
+        An array or a Tensor.
+    multiples
+        One number for all axes, or one for each.
+    mode, **kwargs
+        As for `pad`.
+
+    Returns
+    -------
+    numpy.ndarray or Tensor
+        A new array, or a view of the Tensor.
+
+    Examples
+    --------
+    >>> tp.pad_to_multiple(np.ones((3, 9)), (1, 4)).shape
+    (3, 12)
+    """
     shape = tuple(x.shape if hasattr(x, "shape") else as_array(x, "the input").shape)
     sizes = as_ints(multiples, "multiples")
     sizes = sizes * len(shape) if len(sizes) == 1 else sizes

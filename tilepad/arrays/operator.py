@@ -35,10 +35,18 @@ class _Shortcut(NamedTuple):
 class PadOperator:
     """A pad that is planned once, and then run on many arrays, from any thread.
 
-    >>> op = PadOperator((1, 0), "wrap")
-    >>> out = np.empty(op.reshape((3,), "int64"), "int64")
-    >>> op(np.arange(3), out=out)
-    array([2, 0, 1, 2])
+    Call it with an array, and optionally `out=`. It plans anew for another shape, type or layout.
+
+    Parameters
+    ----------
+    pad_width, mode, constant_values
+        As for `pad`. Of the named modes, it takes the five that have a `Padder`.
+
+    Examples
+    --------
+    >>> op = tp.PadOperator((1, 0), "wrap")
+    >>> op(np.arange(3)).tolist()
+    [2, 0, 1, 2]
     """
 
     def __init__(self, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> None:
@@ -54,7 +62,25 @@ class PadOperator:
         self._last: _Shortcut | None = None
 
     def reshape(self, shape: int | Iterable[int], dtype: DTypeLike) -> Shape:
-        """Plan for C-contiguous inputs of this shape and type, and return the result's shape."""
+        """Plan for C-contiguous inputs, ahead of the first call.
+
+        Parameters
+        ----------
+        shape, dtype
+            Those of the inputs.
+
+        Returns
+        -------
+        tuple of int
+            The shape of the result.
+
+        Examples
+        --------
+        >>> op = tp.PadOperator((1, 0), "wrap")
+        >>> out = np.empty(op.reshape((3,), "int64"), "int64")
+        >>> op(np.arange(3), out=out).tolist()
+        [2, 0, 1, 2]
+        """
         shape, dtype = as_shape(shape, LABEL), as_dtype(dtype)
         form = shape, moves.dense_strides(shape, dtype.itemsize), dtype
         plan = self._plan(form, None)

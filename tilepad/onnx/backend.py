@@ -65,10 +65,40 @@ class Prepared(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """Runs models on the simulated IPU. `prepare` also takes `target=`."""
+    """Runs models on the simulated IPU, behind ONNX's own interface.
+
+    Unlike `load`, it lets shapes and widths arrive with the inputs.
+    """
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> Prepared:
+        """Make a model ready to run. Its graph is built when it sees the inputs.
+
+        Parameters
+        ----------
+        model
+            The path of a file, or an `onnx.ModelProto`.
+        device
+            Where the values are computed, which must be "CPU".
+        **kwargs
+            `target=` is the machine to simulate; by default, one Mk2.
+
+        Returns
+        -------
+        Prepared
+            Its `run(inputs)` takes arrays, in order or by name, and returns the outputs. Its
+            `profile` is that of the last run.
+
+        Examples
+        --------
+        >>> import onnx, tilepad.onnx
+        >>> net = onnx.parser.parse_model(
+        ...     '<opset_import: ["": 18]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
+        ... )
+        >>> prepared = tilepad.onnx.Backend.prepare(net, target=tp.Target.mk2(tiles_per_ipu=4))
+        >>> prepared.run([np.float32([-1, 2])]).y.tolist()
+        [0.0, 2.0]
+        """
         if not cls.supports_device(device):
             raise ModelError(f"values are computed on the CPU, not on {device!r}")
         return Prepared(Source.open(model), kwargs.get("target"))
@@ -82,6 +112,34 @@ class Backend(base.Backend):
         outputs_info: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
+        """Run one node on its own.
+
+        Parameters
+        ----------
+        node
+            The node.
+        inputs
+            Arrays, in the order of the node's inputs or by name.
+        device
+            As for `prepare`.
+        outputs_info
+            Part of ONNX's interface. It is not needed, since the outputs' types follow from the
+            inputs.
+        **kwargs
+            `opset_version=`, by default the newest; and `target=`, as for `prepare`.
+
+        Returns
+        -------
+        tuple of numpy.ndarray
+            The node's outputs.
+
+        Examples
+        --------
+        >>> import onnx, tilepad.onnx
+        >>> node = onnx.helper.make_node("Relu", ["x"], ["y"])
+        >>> tilepad.onnx.Backend.run_node(node, [np.float32([-1, 2])])[0].tolist()
+        [0.0, 2.0]
+        """
         names = [name for name in node.input if name]
         arrays = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
         opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
@@ -90,4 +148,22 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Say whether values can be computed on a device.
+
+        Parameters
+        ----------
+        device
+            ONNX's name for it, such as "CPU" or "CUDA:1".
+
+        Returns
+        -------
+        bool
+            True only for the CPU.
+
+        Examples
+        --------
+        >>> import tilepad.onnx
+        >>> tilepad.onnx.Backend.supports_device("CUDA")
+        False
+        """
         return device.split(":")[0] == "CPU"

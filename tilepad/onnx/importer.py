@@ -37,15 +37,41 @@ class Model:
     """A model's graph, with its inputs and outputs by name, in the model's order."""
 
     graph: Graph
+    """The graph, which can be mapped, simulated, run and added to like any other."""
     inputs: dict[str, Tensor]
+    """The variables that `tp.run` needs values for."""
     outputs: dict[str, Tensor]
+    """The tensors that the model gives."""
     op_types: dict[str, str] = attrs.field(repr=False)
     """Of each layer, by its name, in order. Nodes that were folded into constants are not layers."""
 
     def layers(
         self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False
     ) -> Layers:
-        """Simulate the model, and give a row for each layer. It need not fit."""
+        """Simulate the model, and sum its steps by layer. It need not fit.
+
+        Parameters
+        ----------
+        mappings
+            `{tensor: mapping}`, for this call only.
+        progress
+            Show a bar in a terminal or a notebook.
+
+        Returns
+        -------
+        Layers
+            A row for each layer, and the profile of the whole.
+
+        Examples
+        --------
+        >>> import onnx, tilepad.onnx
+        >>> net = onnx.parser.parse_model(
+        ...     '<opset_import: ["": 18]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
+        ... )
+        >>> model = tilepad.onnx.load(net, tp.Target.mk2(tiles_per_ipu=4), shapes={"n": 3})
+        >>> [layer.op_type for layer in model.layers().rows]
+        ['Relu']
+        """
         return layers_of(self.graph, self.op_types, mappings, progress=progress)
 
 
@@ -56,10 +82,39 @@ def load(
     shapes: Mapping[str, Any] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Model:
-    """Import a model, from a path or an `onnx.ModelProto`, for a target: by default one Mk2.
+    """Import an ONNX model as a graph.
 
-    `shapes` gives whole shapes by the name of an input, or lengths by the name of a symbolic size.
-    `dtype` holds all the model's floats in another type.
+    Parameters
+    ----------
+    model
+        The path of a file, or an `onnx.ModelProto`.
+    target
+        The machine that the graph is for; by default, one Mk2.
+    shapes
+        Whole shapes by the name of an input, or lengths by the name of a symbolic size.
+    dtype
+        A float type in which to hold all the model's floats; by default, they keep their own.
+
+    Returns
+    -------
+    Model
+        The graph, with its inputs and outputs by name.
+
+    Raises
+    ------
+    ModelError
+        If the model is invalid, or has ops that are not supported.
+
+    Examples
+    --------
+    >>> import onnx, tilepad.onnx
+    >>> net = onnx.parser.parse_model(
+    ...     '<opset_import: ["": 18]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
+    ... )
+    >>> model = tilepad.onnx.load(net, tp.Target.mk2(tiles_per_ipu=4), shapes={"n": 3})
+    >>> result = tp.run(model.graph, {model.inputs["x"]: [-1, 0, 2]})
+    >>> result[model.outputs["y"]].tolist()
+    [0.0, 0.0, 2.0]
     """
     return build(Source.open(model), target, shapes, dtype, {})
 

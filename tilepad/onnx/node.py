@@ -33,30 +33,43 @@ class UnsupportedError(ModelError):
 
 @attrs.frozen(eq=False, kw_only=True)
 class Node:
+    """One node of a model, as a function given to `register` sees it.
+
+    Inputs are numbered from 0. A method that needs one which is left out raises a `ModelError`.
+    """
+
     name: str
     """The layer's name. Every op that the function records is given it."""
     op_type: str
+    """The name of its op, such as "Conv"."""
     opset: int
+    """The version of its domain that the model uses."""
     attributes: Mapping[str, Any]
+    """Its attributes by name, as plain values and arrays."""
     input_names: Sequence[str]
+    """An input that is left out has an empty name."""
     values: Sequence[Value | None]
     """For each input a Tensor, or a constant, or None if it is left out."""
     output_names: Sequence[str]
     """An output that is left out has an empty name."""
     weights: Weights
+    """Puts the model's constants on the tiles, and has the `graph`."""
 
     @property
     def output_count(self) -> int:
+        """How many outputs it lists, counting those that are left out."""
         return len(self.output_names)
 
     def has(self, i: int) -> bool:
+        """Say whether input `i` is given."""
         return i < len(self.values) and self.values[i] is not None
 
     def shape(self, i: int) -> Shape:
+        """Give the shape of input `i`, be it a Tensor or a constant."""
         return self._value(i).shape
 
     def tensor(self, i: int) -> Tensor:
-        """Input i on the tiles."""
+        """Give input `i` as a Tensor on the tiles, in the type that the model's `dtype` calls for."""
         x = self.weights.tensor(self._input_name(i), self._value(i))
         # A product of float8s is float16, as is what follows from it, up to the next product.
         meets_float16 = any(isinstance(v, Tensor) and v.dtype == _FLOAT16 for v in self.values)
@@ -70,14 +83,17 @@ class Node:
         return x if x.dtype == held_as or held_as.itemsize > 1 else saturated(x, held_as)
 
     def operand(self, i: int) -> Tensor | Array:
-        """The same, but a constant scalar stays one, and so becomes part of the op's code."""
+        """Give input `i` as `tensor` does, except that a constant scalar stays a 0-d array.
+
+        An element-wise op makes such a scalar part of its code, so it moves no bytes.
+        """
         value = self._value(i)
         if isinstance(value, np.ndarray) and not value.ndim:
             return within_range(value, self.weights.dtype(value.dtype))
         return self.tensor(i)
 
     def constant(self, i: int) -> Array:
-        """The value of input i, which must be known when the graph is built."""
+        """Give the value of input `i` as an array. It must be known when the graph is built."""
         value = self._value(i)
         if isinstance(value, Absent):
             raise ModelError(f"it needs the value of {self._input_name(i)!r}, whose data is absent")
@@ -90,7 +106,22 @@ class Node:
         return value
 
     def setting(self, attribute: str, i: int | None = None, default: Any = _REQUIRED) -> Any:
-        """A plain value that is an attribute, or in later opsets the constant input i."""
+        """Read a setting that is an attribute, or in later opsets a constant input.
+
+        Parameters
+        ----------
+        attribute
+            The name of the attribute.
+        i
+            The number of the input that may hold it instead.
+        default
+            What to give if it is in neither. With no default, that is a `ModelError`.
+
+        Returns
+        -------
+        value
+            A plain value, such as a number or a list.
+        """
         if attribute in self.attributes:
             return self.attributes[attribute]
         if i is not None and self.has(i):
@@ -100,7 +131,20 @@ class Node:
         return default
 
     def choice(self, attribute: str, choices: Sequence[str]) -> str:
-        """An attribute that is one of a few words: by default, the first."""
+        """Read an attribute that is one of a few words, and refuse any other.
+
+        Parameters
+        ----------
+        attribute
+            The name of the attribute.
+        choices
+            The words that it may be. The first is the default.
+
+        Returns
+        -------
+        str
+            The word.
+        """
         word: str = self.setting(attribute, default="") or choices[0]
         if word not in choices:
             raise ModelError(

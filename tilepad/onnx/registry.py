@@ -15,9 +15,28 @@ BUILDERS: dict[tuple[str, str], Builder] = {}
 
 
 def register(*op_types: str, domain: str = "") -> Callable[[F], F]:
-    """Decorate a function that takes a `Node` and returns its output Tensor, or a list of them.
+    """Say which function builds an op, in place of any that it had.
 
-    It replaces any function that the op had.
+    Parameters
+    ----------
+    *op_types
+        The names of the ops.
+    domain
+        Their domain; by default, ONNX's own.
+
+    Returns
+    -------
+    decorator
+        For a function that takes a `Node` and returns its output Tensor, or a list of them.
+
+    Examples
+    --------
+    >>> import tilepad.onnx
+    >>> @tilepad.onnx.register("Double", domain="com.example")
+    ... def double(node):
+    ...     return 2 * node.tensor(0)
+    >>> "com.example.Double" in tilepad.onnx.supported()
+    True
     """
     if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
         raise ArgumentTypeError('register takes the names of ops, as in @register("Softsign")')
@@ -30,7 +49,19 @@ def register(*op_types: str, domain: str = "") -> Callable[[F], F]:
 
 
 def supported() -> list[str]:
-    """The ops that can run on the tiles. Other standard ops work only on constants."""
+    """List the ops that can run on the tiles. Other standard ops work only on constants.
+
+    Returns
+    -------
+    list of str
+        Their names in order, each after its domain if that is not ONNX's own.
+
+    Examples
+    --------
+    >>> import tilepad.onnx
+    >>> "Conv" in tilepad.onnx.supported()
+    True
+    """
     return sorted(full_name(*key) for key in BUILDERS)
 
 
