@@ -48,7 +48,7 @@ MAX_MODEL_BYTES = 1 << 31
 """An ONNX file, external data aside: protobuf's own limit."""
 
 MAX_RESIZED_LENGTH = 1 << 20
-"""An axis that an ONNX Resize gives."""
+"""An axis that `resize` gives."""
 
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for, or read by a window with gaps."""

@@ -116,3 +116,18 @@ def test_a_number_that_an_integer_type_cannot_hold_is_not_silently_changed(graph
     x = graph.add_variable(4, "uint8")
     with refused(graph, tp.TilepadError):
         op(x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op"),
+    [
+        ("uint8", lambda x: x * 2.0),
+        ("int16", lambda x: np.ones(4) + x),
+        ("uint8", lambda x: ops.stencil(x, [1.0, 2.0, 1.0])),
+        ("bool", lambda x: ops.stencil(x, [1, 1, 1])),
+    ],
+)
+def test_what_numpy_would_widen_does_not_wrap(graph, dtype, op):
+    x = graph.add_variable(4, dtype)
+    with refused(graph, errors.DTypeError, "cast"):
+        op(x)

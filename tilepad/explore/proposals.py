@@ -50,9 +50,8 @@ class Proposals:
         self.scorer, self.offer, self.rng = scorer, offer, np.random.default_rng(seed)
         recorder = recorder_of(graph)
         self.declared = recorder.declared
-        self.ops = [
-            _Use.of(op, recorder.tensors_of[op]) for op in scorer.best.placement.program.runs
-        ]
+        self._program = scorer.best.placement.program
+        self.ops = [_Use.of(op, recorder.tensors_of[op]) for op in self._program.runs]
         self.free = {
             buffer: tensor
             for tensor, buffer in self.declared.items()
@@ -75,7 +74,7 @@ class Proposals:
     def stock(self) -> Iterator[Mappings]:
         """Each stock strategy with each placement of padding: on what is not planned, on
         everything, and on what is no result."""
-        unplanned = tuple(t for b, t in self.free.items() if not isinstance(b.rule, Planned))
+        unplanned = tuple(t for b, t in self.free.items() if not self._program.is_planned(b))
         inputs = tuple(t for b, t in self.free.items() if b.kind is not Kind.RESULT)
         groups = dict.fromkeys([unplanned, tuple(self.free.values()), inputs])
         methods = METHODS if self.padded else METHODS[:1]
@@ -84,7 +83,7 @@ class Proposals:
 
     def round(self) -> None:
         """One pass: over whole families, then the costliest ops, and then the largest tensors."""
-        self.offer({t: Planned() for b, t in self.free.items() if _wants_plan(b)})
+        self.offer({t: Planned() for b, t in self.free.items() if self._wants_plan(b)})
         for family in self.families:
             self._together(family)
         for op in self._costliest_first():
@@ -192,9 +191,8 @@ class Proposals:
         data = [x for i, x in enumerate(op.inputs) if i == 0 or x.shape == shape]
         return [tensor for tensor in self._free_of(*data) if tensor.ndim == len(shape)]
 
-
-def _wants_plan(buffer: Buffer) -> bool:
-    return buffer.kind is not Kind.RESULT or isinstance(buffer.rule, Planned)
+    def _wants_plan(self, buffer: Buffer) -> bool:
+        return buffer.kind is not Kind.RESULT or self._program.is_planned(buffer)
 
 
 def _padding(x: Tensor) -> list[Buffer]:

@@ -57,7 +57,7 @@ def fold(node: Node) -> Sequence[Value]:
         case "Identity":
             return [value for value in node.values if value is not None]
         case "MaxPool" if isinstance(x := node.values[0], np.ndarray):
-            if x.dtype.name in ("bfloat16", "float64") or any(node.output_names[1:]):
+            if any(node.output_names[1:]):
                 return _max_pool_with_indices(node, x)
     if ("", node.op_type) not in BUILDERS:
         return []

@@ -15,7 +15,14 @@ from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_dtype
-from tilepad.ops.operands import BOOL, Operands, as_operand, check_broadcast, common_dtype
+from tilepad.ops.operands import (
+    BOOL,
+    Operands,
+    as_operand,
+    check_broadcast,
+    check_no_wrapping,
+    common_dtype,
+)
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.elementwise import Elementwise, Function, Scalar, Slot
 from tilepad.program import Follow
@@ -92,6 +99,13 @@ def _record(
     dtype = common_dtype([x for x in values if x is not None])
     first = next((x for x in tensors if x.dtype == dtype), tensors[0])
     check_dtype(dtype, first, function.name if kind is Operands.FLOATS else "")
+    if (
+        kind is Operands.NUMBERS
+        and function.operation is not Operation.MAX
+        and first.dtype == dtype
+    ):
+        for value in values:
+            check_no_wrapping(first, value)
     given: list[Tensor | Scalar | None] = [as_operand(x, first, BOOL, kind) for x in masks]
     given += [x if x is None else as_operand(x, first, dtype, kind) for x in values]
     inputs = [x for x in given if isinstance(x, Tensor)]

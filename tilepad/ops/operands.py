@@ -49,6 +49,19 @@ def common_dtype(operands: Sequence[Any]) -> DType:
     return BOOL if all(dtype == BOOL for dtype in others) else INT32
 
 
+def check_no_wrapping(x: Tensor, other: Any) -> None:
+    """NumPy widens narrow integers beside floats, and bools beside numbers. Here they would wrap."""
+    if isinstance(other, Tensor) or x.dtype.kind not in "biu" or x.dtype.itemsize >= INT32.itemsize:
+        return
+    given = as_array(other, "an operand").dtype
+    if is_float(given) or (x.dtype == BOOL and given != BOOL):
+        to = "float32" if is_float(given) else "int32"
+        raise DTypeError(
+            f"{x.label} is {x.dtype}, so its sums and products with {given} numbers would not fit "
+            f"its type; convert it first, with tp.ops.cast(..., {to!r})"
+        )
+
+
 def as_tensor(x: Any, beside: Tensor, dtype: DType | None = None) -> Tensor:
     """A Tensor as it is, and an array as a constant."""
     if isinstance(x, Tensor):

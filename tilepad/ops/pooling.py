@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tilepad.dtypes import DType, range_of
+from tilepad.dtypes import DType, is_float, range_of
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import Planned
@@ -141,4 +141,4 @@ def _is_zeros(mode: Any) -> bool:
 def _lowest(dtype: DType) -> Any:
     if dtype.kind == "b":
         return False
-    return -np.inf if dtype.name in ("float16", "float32") else range_of(dtype).min
+    return -np.inf if is_float(dtype) and dtype.itemsize > 1 else range_of(dtype).min

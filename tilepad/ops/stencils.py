@@ -2,13 +2,15 @@
 
 from numpy.typing import ArrayLike
 
-from tilepad.dtypes import FLOAT32, as_values, is_float
+from tilepad.dtypes import as_values
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_arithmetic
+from tilepad.ops.operands import check_no_wrapping
 from tilepad.ops.recording import apply, op
 from tilepad.ops.windows import as_window, check_window_fits
+from tilepad.primitives.arithmetic import working_dtype
 from tilepad.primitives.stencil import Stencil
 
 
@@ -43,7 +45,8 @@ def stencil(
     [3, 5, 7]
     """
     check_arithmetic(x)
-    dtype = FLOAT32 if is_float(x.dtype) else x.dtype
+    check_no_wrapping(x, weights)
+    dtype = working_dtype(x.dtype)
     weights = as_values(weights, dtype, f"the weights of a stencil on {x.label}")
     if weights.ndim > x.ndim or not weights.size:
         raise ShapeError(
