@@ -114,10 +114,10 @@ def test_arguments_that_only_look_equal_get_plans_of_their_own():
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(cache, "MOST_PLANS", 5)
-    arrays.plans.clear()
+    arrays._plans.clear()
     for length in range(20):
         tp.pad(np.ones(length), 1)
-    assert len(arrays.plans) == 5
+    assert len(arrays._plans) == 5
 
 
 def test_an_operator_runs_on_any_buffer_at_any_length():
@@ -168,6 +168,13 @@ def test_a_bad_out_is_refused_before_a_byte_is_written(make_out, words):
         with pytest.raises(tp.errors.OutputError, match=words):
             pad(memory[:4], make_out(memory))
         assert memory.tolist() == list(range(20))
+
+
+def test_out_may_be_neither_the_input_nor_the_array_that_it_is_a_view_of():
+    x = np.arange(6)
+    for given, width in [(x, (-1, 1)), (x[1:5], 1)]:
+        with pytest.raises(tp.errors.OutputError, match="overlaps"):
+            tp.PadOperator(width)(given, x)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "mean"])

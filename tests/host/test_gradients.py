@@ -51,8 +51,7 @@ def test_narrow_floats_with_a_thin_border_are_summed_wide_and_rounded_once(seed)
     mode = rng.choice(["edge", "reflect", "symmetric", "wrap"]).item()
     dtype = rng.choice([np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ">f2"])
     sources = np.pad(np.arange(np.prod(shape)).reshape(shape), widths, mode)
-    grad = rng.integers(-2000, 2000, sources.shape).astype(
-        dtype
-    )  # Their sums are exact in float32.
+    # Sums of these are exact in float32.
+    grad = rng.integers(-2000, 2000, sources.shape).astype(dtype)
     expected = np.bincount(sources.ravel(), grad.ravel().astype(float)).reshape(shape).astype(dtype)
     np.testing.assert_array_equal(tp.pad_backward(grad, widths, mode), expected, strict=True)

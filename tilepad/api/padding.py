@@ -1,13 +1,11 @@
 """`pad` and its kin."""
 
-import marshal
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tilepad.arrays.gradient import pad_array_backward
-from tilepad.arrays.pad import pad_array, plans
+from tilepad.arrays.pad import pad_array
 from tilepad.dtypes import Array, as_array, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
@@ -57,14 +55,6 @@ def pad(
     >>> tp.pad(x, 1, constant_values=9, mapping_method=tp.MappingMethod.EDGE)
     <Tensor 'x' (6, 8) float32>
     """
-    if type(array) is np.ndarray and out is None:
-        try:  # The first lines of `pad_array`, for plain arguments, without its calls.
-            spelling = marshal.dumps((pad_width, mode, kwargs), 2)
-            plan = plans[(array.shape, array.strides, array.dtype, None), spelling]
-        except (KeyError, ValueError):
-            pass
-        else:
-            return plan.run(array)
     if not isinstance(array, Tensor):
         return pad_array(array, pad_width, mode, kwargs, out)
     if out is not None:

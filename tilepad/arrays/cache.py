@@ -2,12 +2,14 @@
 
 import collections
 import marshal
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tilepad.padding import EdgePadder, ReflectPadder, SymmetricPadder, ValuePadder, WrapPadder
+
+Plan = TypeVar("Plan")
 
 MOST_PLANS = 512
 _STATELESS = (EdgePadder, ReflectPadder, SymmetricPadder, WrapPadder)
@@ -16,6 +18,16 @@ _PLAIN = (int, float, complex, bool, str, type(None))
 
 class PlanCache(collections.OrderedDict[Hashable, Any]):
     """Forgets the oldest plan first. Its operations are atomic, so it needs no lock."""
+
+    def plan(self, make: Callable[..., Plan], forms: Hashable, arguments: tuple[Any, ...]) -> Plan:
+        """`make(forms, *arguments)`, or what that gave before."""
+        plan: Plan
+        plan, spelling = self.find(forms, arguments)
+        if plan is None:
+            plan = make(forms, *arguments)
+            if plan is not None and spelling is not None:
+                self.keep((forms, spelling), plan)
+        return plan
 
     def find(self, forms: Hashable, arguments: Any) -> tuple[Any, bytes | None]:
         """The plan under `(forms, spelling)`, or None, and the spelling of the arguments.

@@ -23,7 +23,7 @@ class PadPlan(NamedTuple):
     shape: Shape
     """Of the result."""
     order: Any
-    moves: moves.Moves
+    mover: moves.Mover
     first: "PadPlan | None" = None
     """An earlier pass, whose result this one reads."""
 
@@ -38,7 +38,7 @@ class PadPlan(NamedTuple):
                 out = np.empty(shape, x.dtype, order)
             except MemoryError as error:
                 raise HostMemoryError(f"the result is too large: {error}") from error
-        launch(id(table), id(x), id(out))
+        launch(table, x, out)
         return out
 
 
@@ -56,7 +56,7 @@ def plan_pad(x: Form, widths: Widths, padder: Padder, out: Form | None = None) -
         if out is not None and not axes:
             check_suits(out, padded.shape, dtype)
             target_strides = out[1]
-        plan = PadPlan(padded.shape, order, _moves(source, strides, padded, target_strides), plan)
+        plan = PadPlan(padded.shape, order, _mover(source, strides, padded, target_strides), plan)
         if not axes:
             return plan
         shape, strides = padded.shape, target_strides
@@ -69,9 +69,9 @@ def order_of(x: Form) -> str:
     return "F" if fortran and not c else "C"
 
 
-def _moves(source: Buffer, strides: Shape, padded: Tensor, target_strides: Shape) -> moves.Moves:
+def _mover(source: Buffer, strides: Shape, padded: Tensor, target_strides: Shape) -> moves.Mover:
     itemsize = source.dtype.itemsize
-    strides = moves.source_strides(source.shape, strides, itemsize)
+    strides = (itemsize,) if moves.is_dense(source.shape, strides, itemsize) else strides
 
     def strides_of(buffer: Buffer) -> Shape:
         return strides if buffer is source else moves.stored_strides(values_of(buffer))
@@ -98,8 +98,10 @@ def form_of_out(out: Array, x: Array) -> Form:
     """Make the checks on `out` that depend on more than its form, and give that."""
     if not isinstance(out, np.ndarray):
         raise ArgumentTypeError(f"out must be a NumPy array, not a {type(out).__name__}")
-    if not out.flags.writeable:
+    flags = out.flags
+    if not flags.writeable:
         raise OutputError("out is read-only")
-    if np.shares_memory(out, x):
+    # Two arrays that each own their memory are apart, and that is quicker to find out.
+    if not (flags.owndata and x.flags.owndata and out is not x) and np.shares_memory(out, x):
         raise OutputError("out overlaps the input; pad into another array")
     return out.shape, out.strides, out.dtype

@@ -1,35 +1,23 @@
 """`PadOperator`."""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tilepad.arrays import forward
-from tilepad.arrays.cache import PlanCache
+from tilepad.arrays.cache import MOST_PLANS
 from tilepad.arrays.placeholder import LABEL
 from tilepad.dtypes import Array, as_array, as_dtype, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.host import moves
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import as_view_padder, as_widths
-from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_shape
-
-_ARRAY = np.ndarray
-
-
-class _Shortcut(NamedTuple):
-    """For small arrays like the last ones, whose checks take Python longer than their pad does."""
-
-    run_if_alike: Callable[[int, int, int, int], bool]
-    table_id: int
-    forms_id: int
-    keep_alive: object
-    """Everything that the ids, and the ids in the forms, refer to."""
 
 
 class PadOperator:
@@ -58,8 +46,7 @@ class PadOperator:
             self._keywords["constant_values"] = copy.deepcopy(constant_values)
         elif not (np.isscalar(constant_values) and constant_values == 0):
             raise PaddingError(f"constant_values is for mode 'constant', not for {mode!r}")
-        self._plans = PlanCache()
-        self._last: _Shortcut | None = None
+        self._plan = functools.lru_cache(MOST_PLANS)(self._new_plan)
 
     def reshape(self, shape: int | Iterable[int], dtype: DTypeLike) -> Shape:
         """Plan for C-contiguous inputs, ahead of the first call.
@@ -83,28 +70,17 @@ class PadOperator:
         """
         shape, dtype = as_shape(shape, LABEL), as_dtype(dtype)
         form = shape, moves.dense_strides(shape, dtype.itemsize), dtype
-        plan = self._plan(form, None)
-        out = plan.shape, moves.dense_strides(plan.shape, dtype.itemsize), dtype
-        self._plans.keep((form, out), plan)
-        return plan.shape
+        padded = self._plan(form, None).shape
+        self._plan(form, (padded, moves.dense_strides(padded, dtype.itemsize), dtype))
+        return padded
 
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
         """Pad `x`, into `out` if it is given. A new shape, type or layout is planned for."""
-        last = self._last
-        if last and type(x) is type(out) is _ARRAY:
-            run_if_alike, table_id, forms_id, _ = last
-            if run_if_alike(table_id, forms_id, id(x), id(out)):
-                return out
-        check_unmasked(x, LABEL)
-        x = as_array(x, "the input")
-        key = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
-        plan: forward.PadPlan = self._plans.get(key) or self._plan(*key)
-        if out is not None and plan.first is None and (run := moves.pool().guarded(out.nbytes)):
-            forms = ints([*_describe(x), *_describe(out)])
-            self._last = _Shortcut(
-                run, id(plan.moves.table), id(forms), (plan, forms, x.dtype, out.dtype)
-            )
-        return plan.run(x, out)
+        if type(x) is not np.ndarray:
+            check_unmasked(x, LABEL)
+            x = as_array(x, "the input")
+        out_form = None if out is None else forward.form_of_out(out, x)
+        return self._plan((x.shape, x.strides, x.dtype), out_form).run(x, out)
 
     def __repr__(self) -> str:
         keywords = "".join(f", {name}={value!r}" for name, value in self._keywords.items())
@@ -114,24 +90,8 @@ class PadOperator:
         # Plans hold addresses, so a copy makes its own.
         return type(self), (self._pad_width, self._mode, *self._keywords.values())
 
-    def _plan(self, x: moves.Form, out: moves.Form | None) -> forward.PadPlan:
+    def _new_plan(self, x: moves.Form, out: moves.Form | None) -> forward.PadPlan:
         rank = len(x[0])
         as_dtype(x[2])
         padder = as_view_padder(self._mode, self._keywords, rank, LABEL)
-        plan = forward.plan_pad(x, as_widths(self._pad_width, rank, LABEL), padder, out)
-        self._plans.keep((x, out), plan)
-        return plan
-
-
-def _describe(array: Array) -> list[int]:
-    """An array's form, as `kernels.run_if_alike` reads it."""
-    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-    return [
-        id(array.dtype),
-        array.ndim,
-        below,
-        above + array.itemsize,
-        *array.shape,
-        *array.strides,
-    ]
+        return forward.plan_pad(x, as_widths(self._pad_width, rank, LABEL), padder, out)

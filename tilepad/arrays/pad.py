@@ -9,15 +9,14 @@ from tilepad.arrays.cache import PlanCache
 from tilepad.arrays.placeholder import LABEL, padded_placeholder, values_of
 from tilepad.dtypes import Array, as_array, as_scalar, check_unmasked, is_fixed_width
 from tilepad.errors import HostMemoryError, PaddingError
-from tilepad.host.moves import check_addressable
+from tilepad.host.moves import Form, check_addressable
 from tilepad.host.transfer import gather
 from tilepad.padding import Padder
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import Widths, as_padder, as_widths
 from tilepad.program import buffers_of
 
-plans = PlanCache()
-"""By the input's shape, strides and dtype and the form of `out`, and then by the arguments."""
+_plans = PlanCache()
 
 
 def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any) -> Array:
@@ -26,22 +25,23 @@ def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: 
             mode = mode if callable(mode) else as_mode(mode)
             return np.pad(x, pad_width, mode, **keywords)
         check_unmasked(x, LABEL)
-    x = as_array(x, "the input")
-    form = x.shape, x.strides, x.dtype
-    out_form = None if out is None else forward.form_of_out(out, x)
-    plan: forward.PadPlan | None
-    plan, spelling = plans.find((*form, out_form), (pad_width, mode, keywords))
-    if plan is None:
-        if "mapping_method" in keywords and not callable(mode):
-            raise PaddingError("mapping_method places a Tensor's padding; an array has no tiles")
-        widths = as_widths(pad_width, x.ndim, LABEL)
-        padder = as_padder(mode, keywords, x.ndim, LABEL)
-        if padder is None or not is_fixed_width(x.dtype):
-            return _without_kernels(x, widths, mode, keywords, padder, out)
-        plan = forward.plan_pad(form, widths, padder, out_form)
-        if spelling is not None:
-            plans.keep(((*form, out_form), spelling), plan)
-    return plan.run(x, out)
+        x = as_array(x, "the input")
+    forms = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
+    plan = _plans.plan(_plan, forms, (pad_width, mode, keywords))
+    return plan.run(x, out) if plan else _without_kernels(x, pad_width, mode, keywords, out)
+
+
+def _plan(
+    forms: tuple[Form, Form | None], pad_width: Any, mode: Any, keywords: dict[str, Any]
+) -> forward.PadPlan | None:
+    (shape, _, dtype), out = forms
+    if "mapping_method" in keywords and not callable(mode):
+        raise PaddingError("mapping_method places a Tensor's padding; an array has no tiles")
+    widths = as_widths(pad_width, len(shape), LABEL)
+    padder = as_padder(mode, keywords, len(shape), LABEL)
+    if padder is None or not is_fixed_width(dtype):
+        return None
+    return forward.plan_pad(forms[0], widths, padder, out)
 
 
 def pad_tangent(x: Array, pad_width: Any, mode: Any) -> Array:
@@ -63,14 +63,10 @@ def _pads_itself(x: Any, pad_width: Any, mode: Any) -> bool:
 
 
 def _without_kernels(
-    x: Array,
-    widths: Widths,
-    mode: Any,
-    keywords: dict[str, Any],
-    padder: Padder | None,
-    out: Array | None,
+    x: Array, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Array | None
 ) -> Array:
     """Modes that are no view, and elements that are more than their bytes."""
+    widths, padder = as_widths(pad_width, x.ndim, LABEL), as_padder(mode, keywords, x.ndim, LABEL)
     crops = min(widths[0] + widths[1], default=0) < 0
     if crops and padder is None:
         raise PaddingError(

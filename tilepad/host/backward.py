@@ -1,5 +1,6 @@
 """The backward pass: each element of a view's gradient is added to the element beneath it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from tilepad.dtypes import Array, DType, is_float
 from tilepad.errors import DTypeError, HostMemoryError
 from tilepad.host import moves, table
-from tilepad.host.borders import BorderPlan, plan_borders
+from tilepad.host.borders import BorderSums, plan_borders
 from tilepad.host.casts import cast
 from tilepad.views.boxes import Boxes, join, largest_apart, sizes
 from tilepad.views.nodes import Shape, View
+from tilepad.views.resolve import resolve_whole
 
 
 class BackwardPlan(NamedTuple):
@@ -19,10 +21,10 @@ class BackwardPlan(NamedTuple):
     shape: Shape
     sum_dtype: DType | None
     """The type to work in, if the gradient must first be converted."""
-    copies: moves.Moves
+    copies: moves.Mover
     covers: bool
     """Whether the copies reach every element."""
-    sums: moves.Moves | None
+    sums: moves.Mover | BorderSums | None
 
     def run(self, grad: Array) -> Array:
         shape, sum_dtype, copies, covers, sums = self
@@ -37,28 +39,29 @@ class BackwardPlan(NamedTuple):
         return out if sum_dtype is None else cast(out, grad.dtype)
 
 
-def plan_backward(grad: moves.Form, view: View, source: Any) -> BackwardPlan | BorderPlan:
+def plan_backward(grad: moves.Form, view: View, source: Any) -> BackwardPlan:
     """For gradients of `view`, with respect to one of its sources."""
     shape, strides, dtype = grad
     sum_dtype, action = _sum_type(dtype)
     moves.check_addressable(source.shape, sum_dtype)
-    is_narrow = is_float(dtype) and dtype.itemsize < sum_dtype.itemsize
-    is_dense = moves.is_dense(shape, strides, dtype.itemsize)
-    if is_narrow and is_dense and (plan := plan_borders(dtype, view, source)):
-        return plan
-    first, rest = _boxes(view, strides, dtype.itemsize, source)
-    converts = len(rest) > 0 and sum_dtype != dtype
-    if converts:
-        dtype, strides = sum_dtype, moves.dense_strides(shape, sum_dtype.itemsize)
-        first, rest = _boxes(view, strides, dtype.itemsize, source)
-    covers = int(sizes(first).sum()) == source.size * dtype.itemsize
-    copies = moves.writing(first, dtype.itemsize)
-    sums = moves.writing(rest, dtype.itemsize, action) if len(rest) else None
-    return BackwardPlan(source.shape, sum_dtype if converts else None, copies, covers, sums)
+    size = dtype.itemsize
+    first, rest = _apart(moves.byte_boxes(view, strides, size, lambda _: (size,)), source)
+    if sum_dtype == dtype or not len(rest):
+        covers = sizes(first).sum() == source.size * size
+        sums = moves.writing(rest, size, action) if len(rest) else None
+        return BackwardPlan(source.shape, None, moves.writing(first, size), covers, sums)
+    first, rest = _apart(resolve_whole(view), source)  # What is converted is C-contiguous.
+    covers = sizes(first).sum() == source.size
+    is_narrow = is_float(dtype) and size < sum_dtype.itemsize
+    may_copy = is_narrow and covers and moves.is_dense(shape, strides, size)
+    if may_copy and (border := plan_borders(rest, source.shape, size)):
+        return BackwardPlan(source.shape, None, moves.of_elements(first, size), covers, border)
+    copies = moves.of_elements(first, sum_dtype.itemsize)
+    sums = moves.of_elements(rest, sum_dtype.itemsize, action)
+    return BackwardPlan(source.shape, sum_dtype, copies, covers, sums)
 
 
-def _boxes(view: View, strides: Shape, itemsize: int, source: Any) -> tuple[Boxes, Boxes]:
-    found = moves.byte_boxes(view, strides, itemsize, lambda _: (itemsize,))
+def _apart(found: Iterable[tuple[Any, Boxes]], source: Any) -> tuple[Boxes, Boxes]:
     return largest_apart(join([boxes for beneath, boxes in found if beneath is source]))
 
 

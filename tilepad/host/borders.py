@@ -1,15 +1,16 @@
-"""The backward pass for narrow floats, widening only the border, where sums are taken.
+"""The sums of a backward pass in narrow floats, widening only the border, where they are taken.
 
 . b . . . b .       The gradient is copied as it is. The border's elements and the terms that
 b b b b b b b       they lack are then packed side by side, widened, added, rounded, and put
 . b . . . b .       back.
 """
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import FLOAT32, Array, DType
+from tilepad.dtypes import FLOAT32, Array
 from tilepad.host import moves, table
 from tilepad.host.casts import cast
 from tilepad.mapping.layout import Layout
@@ -26,48 +27,39 @@ from tilepad.views.boxes import (
     bounds,
     dense_pitches,
     join,
-    largest_apart,
     sizes,
 )
-from tilepad.views.nodes import Shape, View
-from tilepad.views.resolve import resolve_whole
+from tilepad.views.nodes import Shape
 
 _LEAST_ELEMENTS = 1 << 16
 _MOST_BOXES, _MOST_CELLS, _MOST_SHARE = 256, 4096, 0.25
 
 
-class BorderPlan(NamedTuple):
-    shape: Shape
+class BorderSums(NamedTuple):
     border_size: int
     packed_size: int
-    copy: moves.Moves
-    pack_border: moves.Moves
-    pack_terms: moves.Moves
-    add: moves.Moves
-    put_back: moves.Moves
+    pack_border: moves.Mover
+    pack_terms: moves.Mover
+    add: moves.Mover
+    put_back: moves.Mover
 
-    def run(self, grad: Array) -> Array:
-        out, packed = np.empty(self.shape, grad.dtype), np.empty(self.packed_size, grad.dtype)
-        self.copy.run(grad, out)
+    def run(self, grad: Array, out: Array) -> None:
+        packed = np.empty(self.packed_size, grad.dtype)
         self.pack_border.run(out, packed)
         self.pack_terms.run(grad, packed)
         wide = cast(packed, FLOAT32)
         self.add.run(wide, wide)
         self.put_back.run(cast(wide[: self.border_size], grad.dtype), out)
-        return out
 
 
-def plan_borders(dtype: DType, view: View, source: Any) -> BorderPlan | None:
-    """For a C-contiguous gradient of `view`. None unless the source is large, and its border thin."""
-    if source.size < _LEAST_ELEMENTS:
-        return None
-    whole, rest = largest_apart(join([b for found, b in resolve_whole(view) if found is source]))
-    if sizes(whole).sum() < source.size or not 0 < len(rest) <= _MOST_BOXES:
-        return None
-    if sizes(rest).sum() > _MOST_SHARE * source.size or not (layout := _around(rest, source.shape)):
+def plan_borders(boxes: Boxes, shape: Shape, itemsize: int) -> BorderSums | None:
+    """What adds flat boxes of a C-contiguous gradient. None unless they are few and thin."""
+    size = math.prod(shape)
+    is_thin = 0 < len(boxes) <= _MOST_BOXES and sizes(boxes).sum() <= _MOST_SHARE * size
+    if size < _LEAST_ELEMENTS or not is_thin or not (layout := _around(boxes, shape)):
         return None
     border = layout.flat_cells(np.flatnonzero(layout.tiles == 0))
-    terms = join(list(locate(rest, layout)))
+    terms = join(list(locate(boxes, layout)))
     border_size = int(sizes(border).sum())
 
     added = terms.copy()  # From their packed places, to the border.
@@ -75,15 +67,13 @@ def plan_borders(dtype: DType, view: View, source: Any) -> BorderPlan | None:
     added[:, 1:, PITCH] = dense_pitches(terms[:, 1:, COUNT])
     packed = terms.copy()  # From the gradient, to those places.
     packed[:, HEAD, OFFSET], packed[:, 1:, STEP] = added[:, HEAD, PLACE], added[:, 1:, PITCH]
-    return BorderPlan(
-        shape=source.shape,
+    return BorderSums(
         border_size=border_size,
         packed_size=border_size + int(sizes(terms).sum()),
-        copy=moves.of_elements(whole, dtype.itemsize),
-        pack_border=moves.of_elements(flat.swap_sides(border), dtype.itemsize),
-        pack_terms=moves.of_elements(packed, dtype.itemsize),
+        pack_border=moves.of_elements(flat.swap_sides(border), itemsize),
+        pack_terms=moves.of_elements(packed, itemsize),
         add=moves.of_elements(added, FLOAT32.itemsize, table.ADD_FLOAT32),
-        put_back=moves.of_elements(border, dtype.itemsize),
+        put_back=moves.of_elements(border, itemsize),
     )
 
 

@@ -1,12 +1,12 @@
 """The loops that move bytes, as a table from `tilepad.host.table` tells them to.
 
-They know no mode. Arrays are passed by their `id`, which saves most of the time of a small call;
-the caller must keep them alive.
+They know no mode, and no dtype. Python calls them through `unsafe.taking_arrays`.
 """
 
 from typing import Any, TypeAlias
 
-from tilepad.host.intrinsics import fetch_add, move, observe, pointer_to, publish, words_at
+from tilepad.dtypes import Array
+from tilepad.host import unsafe
 from tilepad.host.table import (
     ACTION,
     ADD_FLOAT32,
@@ -15,161 +15,92 @@ from tilepad.host.table import (
     COPY,
     FROM_INPUT,
     INNER_LOOP,
-    RUN,
-    SIDE_LOOP,
+    ITERATIONS,
+    MIDDLE_LOOP,
+    NESTS,
+    OUTER_LOOP,
     SKIP_MASK,
-    SLAB_LOOP,
-    SLABS,
     SOURCE,
-    SWEEPS,
+    STRETCH,
     TARGET,
     WIDTH,
 )
+from tilepad.host.unsafe import JOB, data_of, float32s_at, float64s_at, move, words_at
 from tilepad.jit import inline, kernel, outline
 from tilepad.views.boxes import quotient
 
 Loop: TypeAlias = tuple[int, int, int]
 """A count, a step in the source and a step in the target."""
 
-BOARD_WORDS = 32
-_UNCLAIMED, _FINISHED, _JOB = 0, 64, 128  # Byte offsets in a board, a cache line apart.
-
-# The words of NumPy's PyArrayObject. Every compiled extension relies on them, so they are fixed.
-_OBJECT_BYTES = object.__basicsize__
-_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
-_WRITEABLE = 0x400
 _VECTOR = 32
-_int32s_at, _float32s_at, _float64s_at = map(pointer_to, ["int32", "float32", "float64"])
 
 
 @kernel
-def run(table_id: int, source_id: int, target_id: int) -> None:
+def run(table: Array, source: Array, target: Array) -> None:
     """Run a table on this thread."""
-    table = _data(table_id)
-    _run_chunks(table, _data(source_id), _data(target_id), 0, words_at(table)[CHUNKS])
+    _run_part(data_of(table), data_of(source), data_of(target), 0, 1)
 
 
 @kernel
-def run_if_alike(table_id: int, forms_id: int, source_id: int, target_id: int) -> bool:
-    """Run a table if the arrays are of the forms given, and the target is writeable and apart.
-
-    `forms` has, for the source and then the target: the `id` of its dtype, its rank, how far its
-    bytes reach below and above its first, its shape and its strides.
-    """
-    source, target = _data(source_id), _data(target_id)
-    source_form = words_at(_data(forms_id))
-    target_form = words_at(_data(forms_id) + 8 * (4 + 2 * source_form[1]))
-    suits = (
-        _has_form(source_id, source_form)
-        and _has_form(target_id, target_form)
-        and _int32s_at(target_id + _OBJECT_BYTES)[2 * _FLAGS] & _WRITEABLE != 0
-        and (
-            source + source_form[3] <= target + target_form[2]
-            or target + target_form[3] <= source + source_form[2]
-        )
-    )
-    if suits:
-        _run_chunks(_data(table_id), source, target, 0, words_at(_data(table_id))[CHUNKS])
-    return bool(suits)
-
-
-@inline
-def _has_form(array_id: int, form: Any) -> bool:
-    fields, rank = words_at(array_id + _OBJECT_BYTES), form[1]
-    if fields[_DTYPE] != form[0] or _int32s_at(array_id + _OBJECT_BYTES)[2 * _RANK] != rank:
-        return False
-    shape, strides = words_at(fields[_SHAPE]), words_at(fields[_STRIDES])
-    for axis in range(rank):
-        if shape[axis] != form[4 + axis] or strides[axis] != form[4 + rank + axis]:
-            return False
-    return True
-
-
-@kernel
-def lead(board_id: int, table_id: int, source_id: int, target_id: int, parts: int) -> None:
+def lead(board: Array, table: Array, source: Array, target: Array, parts: int) -> None:
     """Post a table on the board, and run whichever parts no follower claims first."""
-    board = _data(board_id)
-    job = words_at(board + _JOB)
-    job[0], job[1], job[2], job[3] = _data(table_id), _data(source_id), _data(target_id), parts
-    publish(board + _FINISHED, 0)
-    publish(board + _UNCLAIMED, parts - 1)
-    _run_part(board, 0)
-    while _claim(board):
-        pass
-    while observe(board + _FINISHED) < parts:
-        pass
+    job = words_at(data_of(board) + JOB)
+    job[0], job[1], job[2], job[3] = data_of(table), data_of(source), data_of(target), parts
+    unsafe.offer(data_of(board), parts - 1)
+    _run_part(job[0], job[1], job[2], 0, parts)
+    follow(board, 1)
+    unsafe.wait_for(data_of(board), parts - 1)
 
 
 @kernel
-def follow(board_id: int, patience: int) -> None:
+def follow(board: Array, patience: int) -> None:
     """Run parts of whatever is posted, until `patience` looks in a row have found nothing."""
-    board = _data(board_id)
-    looks = 0
+    job, looks = words_at(data_of(board) + JOB), 0
     while looks < patience:
-        looks = 0 if _claim(board) else looks + 1
-
-
-@inline
-def _data(array_id: int) -> int:
-    return int(words_at(array_id + _OBJECT_BYTES)[_DATA])
-
-
-@inline
-def _claim(board: int) -> bool:
-    # The job cannot change while a claimed part is unfinished, because its leader is waiting.
-    if observe(board + _UNCLAIMED) <= 0:
-        return False
-    left = fetch_add(board + _UNCLAIMED, -1)
-    if left > 0:
-        _run_part(board, words_at(board + _JOB)[3] - left)
-    return True
-
-
-@inline
-def _run_part(board: int, part: int) -> None:
-    job = words_at(board + _JOB)
-    chunks, parts = words_at(job[0])[CHUNKS], job[3]
-    _run_chunks(job[0], job[1], job[2], part * chunks // parts, (part + 1) * chunks // parts)
-    fetch_add(board + _FINISHED, 1)
+        left = unsafe.claim(data_of(board))
+        looks = 0 if left > 0 else looks + 1
+        if left > 0:  # The job cannot change until this part is finished: its leader is waiting.
+            _run_part(job[0], job[1], job[2], job[3] - left, job[3])
+            unsafe.finish(data_of(board))
 
 
 @outline
-def _run_chunks(table: int, source: int, target: int, first: int, stop: int) -> None:
+def _run_part(table: int, source: int, target: int, part: int, parts: int) -> None:
     head = words_at(table)
     chunks = head[CHUNKS]
-    for chunk in range(first, stop):
-        for row in range(1, 1 + head[SWEEPS]):
-            sweep = words_at(table + 8 * row * head[WIDTH])
-            if (chunk + 1) & sweep[SKIP_MASK] and chunk + 1 < chunks:
+    for chunk in range(quotient(part * chunks, parts), quotient((part + 1) * chunks, parts)):
+        for row in range(1, 1 + head[NESTS]):
+            nest = words_at(table + 8 * row * head[WIDTH])
+            if (chunk + 1) & nest[SKIP_MASK] and chunk + 1 < chunks:
                 continue
-            slab = quotient((chunk & ~sweep[SKIP_MASK]) * sweep[SLABS], chunks)
-            end = quotient((chunk + 1) * sweep[SLABS], chunks)
-            while slab < end:
-                slab += _run_slabs(sweep, head[ACTION], source, target, slab, end - slab)
+            first = quotient((chunk & ~nest[SKIP_MASK]) * nest[ITERATIONS], chunks)
+            end = quotient((chunk + 1) * nest[ITERATIONS], chunks)
+            while first < end:
+                first += _iterate(nest, head[ACTION], source, target, first, end - first)
 
 
 @inline
-def _run_slabs(sweep: Any, action: int, source: int, target: int, slab: int, most: int) -> int:
-    """Run slabs from `slab` on, as far as the end of the slab loop. Returns how many."""
-    source, target = source * sweep[FROM_INPUT] + sweep[SOURCE], target + sweep[TARGET]
-    count, loop = min(most, sweep[SLAB_LOOP]), SLAB_LOOP
-    while slab:
-        outer = quotient(slab, sweep[loop]) if slab >= sweep[loop] else 0
-        index = slab - outer * sweep[loop]
-        source, target = source + index * sweep[loop + 1], target + index * sweep[loop + 2]
-        if loop == SLAB_LOOP:
-            count = min(most, sweep[loop] - index)
-        slab, loop = outer, loop + 3
-    rows = count, sweep[SLAB_LOOP + 1], sweep[SLAB_LOOP + 2]
-    items = sweep[INNER_LOOP], sweep[INNER_LOOP + 1], sweep[INNER_LOOP + 2]
+def _iterate(nest: Any, action: int, source: int, target: int, first: int, most: int) -> int:
+    """Run iterations from `first` on, as far as the end of the first outer loop. Returns how many."""
+    source, target = source * nest[FROM_INPUT] + nest[SOURCE], target + nest[TARGET]
+    count, loop = min(most, nest[OUTER_LOOP]), OUTER_LOOP
+    while first:
+        outer = quotient(first, nest[loop]) if first >= nest[loop] else 0
+        index = first - outer * nest[loop]
+        source, target = source + index * nest[loop + 1], target + index * nest[loop + 2]
+        if loop == OUTER_LOOP:
+            count = min(most, nest[loop] - index)
+        first, loop = outer, loop + 3
+    rows = count, nest[OUTER_LOOP + 1], nest[OUTER_LOOP + 2]
+    items = nest[INNER_LOOP], nest[INNER_LOOP + 1], nest[INNER_LOOP + 2]
     if items[0] < min(4, count):
         rows, items = items, rows
-    for _ in range(sweep[SIDE_LOOP]):
+    for _ in range(nest[MIDDLE_LOOP]):
         if action == COPY:
-            _copy(source, target, rows, items, sweep[RUN])
+            _copy(source, target, rows, items, nest[STRETCH])
         else:
-            _add(action, source, target, rows, items, sweep[RUN])
-        source, target = source + sweep[SIDE_LOOP + 1], target + sweep[SIDE_LOOP + 2]
+            _add(action, source, target, rows, items, nest[STRETCH])
+        source, target = source + nest[MIDDLE_LOOP + 1], target + nest[MIDDLE_LOOP + 2]
     return int(count)
 
 
@@ -218,7 +149,7 @@ def _copy_words(source: int, target: int, rows: Loop, items: Loop, word: int) ->
 
 @inline
 def _copy_ends(source: int, target: int, rows: Loop, items: Loop, size: int, word: int) -> None:
-    """Runs of one to two words: one move from each end, which may overlap."""
+    """Stretches of one to two words: one move from each end, which may overlap."""
     for _ in range(rows[0]):
         for i in range(items[0]):
             move(target, i * items[2], source, i * items[1], word)
@@ -243,9 +174,9 @@ def _copy_long(source: int, target: int, rows: Loop, items: Loop, size: int) -> 
 def _add(action: int, source: int, target: int, rows: Loop, items: Loop, size: int) -> None:
     for _ in range(rows[0]):
         if action == ADD_FLOAT32:
-            _add_items(_float32s_at(source), _float32s_at(target), items, size, 2)
+            _add_items(float32s_at(source), float32s_at(target), items, size, 2)
         elif action == ADD_FLOAT64:
-            _add_items(_float64s_at(source), _float64s_at(target), items, size, 3)
+            _add_items(float64s_at(source), float64s_at(target), items, size, 3)
         else:
             _add_items(words_at(source), words_at(target), items, size, 3)
         source, target = source + rows[1], target + rows[2]

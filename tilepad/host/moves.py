@@ -27,6 +27,7 @@ from tilepad.views.boxes import (
     ints,
     join,
     set_row,
+    sizes,
     whole,
 )
 from tilepad.views.nodes import Shape, View, row_major_strides
@@ -36,36 +37,34 @@ from tilepad.views.spelling import as_int
 if TYPE_CHECKING:
     from tilepad.host.threads import Pool
 
-
 MAX_THREADS = 256
-
 
 Form = tuple[Shape, Shape, DType]
 """The shape, strides and dtype of an array."""
 
 
-class Moves(NamedTuple):
-    """Bytes to move from one array to another, at offsets from their first elements."""
+class Mover(NamedTuple):
+    """Moves bytes from one array to another, at offsets from their first elements."""
 
     table: Ints
-    launch: Callable[[int, int, int], None]
+    launch: Callable[[Array, Array, Array], None]
     constants: Sequence[Array] = ()
     """Arrays whose addresses the table holds."""
 
     def run(self, source: Array, target: Array) -> None:
-        self.launch(id(self.table), id(source), id(target))
+        self.launch(self.table, source, target)
 
 
 def set_num_threads(count: int) -> int:
     """Set how many threads may share one large pad of an array. Returns the number before."""
     if not 1 <= as_int(count, "the number of threads") <= MAX_THREADS:
         raise LimitError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    before, pool().threads = pool().threads, int(count)
+    before, _pool().threads = _pool().threads, int(count)
     return before
 
 
 @functools.cache
-def pool() -> "Pool":
+def _pool() -> "Pool":
     # Importing it loads Numba, so that waits until there are bytes to move.
     from tilepad.host import threads
 
@@ -77,7 +76,8 @@ def byte_boxes(
 ) -> Iterator[tuple[Any, Boxes]]:
     """Each source beneath a view, with flat boxes of its bytes, placed at the view's bytes.
 
-    `strides` are those of an array that holds the view, and `strides_of` gives each source's.
+    `strides` are those of an array that holds the view, and `strides_of` gives each source's:
+    just one stride, if the source is C-contiguous.
     """
     for source, boxes in resolve([(view, whole(view.shape, strides))]):
         given = strides_of(source)
@@ -103,18 +103,15 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int, order: str = "C") -> b
     return 0 in shape or all(length == 1 or given == dense for length, given, dense in rows)
 
 
-def source_strides(shape: Shape, strides: Shape, itemsize: int) -> Shape:
-    """Strides as `byte_boxes` wants them: just one, if that describes the whole array."""
-    return (itemsize,) if is_dense(shape, strides, itemsize) else strides
-
-
 def stored_strides(array: Array) -> Shape:
-    """The same, for a C-contiguous array, or a 0-d one that stands for many equal elements."""
+    """For `byte_boxes`: of a C-contiguous array, or a 0-d one that stands for equal elements."""
     return (array.itemsize if array.ndim else 0,)
 
 
-def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_bytes: int) -> Moves:
-    """Moves that fill the places of `byte_boxes`, each from its array or else from the input."""
+def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_bytes: int) -> Mover:
+    """What fills the places of `byte_boxes`, each from its array or else from the input."""
+    from tilepad.host.unsafe import address_of  # Not before now, because it loads Numba.
+
     constants = []
     for array, boxes in found:
         boxes[:, HEAD, TAG] = table.INPUT
@@ -122,22 +119,21 @@ def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_byt
             boxes[:, HEAD, TAG] = table.ADDRESS if array.ndim else table.PATTERN
             copies = max(1, min(size_bytes, table.PATTERN_BYTES) // itemsize)
             constants.append(array if array.ndim else np.frombuffer(array.tobytes() * copies, "B"))
-            boxes[:, HEAD, OFFSET] += constants[-1].ctypes.data
+            boxes[:, HEAD, OFFSET] += address_of(constants[-1])
     swapped = flat.swap_sides(join([boxes for _, boxes in found]))
-    return Moves(
-        table.make_table(swapped, itemsize, table.COPY), pool().launcher(size_bytes), constants
-    )
+    made = table.make_table(swapped, itemsize, table.COPY)
+    return Mover(made, _pool().launcher(size_bytes), constants)
 
 
-def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
-    """Moves the other way: from the places of `byte_boxes`, in the input, to their source."""
+def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Mover:
+    """The other way: from the places of `byte_boxes`, in the input, to their source."""
     boxes[:, HEAD, TAG] = table.INPUT
     # Sums stay on one thread, so that they are always taken in the same order.
-    size_bytes = int(boxes[:, 1:, COUNT].prod(axis=1).sum()) if action == table.COPY else 0
-    return Moves(table.make_table(flat.tidy(boxes), itemsize, action), pool().launcher(size_bytes))
+    size_bytes = int(sizes(boxes).sum()) if action == table.COPY else 0
+    return Mover(table.make_table(flat.tidy(boxes), itemsize, action), _pool().launcher(size_bytes))
 
 
-def of_elements(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Moves:
+def of_elements(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Mover:
     """As `writing`, for flat boxes that count elements of two C-contiguous arrays."""
     scaled = boxes.copy()
     scaled[:, HEAD, PLACE] *= itemsize

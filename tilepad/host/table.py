@@ -1,16 +1,15 @@
 """From boxes of bytes to the table that `tilepad.host.kernels` runs.
 
-A table has a head, and then a row for each *sweep*: loops round one run of bytes.
+A table has a head, and then a row for each loop nest, which moves a box:
 
-    for each index of the outer loops:      Together, these two number the sweep's *slabs*.
-        for slab_loop:
-            for side_loop:                  These two stay within a few kilobytes.
-                for inner_loop:
-                    move RUN bytes
+    for each index of the outer loops:      Together, these count the nest's iterations.
+        for middle_loop:                    These two stay within a few kilobytes.
+            for inner_loop:
+                move a stretch of bytes
 
-The work is cut into chunks, and chunk c of n takes the c-th n-th of every sweep's slabs. So the
-output is written from front to back, and the ends of a row are written while the row is still in
-the first-level cache, each by a loop that does nothing else.
+The work is cut into chunks, and chunk c of n takes the c-th n-th of every nest's iterations. So
+the output is written from front to back, and the ends of a row are written while the row is still
+in the first-level cache, each by a loop that does nothing else.
 """
 
 import numpy as np
@@ -18,19 +17,19 @@ import numpy as np
 from tilepad.jit import inline, kernel
 from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP, TAG, Boxes, Ints
 
-SWEEPS, WIDTH, CHUNKS, ACTION = range(4)
+NESTS, WIDTH, CHUNKS, ACTION = range(4)
 """The head."""
-FROM_INPUT, SOURCE, TARGET, RUN, SLABS, SKIP_MASK = range(6)
-"""A sweep. `SOURCE` is an offset into the input if `FROM_INPUT` is 1, and an address if it is 0.
+FROM_INPUT, SOURCE, TARGET, STRETCH, ITERATIONS, SKIP_MASK = range(6)
+"""A nest. `SOURCE` is an offset into the input if `FROM_INPUT` is 1, and an address if it is 0.
 
-A small sweep would spend longer starting than moving, so it sits out each chunk whose number,
+A small nest would spend longer starting than moving, so it sits out each chunk whose number,
 plus one, has any bit of `SKIP_MASK`, and then catches up.
 """
-INNER_LOOP, SIDE_LOOP, SLAB_LOOP = 6, 9, 12
-"""Each loop of a sweep is a count, a step in the source and a step in the target."""
+INNER_LOOP, MIDDLE_LOOP, OUTER_LOOP = 6, 9, 12
+"""Each loop of a nest is a count, a step in the source and a step in the target."""
 
 COPY, ADD_FLOAT32, ADD_FLOAT64, ADD_INT64 = range(4)
-"""What to do with each run."""
+"""What to do with each stretch."""
 
 ADDRESS, INPUT, PATTERN = range(3)
 """The tag of a box: what its source is. A pattern is one element, over and over."""
@@ -38,50 +37,51 @@ ADDRESS, INPUT, PATTERN = range(3)
 PATTERN_BYTES = 2048
 _CHUNK_BYTES = 20480
 _LEAST_MOVES = 100
-_SLAB_BYTES = 4096
-_LONGEST_RUN = 65536
+_ITERATION_BYTES = 4096
+_LONGEST_STRETCH = 65536
 _CACHE_LINE = 64
 
 
 @kernel
 def make_table(boxes: Boxes, itemsize: int, action: int) -> Ints:
     """`boxes` are tidy flat boxes of the *target's* bytes, placed at the source's bytes."""
-    width = SLAB_LOOP + 3 * (boxes.shape[1] + 1)
+    width = OUTER_LOOP + 3 * (boxes.shape[1] + 1)
     table = np.zeros((1 + 2 * len(boxes), width), np.int64)
     loops = np.empty((boxes.shape[1] + 2, 3), np.int64)
-    sweeps = total = 0
+    nests = total = 0
     for i in range(len(boxes)):
         for is_rest in range(2):
-            row = 1 + sweeps
+            row = 1 + nests
             depth = _load(boxes, i, table, row, loops, itemsize)
             depth = _block(table, row, loops, depth, boxes[i, HEAD, TAG], itemsize, is_rest)
             if depth >= 0:
                 total += _store(table, row, loops, depth)
-                sweeps += 1
-    table[0, SWEEPS], table[0, WIDTH], table[0, ACTION] = sweeps, width, action
-    table[0, CHUNKS] = chunks = 1 + total // max(_CHUNK_BYTES, 64 * sweeps)
-    for row in range(1, 1 + sweeps):
-        moves = table[row, SLABS] * table[row, INNER_LOOP] * table[row, SIDE_LOOP]
-        moves *= 1 + table[row, RUN] // _CACHE_LINE
+                nests += 1
+    table[0, NESTS], table[0, WIDTH], table[0, ACTION] = nests, width, action
+    table[0, CHUNKS] = chunks = 1 + total // max(_CHUNK_BYTES, 64 * nests)
+    for row in range(1, 1 + nests):
+        moves = table[row, ITERATIONS] * table[row, INNER_LOOP] * table[row, MIDDLE_LOOP]
+        moves *= 1 + table[row, STRETCH] // _CACHE_LINE
         while moves * (table[row, SKIP_MASK] + 1) < _LEAST_MOVES * chunks:
             table[row, SKIP_MASK] = 2 * table[row, SKIP_MASK] + 1
-    return table[: 1 + sweeps]
+    return table[: 1 + nests]
 
 
 @inline
 def _load(boxes: Boxes, i: int, table: Ints, row: int, loops: Ints, itemsize: int) -> int:
-    """Start a sweep, and put the box's loops in `loops`, innermost first. Returns how many."""
+    """Start a nest, and put the box's loops in `loops`, innermost first. Returns how many."""
     table[row, FROM_INPUT] = boxes[i, HEAD, TAG] == INPUT
     table[row, SOURCE], table[row, TARGET] = boxes[i, HEAD, PLACE], boxes[i, HEAD, OFFSET]
-    run, depth = 1, 0
+    stretch, depth = 1, 0
     for dim in range(boxes.shape[1] - 1, 0, -1):
         count, target, source = boxes[i, dim, COUNT], boxes[i, dim, STEP], boxes[i, dim, PITCH]
-        if depth == 0 and target == run and (source == run or boxes[i, HEAD, TAG] == PATTERN):
-            run *= count
+        follows_on = target == stretch and (source == stretch or boxes[i, HEAD, TAG] == PATTERN)
+        if depth == 0 and follows_on:
+            stretch *= count
         elif count > 1:
             _set(loops, depth, 0, count, source, target)
             depth += 1
-    table[row, RUN] = run
+    table[row, STRETCH] = stretch
     return depth
 
 
@@ -89,16 +89,16 @@ def _load(boxes: Boxes, i: int, table: Ints, row: int, loops: Ints, itemsize: in
 def _block(
     table: Ints, row: int, loops: Ints, depth: int, tag: int, itemsize: int, is_rest: int
 ) -> int:
-    """Cut a long run, or a transposing loop, into whole blocks and a rest; keep one of the two.
+    """Cut a long stretch, or a transposing loop, into whole blocks and a rest; keep one of the two.
 
     Returns the new depth, or -1 if that part is empty.
     """
-    run = table[row, RUN]
-    longest = max(1, (PATTERN_BYTES if tag == PATTERN else _LONGEST_RUN) // itemsize) * itemsize
-    near = _transposed_loop(loops, depth, run)
-    if run > longest:
-        at, count, block, source, target = 0, run, longest, int(tag != PATTERN), 1
-        table[row, RUN] = run % block if is_rest else block
+    stretch = table[row, STRETCH]
+    longest = max(1, (PATTERN_BYTES if tag == PATTERN else _LONGEST_STRETCH) // itemsize) * itemsize
+    near = _transposed_loop(loops, depth, stretch)
+    if stretch > longest:
+        at, count, block, source, target = 0, stretch, longest, int(tag != PATTERN), 1
+        table[row, STRETCH] = stretch % block if is_rest else block
     elif near:
         at, count, source, target = 2, loops[0, 0], loops[0, 1], loops[0, 2]
         block = 256 if source % 1024 else 16  # Lines a round number apart share a set of the cache.
@@ -115,9 +115,9 @@ def _block(
 
 
 @inline
-def _transposed_loop(loops: Ints, depth: int, run: int) -> int:
+def _transposed_loop(loops: Ints, depth: int, stretch: int) -> int:
     """If the innermost loop leaps about the source, a loop that walks along it; else 0."""
-    if run < _CACHE_LINE and depth > 1 and abs(loops[0, 1]) >= _CACHE_LINE:
+    if stretch < _CACHE_LINE and depth > 1 and abs(loops[0, 1]) >= _CACHE_LINE:
         for loop in range(1, depth):
             if 0 < abs(loops[loop, 1]) < _CACHE_LINE:
                 return loop
@@ -126,23 +126,23 @@ def _transposed_loop(loops: Ints, depth: int, run: int) -> int:
 
 @inline
 def _store(table: Ints, row: int, loops: Ints, depth: int) -> int:
-    """Finish a sweep. Returns the bytes that it moves."""
+    """Finish a nest. Returns the bytes that it moves."""
     small = 0
-    while small < min(2, depth - 1) and loops[small, 0] * loops[small, 2] <= _SLAB_BYTES:
+    while small < min(2, depth - 1) and loops[small, 0] * loops[small, 2] <= _ITERATION_BYTES:
         small += 1
     for column in range(INNER_LOOP, table.shape[1], 3):
         _set(table, row, column, 1, 0, 0)
     swap = small == 2 and loops[1, 0] > loops[0, 0] and loops[0, 0] < 16
-    size, slabs = table[row, RUN], 1
+    size, iterations = table[row, STRETCH], 1
     for loop in range(depth):
         size *= loops[loop, 0]
         if loop < small:
-            column = INNER_LOOP if loop == swap else SIDE_LOOP
+            column = INNER_LOOP if loop == swap else MIDDLE_LOOP
         else:
-            column = SLAB_LOOP + 3 * (loop - small)
-            slabs *= loops[loop, 0]
+            column = OUTER_LOOP + 3 * (loop - small)
+            iterations *= loops[loop, 0]
         _set(table, row, column, loops[loop, 0], loops[loop, 1], loops[loop, 2])
-    table[row, SLABS] = slabs
+    table[row, ITERATIONS] = iterations
     return int(size)
 
 

@@ -15,28 +15,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilepad.dtypes import Array
 from tilepad.host import kernels
-from tilepad.jit import direct
+from tilepad.host.unsafe import BOARD_WORDS, taking_arrays
 
 _DEFAULT_THREADS = 8  # More than this seldom find any memory bandwidth left.
 _PATIENCE = 300_000  # Looks at the board: about 0.1 ms.
 _LEAST_PART_BYTES = 48 << 10
 _MOST_PART_BYTES = 4 << 20
-
-_run_alone, _lead = direct(kernels.run), direct(kernels.lead)
-
-
-class _Follower(threading.Thread):
-    def __init__(self, board: object) -> None:
-        super().__init__(name="tilepad", daemon=True)
-        self.board = board
-        self.bell = threading.Lock()
-        """Released to wake the thread."""
-        self.start()
-
-    def run(self) -> None:
-        while self.bell.acquire():
-            kernels.follow(id(self.board), _PATIENCE)
 
 
 class Pool:
@@ -45,37 +31,40 @@ class Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._board = np.zeros(kernels.BOARD_WORDS, np.int64)
-        self._followers: list[_Follower] = []
+        self._board = np.zeros(BOARD_WORDS, np.int64)
+        self._bells: list[threading.Lock] = []
+        """One for each follower, which is woken by releasing it."""
         self._busy = threading.Lock()
 
-    def launcher(self, size_bytes: int) -> Callable[[int, int, int], None]:
+    def launcher(self, size_bytes: int) -> Callable[[Array, Array, Array], None]:
         """A function like `kernels.run`, which uses threads if the size is worth them."""
         if size_bytes < 2 * _LEAST_PART_BYTES:
-            return _run_alone
+            return taking_arrays(kernels.run)
         return functools.partial(self._run, size_bytes)
 
-    def guarded(self, size_bytes: int) -> Callable[[int, int, int, int], bool] | None:
-        """`kernels.run_if_alike`, if the size is not worth threads."""
-        return direct(kernels.run_if_alike) if size_bytes < 2 * _LEAST_PART_BYTES else None
-
-    def _run(self, size_bytes: int, table_id: int, source_id: int, target_id: int) -> None:
+    def _run(self, size_bytes: int, table: Array, source: Array, target: Array) -> None:
         threads = min(self.threads, size_bytes // _LEAST_PART_BYTES)
         if threads < 2 or self._busy.locked():  # Another caller has the cores.
-            _run_alone(table_id, source_id, target_id)
+            taking_arrays(kernels.run)(table, source, target)
             return
         with self._busy:
             self._wake(threads - 1)
             parts = threads * (1 + size_bytes // (threads * _MOST_PART_BYTES))
-            _lead(id(self._board), table_id, source_id, target_id, parts)
+            taking_arrays(kernels.lead)(self._board, table, source, target, parts)
 
     def _wake(self, count: int) -> None:
-        while len(self._followers) < count:
-            kernels.follow(id(self._board), 0)  # So that no follower has to compile it.
-            self._followers.append(_Follower(self._board))
-        for follower in self._followers[:count]:
-            if follower.bell.locked():
-                follower.bell.release()
+        while len(self._bells) < count:
+            self._bells.append(threading.Lock())
+            arguments = taking_arrays(kernels.follow), self._board, self._bells[-1]
+            threading.Thread(target=_serve, args=arguments, name="tilepad", daemon=True).start()
+        for bell in self._bells[:count]:
+            if bell.locked():
+                bell.release()
+
+
+def _serve(follow: Callable[[Array, int], None], board: Array, bell: threading.Lock) -> None:
+    while bell.acquire():
+        follow(board, _PATIENCE)
 
 
 def _cores() -> int:
