@@ -15,14 +15,14 @@ from tilepad.arrays import gradient
 from tilepad.host import backward, casts, threads
 
 
-def ratio(call, without, rounds=40):
+def ratio(call, without, rounds=60):
     """Least times, taking turns. `without` is a context in which the trick is switched off."""
     times = np.empty((rounds, 2))
     for turn, side in np.ndindex(times.shape):
         with without if side else nullcontext():
             gradient._plans.clear()
             time.sleep(0.002)  # For the last turn's threads to stop spinning.
-            repeats = 1 + int(1e-3 / min(timeit.repeat(call, number=1, repeat=3)))
+            repeats = 1 + int(0.002 / min(timeit.repeat(call, number=1, repeat=3)))
             times[turn, side] = timeit.timeit(call, number=repeats) / repeats
     return f"{times[:, 1].min() / times[:, 0].min():.2f}"
 

@@ -32,7 +32,7 @@ from tilepad.views.boxes import quotient
 Loop: TypeAlias = tuple[int, int, int]
 """A count, a step in the source and a step in the target."""
 
-_VECTOR = 32
+_LEAST_VECTOR_BYTES = 128
 
 
 @kernel
@@ -106,9 +106,9 @@ def _iterate(nest: Any, action: int, source: int, target: int, first: int, most:
 
 @inline
 def _copy(source: int, target: int, rows: Loop, items: Loop, size: int) -> None:
-    # Each branch inlines its loop with a constant size, which makes a move a single instruction.
-    if size > 2 * _VECTOR:
-        _copy_long(source, target, rows, items, size)
+    # Each branch but the first inlines its loop with a constant size: a move is one instruction.
+    if size > 64:
+        _copy_words(source, target, rows, items, size)
     elif size > 32:
         _copy_ends(source, target, rows, items, size, 32)
     elif size > 16:
@@ -132,7 +132,7 @@ def _copy(source: int, target: int, rows: Loop, items: Loop, size: int) -> None:
 @inline
 def _copy_words(source: int, target: int, rows: Loop, items: Loop, word: int) -> None:
     count, step, pitch = items
-    packed = pitch == word and count * word >= 4 * _VECTOR
+    packed = pitch == word and count * word >= _LEAST_VECTOR_BYTES
     for _ in range(rows[0]):
         # With constant steps, these first two become vector fills and vector reversals.
         if packed and step == 0:
@@ -155,19 +155,6 @@ def _copy_ends(source: int, target: int, rows: Loop, items: Loop, size: int, wor
             move(target, i * items[2], source, i * items[1], word)
             move(target + size - word, i * items[2], source + size - word, i * items[1], word)
         source, target = source + rows[1], target + rows[2]
-
-
-@inline
-def _copy_long(source: int, target: int, rows: Loop, items: Loop, size: int) -> None:
-    for row in range(rows[0]):
-        for i in range(items[0]):
-            start, to = source + row * rows[1] + i * items[1], target + row * rows[2] + i * items[2]
-            move(to, 0, start, 0, _VECTOR)
-            at = _VECTOR - to % _VECTOR  # From here on, no store straddles two cache lines.
-            while at < size - 2 * _VECTOR:
-                move(to, at, start, at, 2 * _VECTOR)
-                at += 2 * _VECTOR
-            move(to, size - 2 * _VECTOR, start, size - 2 * _VECTOR, 2 * _VECTOR)
 
 
 @inline

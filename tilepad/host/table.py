@@ -132,12 +132,11 @@ def _store(table: Ints, row: int, loops: Ints, depth: int) -> int:
         small += 1
     for column in range(INNER_LOOP, table.shape[1], 3):
         _set(table, row, column, 1, 0, 0)
-    swap = small == 2 and loops[1, 0] > loops[0, 0] and loops[0, 0] < 16
     size, iterations = table[row, STRETCH], 1
     for loop in range(depth):
         size *= loops[loop, 0]
         if loop < small:
-            column = INNER_LOOP if loop == swap else MIDDLE_LOOP
+            column = INNER_LOOP + 3 * loop
         else:
             column = OUTER_LOOP + 3 * (loop - small)
             iterations *= loops[loop, 0]
