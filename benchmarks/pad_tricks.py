@@ -15,15 +15,15 @@ from tilepad.arrays import gradient
 from tilepad.host import backward, casts, threads
 
 
-def ratio(call, without, rounds=60):
-    """Least times, taking turns. `without` is a context in which the trick is switched off."""
+def ratio(call, without, rounds=20):
+    """Least times for eight calls, taking turns. Within `without`, the trick is switched off."""
     times = np.empty((rounds, 2))
     for turn, side in np.ndindex(times.shape):
         with without if side else nullcontext():
             gradient._plans.clear()
             time.sleep(0.002)  # For the last turn's threads to stop spinning.
-            repeats = 1 + int(0.002 / min(timeit.repeat(call, number=1, repeat=3)))
-            times[turn, side] = timeit.timeit(call, number=repeats) / repeats
+            repeats = 1 + int(0.005 / min(timeit.repeat(call, number=1, repeat=3)))
+            times[turn, side] = min(timeit.repeat(call, number=8, repeat=repeats))
     return f"{times[:, 1].min() / times[:, 0].min():.2f}"
 
 
