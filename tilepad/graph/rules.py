@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 
+import attrs
+
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.graph.tensor import Tensor, check_tensors
-from tilepad.mapping import Like, MappingMethod, Planned
+from tilepad.mapping import Like, MappingMethod, Planned, Stored
 from tilepad.mapping.forms import MappingLike, as_layout
 from tilepad.program import Assignment, Follow, Rule
+from tilepad.mapping.following import bringing_storage
+from tilepad.program.buffer import Kind, PlannedTiles
 from tilepad.views.nodes import Leaf
+from tilepad.views.resolve import sources
 
 
 def check_mappings(mappings: object) -> None:
@@ -28,6 +33,8 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
             f"{mapping} places constant padding, and {tensor.label} is no padded view; "
             "give it a strategy such as tp.mapping.Linear()"
         )
+    if isinstance(mapping, Stored):
+        return _stored_rule(mapping, tensor)
     if isinstance(mapping, Planned):
         if not isinstance(tensor.view, Leaf):
             raise MappingError(f"Planned() is for a whole tensor, not for a view of {tensor.label}")
@@ -43,3 +50,21 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
             "the shapes must be equal, so slice, reshape or broadcast one of them"
         )
     return Follow(mapping.tensor.view)
+
+
+def _stored_rule(stored: Stored, tensor: Tensor) -> Rule:
+    view, target = tensor.view, tensor.graph.target
+    buffers = [] if isinstance(view, Leaf) else sources(view)
+    if any(view.may_alias or b.size != view.size or b.kind is Kind.PADDING for b in buffers):
+        raise MappingError(
+            f"cannot map {tensor.label} by {stored}: storage belongs to a whole variable, and this "
+            "is part of one or a padded view; map the variable itself"
+        )
+    tiles = stored.mapping
+    while isinstance(tiles, Stored):
+        tiles = tiles.mapping
+    if not isinstance(tiles, Like | Planned):
+        layout = as_layout(stored, tensor.shape, tensor.dtype, target, tensor.label)
+        return bringing_storage(layout, tensor.shape) if buffers else layout
+    rule, storage = as_rule(tiles, tensor), stored.storage_for(tensor.shape)
+    return attrs.evolve(rule, storage=storage) if isinstance(rule, Follow) else PlannedTiles(storage)

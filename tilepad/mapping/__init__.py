@@ -1,6 +1,7 @@
 """Which tile holds each element."""
 
 from tilepad.mapping.method import MappingMethod
+from tilepad.mapping.stored import Stored
 from tilepad.mapping.strategies import BlockCyclic, Blocks, Like, Linear, Planned, Strategy
 from tilepad.mapping.tile_mapping import TileMapping
 
@@ -11,6 +12,7 @@ __all__ = [
     "Linear",
     "MappingMethod",
     "Planned",
+    "Stored",
     "Strategy",
     "TileMapping",
 ]

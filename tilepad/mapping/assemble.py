@@ -49,6 +49,8 @@ def from_cover(shape: Shape, cover: Boxes) -> Layout:
 
 def canonical(shape: Shape, layout: Layout) -> Layout:
     """`layout`, made for any shape of the same size, in the form that suits `shape`."""
+    if layout.storage:
+        return layout
     if layout.is_blocks:
         return layout if layout.shape == shape else from_cover(shape, layout.flat_cells())
     last_tile, cells = int(layout.tiles.max(initial=0)), np.arange(len(layout.tiles))
@@ -103,14 +105,17 @@ def check_one_tile_each(stretches: Stretches, label: str) -> None:
 
 
 def _check_intervals(count: int) -> None:
-    what = "intervals in one mapping (Linear and Blocks have few; a transposed Linear has many)"
+    what = "intervals in one mapping (Linear and Blocks have few, and Stored keeps them few in any order)"
     check_limit(count, MAX_INTERVALS, what)
 
 
 def _find_blocks(shape: Shape, cover: Iterable[Boxes], last_tile: int) -> Layout | None:
-    """The layout, if each tile's elements make one rectangle and those make a grid."""
-    if len(shape) < 2 or 0 in shape:
-        return None
+    grid = find_grid(shape, cover, last_tile) if len(shape) > 1 and 0 not in shape else None
+    return grid and from_grid(shape, grid.cuts, grid.tiles)
+
+
+def find_grid(shape: Shape, cover: Iterable[Boxes], last_tile: int) -> Layout | None:
+    """A cell for each tile, if each tile's elements make one rectangle and those make a grid."""
     lows = np.full((last_tile + 1 - UNMAPPED, len(shape)), max(shape))
     highs, counts = np.zeros_like(lows), np.zeros(len(lows), np.int64)
     for batch in cover:
@@ -122,7 +127,7 @@ def _find_blocks(shape: Shape, cover: Iterable[Boxes], last_tile: int) -> Layout
     grid = [len(axis_cuts) - 1 for axis_cuts in cuts]
     if math.prod(grid) != len(used) or ((highs - lows).prod(axis=1) != counts[used]).any():
         return None
-    return from_grid(shape, cuts, boxes.ints(used[np.lexsort(lows.T[::-1])] + UNMAPPED))
+    return Layout(shape, tuple(cuts), boxes.ints(used[np.lexsort(lows.T[::-1])] + UNMAPPED))
 
 
 @kernel

@@ -32,13 +32,17 @@ _FORMS = (
 def as_layout(mapping: Any, shape: Shape, dtype: DType, target: Target, label: str) -> Layout:
     """The layout of a mapping that depends on no other tensor."""
     try:
-        if isinstance(mapping, Strategy):
-            mapping = _placed(mapping, shape, dtype, target)
-            if isinstance(mapping, Layout):
-                return mapping
-        return _from_form(mapping, shape, target.num_tiles)
+        return layout_from(mapping, shape, dtype, target)
     except MappingError as error:
         raise MappingError(f"cannot map {label}: {error}") from None
+
+
+def layout_from(mapping: Any, shape: Shape, dtype: DType, target: Target) -> Layout:
+    if isinstance(mapping, Strategy):
+        mapping = _placed(mapping, shape, dtype, target)
+        if isinstance(mapping, Layout):
+            return mapping
+    return _from_form(mapping, shape, target.num_tiles)
 
 
 def _placed(mapping: Any, shape: Shape, dtype: DType, target: Target) -> Any:

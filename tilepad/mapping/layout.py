@@ -7,26 +7,34 @@
                 |  2  |  3  |
 
 `tilepad.mapping.assemble` picks the form from the tiles of the elements alone, so a mapping costs
-the same however it was spelled. Lining the tiles' memories up end to end gives every element an
-*address*; on each tile, addresses follow the tensor's order.
+the same however it was spelled. With a `Storage`, the cells cut its space in place of the tensor.
+
+Lining the tiles' memories up, each from an aligned base, gives every slot an *address*. On each
+tile, addresses follow the stored order.
 """
 
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
+from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.storage import Storage
 from tilepad.views import boxes, flat
-from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, ints
+from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, Ints, ints
 from tilepad.views.nodes import Shape
 
 FILLED = -1
 """In place of a tile: nothing is stored, and whichever tile reads the element fills it in."""
 UNMAPPED = -2
 """In place of a tile: the element has yet to be given one."""
+
+ALIGNMENT = 64
+"""Each tile's part starts at a multiple of this many elements, and so of any word or vector."""
 
 _CELLS_AT_ONCE = 1 << 15
 
@@ -38,6 +46,18 @@ class Layout:
     """For each axis, where each cell starts, and then the axis's length."""
     tiles: Ints
     """The tile of each cell, in row-major order."""
+    storage: Storage | None = None
+    """None for row-major order, with no gaps."""
+
+    @property
+    def slots(self) -> int:
+        """How many elements it has room for."""
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """An aligned address beyond all of its own."""
+        return -(-int((self.addresses + self.cell_sizes).max(initial=0)) // ALIGNMENT) * ALIGNMENT
 
     @property
     def is_blocks(self) -> bool:
@@ -56,6 +76,8 @@ class Layout:
     def addresses(self) -> Ints:
         """The address of each cell's first element."""
         sizes = self.cell_sizes[self._by_tile]
+        lasts = np.flatnonzero(np.diff(self.tiles[self._by_tile]))  # Of each tile but the last.
+        sizes[lasts] += -np.diff(np.cumsum(sizes)[lasts], prepend=0) % ALIGNMENT
         addresses = np.empty_like(sizes)
         addresses[self._by_tile] = np.cumsum(sizes) - sizes
         return addresses
@@ -68,7 +90,7 @@ class Layout:
     def digest(self) -> bytes:
         """Equal for equal layouts."""
         parts = (array.tobytes() for array in (ints(self.shape), *self.cuts, self.tiles))
-        return hashlib.blake2b(b"".join(parts)).digest()
+        return hashlib.blake2b(b"".join(parts) + repr(self.storage).encode()).digest()
 
     @property
     def size_bytes(self) -> int:
@@ -77,18 +99,35 @@ class Layout:
 
     def tiles_at(self, indices: Ints) -> Ints:
         """The tiles of the elements with these row-major indices."""
+        indices = self.storage.slots(indices) if self.storage else indices
         places = zip(self.cuts, np.unravel_index(indices, self.shape), strict=True)
         cell = tuple(np.searchsorted(cuts, at, side="right") - 1 for cuts, at in places)
         return ints(self.tiles.reshape([len(cuts) - 1 for cuts in self.cuts])[cell])
 
+    def slots_per_tile(self, num_tiles: int) -> Ints:
+        """Elements, slack and ghost cells."""
+        return _per_tile(self.tiles, self.cell_sizes, num_tiles)
+
     def elements_per_tile(self, num_tiles: int) -> Ints:
-        counts = np.zeros(num_tiles - UNMAPPED, np.int64)
-        np.add.at(counts, self.tiles - UNMAPPED, self.cell_sizes)
-        return counts[-UNMAPPED:]
+        if not (self.storage and self.storage.has_gaps):
+            return self.slots_per_tile(num_tiles)
+        return _per_tile(self._pieces[:, HEAD, TAG], boxes.sizes(self._pieces), num_tiles)
+
+    @functools.cached_property
+    def _pieces(self) -> Boxes:
+        """With a storage: flat boxes of the tensor that each lie in one cell, in order of tile."""
+        assert self.storage is not None
+        whole = flat.flatten(boxes.whole(self.storage.shape), self.storage.shape)
+        return boxes.by_tag(boxes.join(list(places_by_tile(whole, self))))
 
     def flat_cells(self, cells: Ints | None = None) -> Boxes:
-        """Cells as tidy flat boxes, tagged with their tiles and placed at their addresses."""
+        """Cells as tidy flat boxes of the tensor, tagged by tile and placed at their addresses.
+
+        With a storage, `cells` must be all that some tiles have.
+        """
         cells = np.arange(len(self.tiles)) if cells is None else cells
+        if self.storage:
+            return self._pieces[np.isin(self._pieces[:, HEAD, TAG], self.tiles[cells])]
         if self.is_blocks:
             return flat.flatten(self._blocks(cells), self.shape)
         cuts = self.cuts[0]
@@ -105,7 +144,7 @@ class Layout:
         edges = np.searchsorted(tiles, tiles[::_CELLS_AT_ONCE]).tolist()
         for start, stop in itertools.pairwise([*dict.fromkeys(edges), len(tiles)]):
             cells = self._by_tile[start:stop]
-            if self.is_blocks and shape == self.shape:
+            if self.is_blocks and shape == self.shape and not self.storage:
                 yield self._blocks(cells)
             else:
                 yield boxes.join(list(flat.unflatten(self.flat_cells(cells), shape)))
@@ -117,6 +156,12 @@ class Layout:
         blocks = boxes.rectangles(self.tiles[cells], starts, stops - starts)
         blocks[:, HEAD, PLACE] = self.addresses[cells]
         return blocks
+
+
+def _per_tile(tiles: Ints, amounts: Ints, num_tiles: int) -> Ints:
+    counts = np.zeros(num_tiles - UNMAPPED, np.int64)
+    np.add.at(counts, tiles - UNMAPPED, amounts)
+    return counts[-UNMAPPED:]
 
 
 def from_intervals(cuts: Ints, tiles: Ints) -> Layout:

@@ -1,11 +1,11 @@
 """Where the elements of boxes are stored."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilepad.jit import inline, kernel
-from tilepad.mapping.layout import Layout
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -23,15 +23,29 @@ from tilepad.views.boxes import (
     copy_box,
     in_chunks,
     ints,
+    by_tag,
 )
+from tilepad.views.resolve import resolve
+
+if TYPE_CHECKING:
+    from tilepad.mapping.layout import Layout
 
 
-def locate(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
+def locate(boxes: Boxes, layout: "Layout") -> Iterator[Boxes]:
     """Cut tidy flat boxes of a tensor into pieces that each lie on one tile, in chunks.
 
-    The pieces keep the order of the boxes. They are tidy flat boxes over the layout's addresses,
-    and their `OWNER` is the tile.
+    If the boxes are in order of tag, so are the pieces. They are tidy flat boxes over the layout's
+    addresses, and their `OWNER` is the tile.
     """
+    if not (storage := layout.storage):
+        yield from _in_cells(boxes, layout)
+        return
+    for rectangles in flat.unflatten(boxes, storage.shape):
+        for _, slots in resolve([(storage.view, rectangles)]):
+            yield from _in_cells(by_tag(slots) if any(storage.halo) else slots, layout)
+
+
+def _in_cells(boxes: Boxes, layout: "Layout") -> Iterator[Boxes]:
     cells = layout.tiles, layout.addresses
     if not layout.is_blocks:
         yield from map(
@@ -45,7 +59,7 @@ def locate(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
         )
 
 
-def places_by_tile(boxes: Boxes, layout: Layout) -> Iterator[Boxes]:
+def places_by_tile(boxes: Boxes, layout: "Layout") -> Iterator[Boxes]:
     """Flat boxes of the *places* of `boxes`, tagged with the tile that holds what goes there."""
     for chunk in locate(boxes, layout):
         chunk[:, HEAD, TAG] = chunk[:, HEAD, OWNER]

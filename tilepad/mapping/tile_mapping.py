@@ -57,12 +57,14 @@ class TileMapping:
         >>> graph.get_tile_mapping(tp.pad(x, 1)).to_array().tolist()
         [-1, 3, 3, -1]
         """
-        check_limit(int(self.layout.cell_sizes.sum()), MAX_DENSE_ELEMENTS, "elements in an array")
+        check_limit(self.layout.slots, MAX_DENSE_ELEMENTS, "elements in an array")
         tiles = np.maximum(self.layout.tiles, FILLED).astype(np.int32)
         tiles = tiles.reshape([len(cuts) - 1 for cuts in self.layout.cuts])
         with needs_memory("the array of tiles"):
             for axis, cuts in enumerate(self.layout.cuts):
                 tiles = np.repeat(tiles, np.diff(cuts), axis)
+            if storage := self.layout.storage:
+                tiles = storage.elements_of(tiles)
         return tiles.reshape(self.shape)
 
     def intervals(self, tile: int) -> list[tuple[int, int]]:
@@ -88,8 +90,9 @@ class TileMapping:
         if not 0 <= as_int(tile, "a tile") < self.num_tiles:
             raise MappingError(f"tile {tile} is out of range: tiles are 0 to {self.num_tiles - 1}")
         cells = self.layout.flat_cells(np.flatnonzero(self.layout.tiles == tile))
-        _, starts, stops = all_stretches([cells])
-        return list(zip(starts.tolist(), stops.tolist(), strict=True))
+        _, starts, stops = map(np.sort, all_stretches([cells]))
+        edges = np.setxor1d(starts, stops, assume_unique=True).tolist()  # Neighbours join.
+        return list(zip(edges[::2], edges[1::2], strict=True))
 
     @functools.cached_property
     def elements_per_tile(self) -> Ints:

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from tilepad.compiler.lowering import lower
+from tilepad.mapping.following import restored
 from tilepad.mapping.layout import Layout
 from tilepad.memo import memoised
 from tilepad.planning import pools, products, reductions
@@ -56,7 +57,7 @@ def can_lay_out(op: Op) -> Sequence[Buffer | None]:
 
 
 def _key(request: Request) -> Hashable:
-    op, free = request.op, tuple(buffer in request.free for buffer in request.op.buffers)
+    op, free = request.op, tuple(request.free.get(buffer, False) for buffer in request.op.buffers)
     return op.key, request.layouts.key, free, request.held_share, request.follows_plan
 
 
@@ -69,6 +70,7 @@ def choose(request: Request) -> Choice:
         if best and (estimate >= best.cycles or is_spent):
             break
         laid_out = {b: from_parts(b, [wishes[b]]) for b in request.free if b in wishes}
+        laid_out |= {b: restored(laid_out[b], s) for b, s in request.free.items() if s and b in wishes}
         layouts = attrs.evolve(request.layouts, stored={**request.layouts.stored, **laid_out})
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort

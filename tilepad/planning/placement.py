@@ -12,14 +12,18 @@ import numpy as np
 
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.errors import MappingError
-from tilepad.mapping import Linear, MappingMethod, Planned, TileMapping, assemble
+from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, TileMapping, assemble
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
+from tilepad.mapping.following import bringing_storage, restored
+from tilepad.mapping.storage import Storage
+from tilepad.mapping.stored import in_stored_order
+from tilepad.program.buffer import PlannedTiles
 from tilepad.planning import choosing
 from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
-from tilepad.views.nodes import View
+from tilepad.views.nodes import Leaf, View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
@@ -138,12 +142,14 @@ class Placement:
         """A view, and the layout that an assignment gives it."""
         view = assignment.view
         match assignment.rule:
-            case Follow(leader, unless_piled):
-                layout = self._of_view(leader, anchored=True)
+            case Follow(leader, unless_piled, storage):
+                layout = self._of_view(leader, True, storage)
                 is_piled = (
                     unless_piled and leader.may_alias and self._is_piled(buffer, leader, layout)
                 )
-                return view, self._linear(buffer) if is_piled else layout
+                layout = self._linear(buffer) if is_piled else layout
+                is_whole = isinstance(view, Leaf) or not view.size
+                return view, layout if is_whole else bringing_storage(layout, view.shape)
             case MappingMethod() as method:
                 is_edge = method is MappingMethod.EDGE
                 whole = (
@@ -168,7 +174,7 @@ class Placement:
             (b for b in op.buffers if b in seen), anchored=op.primitive.needs_anchors
         )
         stored = {b: known[b] if b in seen else self._linear(b) for b in op.buffers}
-        free = [b for b in op.buffers if self._planner_of(b) is op]
+        free = {b: self._given_storage(b) for b in op.buffers if self._planner_of(b) is op}
         held_bytes = self.program.held_bytes[self._last_plan(op)] + op.writes[0].size_bytes
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
@@ -183,15 +189,28 @@ class Placement:
         _, op = self.program.first_users.get(buffer, (0, None))
         return op if op and buffer in choosing.can_lay_out(op) else None
 
-    def _of_view(self, view: View, anchored: bool) -> Layout:
-        return self.layouts(sources(view), anchored=anchored).of_view(view)
+    def _of_view(self, view: View, anchored: bool, storage: Storage | None = None) -> Layout:
+        return self.layouts(sources(view), anchored=anchored).of_view(view, storage)
 
     def _at_nearest(self, padding: Buffer) -> Layout:
-        nearest = padding.nearest
-        return self._linear(padding) if nearest is None else self._of_view(nearest, anchored=True)
+        """Padding takes its source's order, and none of its slack or ghost cells."""
+        if (nearest := padding.nearest) is None:
+            return self._linear(padding)
+        layouts = self.layouts(sources(nearest), anchored=True)
+        order = layouts.storage_of(nearest).inner_order
+        return layouts.of_view(nearest, Storage.in_order(nearest.shape, order))
 
     def _linear(self, buffer: Buffer) -> Layout:
-        return Linear().place(buffer.shape, buffer.dtype, self.target)
+        storage = self._given_storage(buffer)
+        if storage is None:
+            return Linear().place(buffer.shape, buffer.dtype, self.target)
+        if any(storage.halo):
+            return restored(Blocks().place(storage.shape, buffer.dtype, self.target), storage)
+        return in_stored_order(Linear(), storage, buffer.dtype, self.target)
+
+    def _given_storage(self, buffer: Buffer) -> Storage | None:
+        rule = self.program.assignments_of(buffer)[0].rule
+        return rule.storage if isinstance(rule, PlannedTiles) else None
 
     def _is_piled(self, buffer: Buffer, leader: View, layout: Layout) -> bool:
         """Whether following would take much more of some tile than the leader's sources do."""

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
+from tilepad.mapping.storage import Storage
 from tilepad.program import Buffer, Layouts, Op
 from tilepad.program.layouts import Part
 from tilepad.views.boxes import Ints, ints
@@ -23,8 +24,8 @@ class Request:
     op: Op
     layouts: Layouts
     """Where its buffers are. For those that are `free`, this is only a guess."""
-    free: Sequence[Buffer]
-    """The buffers that it is to lay out."""
+    free: Mapping[Buffer, Storage | None]
+    """The buffers that it is to lay out, each with its storage if that is not left to it."""
     held_share: float
     """The size of the program's tensors, over the memory of one IPU."""
     follows_plan: bool

@@ -9,6 +9,7 @@ import attrs
 from tilepad.dtypes import Array, DType
 from tilepad.mapping import MappingMethod, Planned
 from tilepad.mapping.layout import Layout
+from tilepad.mapping.storage import Storage
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape, View
 
@@ -20,6 +21,15 @@ class Follow:
     view: View
     unless_piled: bool = False
     """Whether to be linear instead, if wide padding would pile the elements on a few tiles."""
+    storage: Storage | None = None
+    """What takes the place of the view's own."""
+
+
+@attrs.frozen
+class PlannedTiles(Planned):
+    """`Stored(Planned())`: the op chooses the tiles, and not the storage."""
+
+    storage: Storage
 
 
 Rule: TypeAlias = Layout | Follow | Planned | MappingMethod

@@ -8,10 +8,11 @@ from tilepad.errors import MappingError
 from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import assemble
 from tilepad.mapping.layout import Layout, on_one_tile
-from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.following import layout_of, pieces_of, restored
+from tilepad.mapping.storage import Storage, storage_of
 from tilepad.memo import memoised
 from tilepad.program.buffer import Buffer, Kind
-from tilepad.views import flat
+from tilepad.views import flat, nodes
 from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, by_tag, join
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import resolve, resolve_whole, sources
@@ -40,15 +41,23 @@ class Layouts:
         return self.target, *(layout.digest for layout in layouts)
 
     def bytes_per_tile(self, buffer: Buffer) -> Ints:
-        return self[buffer].elements_per_tile(self.target.num_tiles) * buffer.dtype.itemsize
+        """Slack and ghost cells included."""
+        return self[buffer].slots_per_tile(self.target.num_tiles) * buffer.dtype.itemsize
 
-    def of_view(self, view: View) -> Layout:
-        """Where a view's elements are. Unstored padding counts as being at its anchor, if it has one."""
+    def storage_of(self, view: View) -> Storage:
+        """How a view's elements lie in memory."""
+        return storage_of(view, lambda b: self[b].storage if b in self.stored or b.kind is Kind.SCRATCH else None)
+
+    def of_view(self, view: View, storage: Storage | None = None) -> Layout:
+        """Where a view's elements are. Unstored padding counts as being at its anchor, if it has one.
+
+        They lie as they do in their buffers, unless `storage` is given.
+        """
         if not view.size:
             return on_one_tile(0, 0)
-        if isinstance(view, Leaf):
-            return reshaped(self._anchored(view.source), view.source.shape, view.shape)
-        return _of_view(view, {buffer: self._anchored(buffer) for buffer in sources(view)})
+        if isinstance(view, Leaf) and view.shape == view.source.shape and not storage:
+            return self._anchored(view.source)
+        return _of_view(view, {buffer: self._anchored(buffer) for buffer in sources(view)}, storage)
 
     def regions(self, view: View) -> Iterator[Boxes]:
         """The same, as rectangles of the view, tagged by tile and placed at their addresses.
@@ -58,7 +67,7 @@ class Layouts:
         if isinstance(view, Leaf) and view.size:
             yield from self._anchored(view.source).regions(view.shape)
         elif view.size:
-            pieces = _pieces(view, {buffer: self._anchored(buffer) for buffer in sources(view)})
+            pieces = pieces_of(view, {buffer: self._anchored(buffer) for buffer in sources(view)})
             yield join(list(flat.unflatten(by_tag(pieces), view.shape)))
 
     def _anchored(self, buffer: Buffer) -> Layout:
@@ -76,30 +85,11 @@ def reshaped(layout: Layout, shape: Shape, new_shape: Shape) -> Layout:
     return layout if shape == new_shape else assemble.canonical(new_shape, layout)
 
 
-def _view_key(view: View, layouts: Mapping[Buffer, Layout]) -> Hashable:
-    return structure([view], [*layouts]), *(layout.digest for layout in layouts.values())
+def _view_key(view: View, layouts: Mapping[Buffer, Layout], storage: Storage | None) -> Hashable:
+    return structure([view], [*layouts]), storage, *(layout.digest for layout in layouts.values())
 
 
-@memoised(_view_key)
-def _of_view(view: View, layouts: Mapping[Buffer, Layout]) -> Layout:
-    return assemble.from_cover(view.shape, _pieces(view, layouts))
-
-
-def _pieces(view: View, layouts: Mapping[Buffer, Layout]) -> Boxes:
-    """Flat boxes of the view that each lie on one tile, tagged with it."""
-    pieces = []
-    first_addresses: dict[Buffer, int] = {}
-    total = count = 0
-    for buffer, boxes in resolve_whole(view):
-        if buffer not in first_addresses:  # No two buffers are next to each other.
-            first_addresses[buffer], total = total, total + buffer.size + 1
-        for chunk in places_by_tile(boxes, layouts[buffer]):
-            chunk[:, HEAD, PLACE] += first_addresses[buffer]
-            pieces.append(chunk)
-            count += len(chunk)
-            check_limit(count, MAX_PIECES, f"pieces in the mapping of a view of {buffer.label}")
-    return flat.tidy(join(pieces))
-
+_of_view = memoised(_view_key)(layout_of)
 
 Part = tuple[View, Layout]
 """A view, and where the elements beneath it are to go."""
@@ -112,14 +102,20 @@ def _parts_key(buffer: Buffer, parts: Sequence[Part]) -> Hashable:
 
 @memoised(_parts_key)
 def from_parts(buffer: Buffer, parts: Sequence[Part]) -> Layout:
-    """A buffer's layout. The first part covers all of it, and later ones paint over earlier ones."""
+    """A buffer's layout. The first part covers all of it, and later ones paint over its tiles."""
     view, layout = parts[0]
-    if len(parts) == 1 and isinstance(view, Leaf):
-        return reshaped(layout, view.shape, buffer.shape)
-    layers = [cells_beneath(buffer, *part) for part in parts]
+    if isinstance(view, Leaf):
+        whole = reshaped(layout, view.shape, buffer.shape)
+    elif layout.storage:
+        beneath = nodes.undone(view, nodes.leaf(layout, view.shape))
+        whole = reshaped(layout_of(beneath, {layout: layout}), beneath.shape, buffer.shape)
+    else:
+        whole = assemble.from_cover(buffer.shape, cells_beneath(buffer, view, layout))
     if len(parts) == 1:
-        return assemble.from_cover(buffer.shape, layers[0])
-    return assemble.painted(buffer.shape, layers)
+        return whole
+    layers = [whole.flat_cells(), *(cells_beneath(buffer, *part) for part in parts[1:])]
+    painted = assemble.painted(buffer.shape, layers)
+    return restored(painted, attrs.evolve(whole.storage, blocks=())) if whole.storage else painted
 
 
 def cells_beneath(buffer: Buffer, view: View, layout: Layout) -> Boxes:

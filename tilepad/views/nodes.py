@@ -229,12 +229,14 @@ def is_broadcast(view: View) -> bool:
     return any(axis == NEW and length > 1 for axis, length in lengths)
 
 
-def storage_order(view: View) -> Shape:
-    """The view's axes, in the order in which most of its elements lie in their source."""
-    axes = list(range(len(view.shape)))
-    while isinstance(view, Strided | Concat):
-        if isinstance(view, Concat):
-            view = max(view.parts, key=lambda part: part.size)
-        else:
-            axes, view = [NEW if axis == NEW else view.axes[axis] for axis in axes], view.child
-    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+def undone(view: View, onto: View) -> View:
+    """Arrange `onto` as the source of `view` is. That must hold all of one source, once."""
+    while isinstance(view, Strided | Reshaped):
+        shape = view.child.shape
+        if isinstance(view, Strided):
+            axes = tuple(view.axes.index(a) if a in view.axes else NEW for a in range(len(shape)))
+            ends = tuple((n - 1) * (step < 0) for n, step in zip(view.shape, view.steps, strict=True))
+            steps = tuple(1 if axis == NEW else view.steps[axis] for axis in axes)
+            onto = strided(onto, shape, ends, axes, steps)
+        view, onto = view.child, reshape(onto, shape)
+    return onto

@@ -1,0 +1,91 @@
+"""The layout of a view, from those of its sources; and the same tiles under another storage."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tilepad.errors import MappingError
+from tilepad.limits import MAX_PIECES, check_limit
+from tilepad.mapping import assemble
+from tilepad.mapping.layout import ALIGNMENT, Layout
+from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.storage import Storage, storage_of
+from tilepad.views import flat, nodes
+from tilepad.views.boxes import HEAD, PLACE, Boxes, ints, join
+from tilepad.views.nodes import Leaf, Shape, View
+from tilepad.views.resolve import resolve_whole
+
+
+def layout_of(view: View, layouts: Mapping[Any, Layout], storage: Storage | None = None) -> Layout:
+    """Each element is on the tile of the view's own. They lie as its do, unless `storage` is given."""
+    own = storage or storage_of(view, lambda source: source in layouts and layouts[source].storage or None)
+    if any(own.halo):
+        tiles = layout_of(view, layouts, Storage.in_order(view.shape))
+        if ghosted := _with_ghosts(tiles, own):
+            return ghosted
+        if storage:
+            raise MappingError(
+                "halo= needs one block a tile, in a grid, as Blocks() gives; this mapping has not"
+            )
+        own = attrs.evolve(own, halo=(0,) * len(view.shape), blocks=())
+    return _in_space(own.spread(view), layouts, own)
+
+
+def restored(layout: Layout, storage: Storage) -> Layout:
+    """The same tiles, with another storage."""
+    if not layout.slots or (layout.storage == storage if layout.storage else storage.is_row_major):
+        return layout
+    return layout_of(nodes.leaf(layout, storage.shape), {layout: layout}, storage)
+
+
+def stored_as(space: Layout, storage: Storage) -> Layout:
+    """The layout of a tensor, from that of its storage's space."""
+    if storage.is_row_major:
+        return assemble.canonical(storage.shape, space) if space.is_blocks else space
+    return attrs.evolve(space, storage=storage)
+
+
+def bringing_storage(layout: Layout, shape: Shape) -> Layout:
+    """With its storage spelt out, so that it sets that of a buffer beneath a transposed view."""
+    return layout if layout.storage else attrs.evolve(layout, storage=Storage.in_order(shape))
+
+
+def pieces_of(view: View, layouts: Mapping[Any, Layout]) -> Boxes:
+    """Flat boxes of the view that each lie on one tile, tagged with it and placed at addresses."""
+    pieces = []
+    first_addresses: dict[Any, int] = {}
+    total = count = 0
+    for source, boxes in resolve_whole(view):
+        if source not in first_addresses:  # No two sources are next to each other.
+            first_addresses[source], total = total, total + layouts[source].extent + ALIGNMENT
+        for chunk in places_by_tile(boxes, layouts[source]):
+            chunk[:, HEAD, PLACE] += first_addresses[source]
+            pieces.append(chunk)
+            count += len(chunk)
+            check_limit(count, MAX_PIECES, "pieces in the mapping of a view")
+    return flat.tidy(join(pieces))
+
+
+def _in_space(space: View, layouts: Mapping[Any, Layout], storage: Storage) -> Layout:
+    shape = storage.shape if storage.is_row_major else space.shape
+    if isinstance(space, Leaf) and not layouts[space.source].storage:
+        cells = assemble.canonical(shape, layouts[space.source])
+    else:
+        cells = assemble.from_cover(shape, pieces_of(space, layouts))
+    return cells if storage.is_row_major else attrs.evolve(cells, storage=storage)
+
+
+def _with_ghosts(tiles: Layout, storage: Storage) -> Layout | None:
+    """None unless the tiles hold one block each."""
+    grid = assemble.find_grid(storage.shape, [tiles.flat_cells()], int(tiles.tiles.max()))
+    if grid is None or not tiles.is_stored:
+        return None
+    storage = attrs.evolve(storage, blocks=tuple(tuple(cuts[:-1].tolist()) for cuts in grid.cuts))
+    cuts = [
+        np.append(ints(starts) + 2 * width * np.arange(len(starts)), length)
+        for starts, width, length in zip(storage.blocks, storage.halo, storage.lengths, strict=True)
+    ]
+    grown = assemble.from_grid(storage.lengths, cuts, grid.tiles)
+    return _in_space(storage.spread(nodes.leaf(grown, storage.lengths)), {grown: grown}, storage)
