@@ -49,6 +49,20 @@ def matmul(
     >>> tp.run(graph)[y].tolist()
     [[5.0, 11.0], [11.0, 25.0]]
     """
+    return gemm(a, b, partials=partials, name=name, mapping=mapping)
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    *bias: Tensor,
+    alpha: float = 1,
+    beta: float = 1,
+    partials: DTypeLike | None = None,
+    name: str | None = None,
+    mapping: MappingLike | None = None,
+) -> Tensor:
+    """`alpha * a @ b + beta * bias`, rounded once. With a bias, `b` must be a matrix."""
     like = a if isinstance(a, Tensor) else b
     a, b = as_tensor(a, like), as_tensor(b, like)
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(2, b.ndim)]):
@@ -58,5 +72,5 @@ def matmul(
         )
     check_arithmetic(a, b)
     check_broadcast([a, b], [a.shape[:-2], b.shape[:-2]])
-    primitive = Matmul(partials=as_partials(partials, a))
-    return apply(primitive, [a, b], name, Planned() if mapping is None else mapping)
+    primitive = Matmul(partials=as_partials(partials, a), alpha=alpha, beta=beta)
+    return apply(primitive, [a, b, *bias], name, Planned() if mapping is None else mapping)

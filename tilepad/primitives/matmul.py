@@ -17,16 +17,25 @@ from tilepad.views.nodes import Shape
 
 @attrs.frozen(kw_only=True)
 class Matmul(Contraction):
+    """`alpha * a @ b + beta * bias`, rounded once. Any bias broadcasts to the result."""
+
+    alpha: float = 1
+    beta: float = 1
+
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
-        a, b = inputs
+        a, b = inputs[:2]
         batch = nodes.broadcast_shape([a.shape[:-2], b.shape[:-2]])
         return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), product_dtype(a.dtype)
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
-        return rounded(np.matmul(*map(widened, inputs)), op.outputs[0].dtype)
+        a, b, *biases = map(widened, inputs)
+        out = a @ b if self.alpha == 1 else a @ b * self.alpha
+        for bias in biases:
+            out += bias * self.beta
+        return rounded(out, op.outputs[0].dtype)
 
     def problem(self, op: Op) -> Problem:
-        left, right = self.factors(op)
+        left, right, *biases = self.factors(op)
         batch = nodes.broadcast_shape([left.view.shape[:-2], right.view.shape[:-2]])
         roles = [
             Role.POSITION if i not in right.axes else Role.GROUP if i in left.axes else Role.CHANNEL
@@ -42,10 +51,11 @@ class Matmul(Contraction):
             partials=self.partials,
             itemsize=op.inputs[0].dtype.itemsize,
             result_itemsize=op.outputs[0].dtype.itemsize,
+            has_bias=bool(biases),
         )
 
     def factors(self, op: Op) -> list[Factor]:
-        a, b = op.inputs
+        a, b, *biases = op.inputs
         left = a.view if a.ndim > 1 else nodes.rearrange(a.view, (1, a.size), (nodes.NEW, 0))
         right = b.view if b.ndim > 1 else nodes.rearrange(b.view, (b.size, 1), (0, nodes.NEW))
         rank = max(a.ndim, b.ndim, 2) - 2
@@ -53,6 +63,7 @@ class Matmul(Contraction):
         return [
             Factor(left, [*_batch_axes(left.shape, rank), rows, summed]),
             Factor(right, [*_batch_axes(right.shape, rank), summed, columns]),
+            *(Factor(c.view, _batch_axes((*c.shape, 1, 1), rank + 2)) for c in biases),
         ]
 
 
