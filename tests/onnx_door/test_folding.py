@@ -88,6 +88,43 @@ def test_float64_folds_to_its_own_precision(body, in_pytorch):
     np.testing.assert_allclose(found, in_pytorch(torch.tensor(c)).numpy(), rtol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        *((opset, "y = QuantizeLinear(far, half, zero)") for opset in (10, 13, 21)),
+        (13, "y = QuantizeLinear(far, tiny)"),
+        (13, "y = QuantizeLinear<axis=0>(far, scales, zeros)"),
+        (21, "y = QuantizeLinear<block_size=3>(far, blocks)"),
+        *((opset, "y = DequantizeLinear(bytes, half, zero)") for opset in (10, 13, 18)),
+        (13, "y = DequantizeLinear<axis=0>(bytes, scales, zeros)"),
+        *((opset, "y = OneHot(indices, depth, scales)") for opset in (9, 11)),
+        (11, "y = OneHot(scales, fraction, scales)"),
+        (13, "y = QLinearMatMul(bytes, half, zero, bytes, half, zero, tiny, zero)"),
+        (13, "y = QLinearConv(image, half, zero, image, half, zero, small, zero)"),
+    ],
+)
+def test_what_the_reference_evaluator_would_misread(opset, body):
+    floats = {
+        "far": [[1e10, np.inf, 2.5, -1e10], [-np.inf, 3e9, 7, 1e4]], "half": 0.5, "tiny": 1e-4,
+        "small": 0.01, "scales": [1e-9, 2.5], "blocks": [[1e-9, 1e9], [1, 100]], "fraction": [3.5],
+    }  # fmt: skip
+    made = model(
+        body, "", opset, **{name: np.float32(values) for name, values in floats.items()},
+        bytes=np.int8([[-128, 5], [9, 127]]), image=np.int8([[[100, -90]]]), zero=np.int8(3),
+        zeros=np.int8([3, -4]), indices=[1, 2], depth=[3],
+    )  # fmt: skip
+    np.testing.assert_array_equal(run(made), onnx_runtime(made, {})[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "c", "last"),
+    [("y = CumSum(c, axis)", [1] * 3000, 3000), ("y = ReduceL2(c)", [300, 400], 500)],
+)
+def test_any_op_on_narrow_constants_rounds_once(body, c, last):
+    y = run(model(body, c=np.float16(c), axis=0))
+    assert (y.dtype, y[-1]) == ("float16", last)
+
+
 def test_bfloat16_folds_with_our_own_ops():
     made = model("b = Cast<to=16>(c) s = Softmax(b) y = Cast<to=1>(s)", c=np.zeros(4096, "f4"))
     assert set(run(made).tolist()) == {1 / 4096}
