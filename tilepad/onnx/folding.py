@@ -94,7 +94,8 @@ def _computed(node: Node) -> Sequence[Value]:
     graph = Graph(node.weights.graph.target)
     recorder_of(graph).is_for_values_only = True
     scratch = attrs.evolve(node, values=values, weights=Weights(graph, None))
-    made = build_node(BUILDERS["", node.op_type], scratch)
+    with recorder_of(graph).call(node.op_type):
+        made = build_node(BUILDERS["", node.op_type], scratch)
     if is_absent:
         return [Absent(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in made]
     results = evaluate(graph, {})

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import DTypeLike
 
 from tilepad import ops
-from tilepad.dtypes import Array, as_dtype, is_float
+from tilepad.dtypes import FLOAT32, Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadError
 from tilepad.explore.layers import Layers, layers_of
 from tilepad.graph import Graph, Tensor, recorder_of
@@ -21,10 +21,12 @@ from tilepad.onnx.checking import as_absent, check
 from tilepad.onnx.inlining import FlatNode, Inliner, reads
 from tilepad.onnx.inputs import input_shapes, real_inputs
 from tilepad.onnx.node import Node, NotConstantError
+from tilepad.onnx.precision import saturated
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.registry import BUILDERS, build_node, full_name
 from tilepad.onnx.weights import VALUE_TYPES, Absent, Value, Weights
 from tilepad.passes.weights import place_weights
+from tilepad.primitives.contraction import product_dtype
 from tilepad.program import buffers_of
 from tilepad_simulator import Target
 
@@ -158,6 +160,8 @@ class _Importer:
     _needed: set[str] = attrs.field(factory=set)
     _origins: dict[str, set[str]] = attrs.field(factory=dict)
     """For each Tensor that a node gave, the model's inputs that it depends on."""
+    _final: dict[str, Tensor] = attrs.field(factory=dict)
+    """Outputs that were brought back from float32, in which other nodes still read them."""
 
     def add(self, nodes: Sequence[FlatNode]) -> None:
         self._needed.update(self.results, *(reads(node.proto) for node in nodes))
@@ -177,6 +181,8 @@ class _Importer:
             raise ModelError(f"no node gives the model's output {name!r}")
         if not isinstance(self.values[name], VALUE_TYPES):
             raise ModelError(f"the output {name!r} is no tensor, and only tensors are supported")
+        if name in self._final:
+            return self._final[name]
         return self.weights.tensor(name, self.values[name])
 
     def _add_one(self, flat: FlatNode) -> list[FlatNode]:
@@ -205,8 +211,11 @@ class _Importer:
                 raise ModelError(f"its output {name!r} is already the name of another value")
             if isinstance(value, Tensor):
                 self._origins[name] = self._origins_of(names)
+                narrow = product_dtype(self.weights.dtype(value.dtype))
+                if name in self.results and value.dtype == FLOAT32 and narrow.itemsize < 4:
+                    self._final[name] = saturated(value, narrow)
                 # Views cost nothing until they are read, and nothing else will read these.
-                if name in self.results and value.view.may_alias:
+                elif name in self.results and value.view.may_alias:
                     value = ops.copy(value)
             if name:
                 self.values[name] = value

@@ -1,21 +1,23 @@
 """One node of a model, as the function that builds it sees it."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from tilepad.dtypes import Array, is_float
+from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
-from tilepad.onnx.precision import saturated, within_range
+from tilepad.onnx.precision import largest, saturated, sizes_in, within_range
 from tilepad.onnx.weights import Absent, Value, Weights
 from tilepad.ops.composing import as_type
 from tilepad.views.nodes import Shape
 
 _REQUIRED: Any = object()
-_FLOAT16 = np.dtype("float16")
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_SCALINGS = ("Div", "Mul", "Pow", "PRelu")
 
 
 class NotConstantError(ModelError):
@@ -68,19 +70,30 @@ class Node:
         """Give the shape of input `i`, be it a Tensor or a constant."""
         return self._value(i).shape
 
+    def dtype(self, given: DType) -> DType:
+        """Give the type in which this node works on what the model holds as `given`.
+
+        Under `dtype=`, floats take the widest type among its inputs. That is float32 if one of its
+        constants does not fit.
+        """
+        if self.weights.float_dtype is None or not is_float(given):
+            return given
+        floats = [x.dtype for x in self.values if isinstance(x, Tensor) and is_float(x.dtype)]
+        return max([self._constant_dtype, *floats], key=lambda dtype: dtype.itemsize)
+
     def tensor(self, i: int) -> Tensor:
         """Give input `i` as a Tensor on the tiles, in the type that the model's `dtype` calls for."""
-        x = self.weights.tensor(self._input_name(i), self._value(i))
-        # A product of float8s is float16, as is what follows from it, up to the next product.
-        meets_float16 = any(isinstance(v, Tensor) and v.dtype == _FLOAT16 for v in self.values)
-        is_float8 = self.weights.float_dtype is not None and self.weights.float_dtype.itemsize == 1
-        return as_type(x, _FLOAT16) if is_float8 and is_float(x.dtype) and meets_float16 else x
+        x = self._stored(i)
+        return as_type(x, self.dtype(x.dtype))
 
     def factor(self, i: int) -> Tensor:
-        """The same for a conv or matmul, which brings float16 back to a model's float8."""
-        x = self.weights.tensor(self._input_name(i), self._value(i))
-        held_as = self.weights.dtype(x.dtype)
-        return x if x.dtype == held_as or held_as.itemsize > 1 else saturated(x, held_as)
+        """The same for a conv or matmul, which brings its factors back to the model's `dtype`."""
+        x, narrow = self._stored(i), self.weights.float_dtype
+        if narrow is None or not is_float(x.dtype):
+            return x
+        if self._constant_dtype != narrow or (self.has(2) and self._stored(2).dtype == FLOAT32):
+            return as_type(x, FLOAT32)  # Its weights or its bias need that.
+        return x if x.dtype == narrow or i > 1 else saturated(x, narrow)
 
     def operand(self, i: int) -> Tensor | Array:
         """Give input `i` as `tensor` does, except that a constant scalar stays a 0-d array.
@@ -89,7 +102,7 @@ class Node:
         """
         value = self._value(i)
         if isinstance(value, np.ndarray) and not value.ndim:
-            return within_range(value, self.weights.dtype(value.dtype))
+            return within_range(value, self.dtype(value.dtype))
         return self.tensor(i)
 
     def constant(self, i: int) -> Array:
@@ -160,6 +173,31 @@ class Node:
             raise ModelError(
                 f"its input {self._input_name(i)!r}, of shape {own}, does not broadcast to {shape}"
             )
+
+    @functools.cached_property
+    def _constant_dtype(self) -> DType:
+        """The model's `dtype`, or float32 if a constant is too large for it, or a factor too small."""
+        narrow = self.weights.dtype(FLOAT32)
+        if narrow.itemsize >= FLOAT32.itemsize:
+            return narrow
+        numbers = [np.array(x) for x in self.attributes.values() if isinstance(x, float)]
+        for i, value in enumerate([*self.values, *numbers]):
+            if isinstance(value, np.ndarray) and is_float(value.dtype) and value.dtype != narrow:
+                least, most = sizes_in(value)
+                # Any large array of weights has a few tiny ones, which hardly change its sums.
+                is_weights = self.op_type in _PRODUCTS and i < 2
+                factor = least if self.op_type in _SCALINGS else most if is_weights else 1
+                # A scalar is not rounded, since it is part of an op's code.
+                floor = range_of(narrow).tiny if value.ndim else range_of(narrow).smallest_subnormal
+                if most > largest(narrow) or factor < float(floor):
+                    return FLOAT32
+        return narrow
+
+    def _stored(self, i: int) -> Tensor:
+        value = self._value(i)
+        is_narrowed = self.weights.float_dtype is not None and is_float(value.dtype)
+        dtype = self._constant_dtype if is_narrowed else None
+        return self.weights.tensor(self._input_name(i), value, dtype)
 
     def _value(self, i: int) -> Value:
         value = self.values[i] if i < len(self.values) else None

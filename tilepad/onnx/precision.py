@@ -1,11 +1,14 @@
 """Moving floats between wide types and narrow ones."""
 
+from typing import Any
+
 import numpy as np
 
-from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
 from tilepad.ops.composing import as_type
+from tilepad.ops.elementwise import elementwise
+from tilepad_simulator.kernels import Operation
 
 
 def largest(dtype: DType) -> float:
@@ -13,8 +16,21 @@ def largest(dtype: DType) -> float:
 
 
 def saturated(x: Tensor, dtype: DType) -> Tensor:
-    """`x` in a float type, with that type's largest values in place of any beyond them."""
-    return as_type(ops.clip(as_type(x, FLOAT32), -largest(dtype), largest(dtype)), dtype)
+    """`x` in a float type, clipped to its range. Infinities stay, except in a float8."""
+    return as_type(saturate(as_type(x, FLOAT32), largest(dtype), dtype.itemsize > 1), dtype)
+
+
+@elementwise(Operation.MAX)
+def saturate(x: Array, most: Array, keeps_infinity: Array) -> Any:
+    """`x`, clipped to the size `most`."""
+    return np.where(np.isinf(x) & bool(keeps_infinity), x, np.clip(x, -most, most))
+
+
+def sizes_in(values: Array) -> tuple[float, float]:
+    """The least and the greatest size of the elements that are finite and not 0; or else 1 and 1."""
+    sizes = abs(values.flat[:1] if is_uniform(values) else values)
+    sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+    return (float(sizes.min()), float(sizes.max())) if sizes.size else (1, 1)
 
 
 def within_range(values: Array, dtype: DType) -> Array:

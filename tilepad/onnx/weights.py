@@ -31,20 +31,22 @@ class Weights:
 
     def __init__(self, graph: Graph, float_dtype: DType | None) -> None:
         self.graph, self.float_dtype = graph, float_dtype
-        self.added: dict[str, Tensor] = {}
+        self.added: dict[tuple[str, DType], Tensor] = {}
         """Those that are in the graph, in order."""
 
     def dtype(self, dtype: DType) -> DType:
         """The type in which the graph holds what the model holds as `dtype`."""
         return self.float_dtype if self.float_dtype is not None and is_float(dtype) else dtype
 
-    def tensor(self, name: str, value: Value) -> Tensor:
+    def tensor(self, name: str, value: Value, dtype: DType | None = None) -> Tensor:
+        """A Tensor as it is, and a constant in `dtype`: by default, the type that the graph holds."""
         if isinstance(value, Tensor):
             return value
-        if name not in self.added:
-            dtype = self.dtype(value.dtype)
-            if isinstance(value, Absent):
-                self.added[name] = self.graph.add_variable(value.shape, dtype, name=name)
-            else:
-                self.added[name] = self.graph.add_constant(narrowed(value, dtype), name=name)
-        return self.added[name]
+        dtype = self.dtype(value.dtype) if dtype is None else dtype
+        if (name, dtype) not in self.added:
+            self.added[name, dtype] = (
+                self.graph.add_variable(value.shape, dtype, name=name)
+                if isinstance(value, Absent)
+                else self.graph.add_constant(narrowed(value, dtype), name=name)
+            )
+        return self.added[name, dtype]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import attrs
-import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilepad import ops
 from tilepad.api.padding import pad
-from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
+from tilepad.dtypes import FLOAT32, Array, DType, is_float, is_integer, range_of
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.precision import largest, narrowed, saturated, within_range
@@ -17,6 +17,7 @@ from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type, widened
 from tilepad.ops.elementwise import elementwise
+from tilepad.ops.matrix import gemm
 from tilepad.ops.operands import Operands
 from tilepad.primitives.arithmetic import working_dtype
 from tilepad.views.spelling import as_axes
@@ -40,6 +41,7 @@ _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
     "Add": ops.add,
     "Max": ops.maximum,
     "Min": ops.minimum,
+    "Mul": ops.multiply,
     "Sub": ops.subtract,
     "Sum": ops.add,
 }
@@ -49,7 +51,7 @@ _REDUCTIONS = {
     "ReduceMin": ops.min,
     "ReduceSum": ops.sum,
 }
-ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Mul", "Pow"}
+ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Pow"}
 """Ops that make a uniform result of uniform inputs, so that folding need not expand them."""
 
 
@@ -70,20 +72,10 @@ def _binary(node: Node) -> Any:
     return as_type(functools.reduce(_BINARY[node.op_type], operands), dtype)
 
 
-@register("Mul", "Div")
-def _scale(node: Node) -> Tensor:
-    a, b = _operands(node, are_factors=True)
-    x, other = (a, b) if isinstance(a, Tensor) else (b, a)
-    divides = node.op_type == "Div"
-    if divides and not is_float(x.dtype):
-        return _divide_towards_zero(a, b, x.dtype)
-    op = ops.divide if divides else ops.multiply
-    is_narrowed = node.weights.float_dtype is not None and x.dtype.itemsize < FLOAT32.itemsize
-    if is_narrowed and not isinstance(other, Tensor):
-        factor = 1 / np.float64(other) if divides and other is b else np.float64(other)
-        if largest(x.dtype) < abs(factor) < np.inf:  # As in a mask's (1 - mask) * -1e9.
-            return saturated(op(widened(a), b) if x is a else op(a, widened(b)), x.dtype)
-    return op(a, b)
+@register("Div")
+def _divide(node: Node) -> Tensor:
+    a, b = _operands(node)
+    return ops.divide(a, b) if is_float(a.dtype) else _divide_towards_zero(a, b, a.dtype)
 
 
 def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
@@ -93,7 +85,7 @@ def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
 
 @register("Pow")
 def _power(node: Node) -> Tensor:
-    base, exponent = _operands(node, are_factors=True)
+    base, exponent = _operands(node)
     dtype, other = (node.weights.dtype(value.dtype) for value in node.values if value is not None)
     is_plain_scalar = not isinstance(exponent, Tensor) and np.float32(exponent) == exponent
     if is_float(dtype) and (dtype == other or is_plain_scalar):
@@ -111,16 +103,9 @@ def mixed_power(exponent: Array, base: Array) -> Any:
     return np.where((exponent < 0) & (abs(base) != 1), 0, powers).astype(base.dtype)
 
 
-def _operands(node: Node, *, are_factors: bool = False) -> list[Any]:
-    """All the inputs, ready to broadcast. At least one is a Tensor.
-
-    A scalar factor or exponent is only in the op's code, so it is narrowed no further than float32.
-    """
+def _operands(node: Node) -> list[Any]:
+    """All the inputs, ready to broadcast. At least one is a Tensor."""
     operands: list[Any] = [node.operand(i) for i in range(len(node.values))]
-    for i, operand in enumerate(operands):
-        if are_factors and not isinstance(operand, Tensor):
-            scalar = node.constant(i)
-            operands[i] = within_range(scalar, working_dtype(node.weights.dtype(scalar.dtype)))
     if not any(isinstance(operand, Tensor) for operand in operands):
         operands[0] = node.tensor(0)
     if "axis" in node.attributes:  # Before opset 7, this is where the second operand's axes start.
@@ -181,7 +166,10 @@ def _clip(node: Node) -> Tensor:
 
 @register("Cast")
 def _cast(node: Node) -> Tensor:
-    x, dtype = node.tensor(0), node.weights.dtype(dtype_of(node.setting("to")))
+    x, dtype = node.tensor(0), node.dtype(dtype_of(node.setting("to")))
+    is_narrowed = node.weights.float_dtype is not None and is_float(dtype)
+    if is_narrowed and is_integer(x.dtype) and range_of(x.dtype).max > largest(dtype):
+        dtype = FLOAT32
     if dtype.name == "float8_e8m0fnu":
         raise UnsupportedError(f"a cast to {dtype} is not supported")
     if dtype.name.startswith("float8") and node.setting("saturate", default=1):
@@ -199,14 +187,18 @@ def _gemm(node: Node) -> Tensor:
     a, b = node.factor(0), node.factor(1)
     if node.setting("transA", default=0) and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), -1, -2)
-    y = ops.matmul(a, b.T if node.setting("transB", default=0) else b)
-    node.check_broadcasts(2, y.shape)
+    b = b.T if node.setting("transB", default=0) else b
+    node.check_broadcasts(2, a.shape[:-1] + b.shape[1:])
     alpha, beta = node.setting("alpha", default=1.0), node.setting("beta", default=1.0)
+    has_bias = node.has(2) and beta != 0
+    if working_dtype(a.dtype) != a.dtype:  # The product alone might overflow.
+        return gemm(a, b, *([node.factor(2)] if has_bias else []), alpha=alpha, beta=beta)
+    y = ops.matmul(a, b)
     y = y if alpha == 1 else y * alpha
-    if not (node.has(2) and beta):
+    if not has_bias:
         return y
     c = node.operand(2)
-    addend = as_type(c, y.dtype) if isinstance(c, Tensor) else c.item()
+    addend = c if isinstance(c, Tensor) else c.item()
     return ops.add(y, addend if beta == 1 else addend * beta)
 
 

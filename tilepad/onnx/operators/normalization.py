@@ -2,20 +2,27 @@
 
 import math
 
+import attrs
 import numpy as np
 
 from tilepad import ops
-from tilepad.dtypes import FLOAT32
+from tilepad.dtypes import Array
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
-from tilepad.onnx.precision import largest, narrowed, saturated
+from tilepad.onnx.precision import narrowed
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.onnx.weights import Absent, Value
-from tilepad.ops.composing import as_type, widened
+from tilepad.ops.arithmetic import check_arithmetic
+from tilepad.ops.composing import as_type
+from tilepad.ops.elementwise import beside
 from tilepad.ops.normalization import by_channel, layer_norm_with_statistics
+from tilepad.ops.recording import apply, op
+from tilepad.primitives.arithmetic import widened, working_dtype
+from tilepad.primitives.elementwise import Elementwise, Function, Slot
 from tilepad.views.spelling import as_axis
+from tilepad_simulator.kernels import Operation
 
 
 @register("Softmax")
@@ -33,38 +40,51 @@ def _softmax(node: Node) -> Tensor:
 def _batch_normalization(node: Node) -> Tensor:
     if node.setting("training_mode", default=0) or any(node.output_names[1:]):
         raise UnsupportedError("training mode is not supported")
-    x = node.tensor(0)
-    shape = (x.shape[1:2] if node.setting("spatial", default=1) else x.shape[1:]) or (1,)
+    shape = node.shape(0)[1 : 2 if node.setting("spatial", default=1) else None] or (1,)
     for i, name in enumerate(node.input_names[1:], 1):
         if node.shape(i) != shape:
             raise ModelError(f"its input {name!r} has shape {node.shape(i)}, and not {shape}")
     if not any(isinstance(value, Tensor) for value in node.values[1:]):
-        return _folded_batch_norm(node, x)
+        return _folded_batch_norm(node)
+    x = node.tensor(0)
     weight, bias, mean, variance = (node.tensor(i).flatten() for i in range(1, 5))
     channels = x.reshape(len(x), math.prod(shape), *x.shape[1 + len(shape) :])
     y = ops.batch_norm(channels, mean, variance, weight, bias, eps=_epsilon(node))
     return y.reshape(x.shape)
 
 
-def _folded_batch_norm(node: Node, x: Tensor) -> Tensor:
-    """Four constants come to one scale and one shift, which are worked out here in float64."""
-    folded: list[Value] = [Absent(node.shape(1), x.dtype)] * 2
+def _folded_batch_norm(node: Node) -> Tensor:
+    """Four constants come to a scale and a shift. These may nearly cancel, so they are never narrow."""
+    given = node.values[0]
+    assert given is not None
+    dtype = working_dtype(node.weights.dtype(given.dtype))
+    folded: list[Value] = [Absent(node.shape(1), dtype)] * 2
     if not any(isinstance(value, Absent) for value in node.values):
         weight, bias, mean, variance = (node.constant(i).astype(np.float64) for i in range(1, 5))
-        scale = weight / np.sqrt(variance + _epsilon(node))
-        exact = np.stack([scale, bias - mean * scale])
-        if np.any(np.isfinite(exact) & (abs(exact) > largest(node.weights.dtype(x.dtype)))):
-            # A clamped scale or shift would spoil results that are themselves in range.
-            y = _scaled(widened(x), *map(x.graph.add_constant, narrowed(exact, FLOAT32)))
-            rounded = as_type if node.weights.float_dtype is None else saturated
-            return rounded(y, x.dtype)
-        folded = list(narrowed(exact, x.dtype))
+        scale = narrowed(weight / np.sqrt(variance + _epsilon(node)), dtype)
+        folded = [scale, bias - mean * scale]
+    x = attrs.evolve(node, values=[given, *folded]).tensor(0)
     names = f"{node.name}: scale", f"{node.name}: shift"
-    return _scaled(x, *map(node.weights.tensor, names, folded))
+    held = (node.weights.tensor(*pair, dtype) for pair in zip(names, folded, strict=True))
+    return multiply_add(x, *(by_channel(t, x) for t in held))
 
 
-def _scaled(x: Tensor, *scale_and_shift: Tensor) -> Tensor:
-    return ops.multiply_add(x, *(by_channel(as_type(t, x.dtype), x) for t in scale_and_shift))
+@op
+def multiply_add(*inputs: Tensor) -> Tensor:
+    """`ops.multiply_add`, in the type of the first input. The others are in its working type."""
+    x = inputs[0]
+    check_arithmetic(x)
+    step = Elementwise(
+        function=_SCALE, arguments=(Slot.INPUT,) * 3, operand_dtype=x.dtype, result_dtype=x.dtype
+    )
+    return apply(step, inputs, None, beside(inputs, inputs))
+
+
+def _scale(x: Array, scale: Array, shift: Array) -> Array:
+    return np.asarray(widened(x) * scale + shift)
+
+
+_SCALE = Function(name="multiply_add", formula=_scale, operation=Operation.MULTIPLY_ADD)
 
 
 @register("InstanceNormalization")
@@ -80,7 +100,7 @@ def _layer_normalization(node: Node) -> list[Tensor]:
     x, weight, bias = node.tensor(0), node.tensor(1), node.tensor(2) if node.has(2) else None
     axis = as_axis(node.setting("axis", default=-1), x.ndim, x.label)
     y, *statistics = layer_norm_with_statistics(x, axis, weight, bias, _epsilon(node))
-    dtype = node.weights.dtype(dtype_of(node.setting("stash_type", default=1)))
+    dtype = node.dtype(dtype_of(node.setting("stash_type", default=1)))
     wanted = zip(statistics, node.output_names[1:], strict=False)
     return [y, *(as_type(t, dtype) if name else t for t, name in wanted)]
 
