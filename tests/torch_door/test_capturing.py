@@ -1,5 +1,7 @@
 """Captured and transformed pads, against eager ones, which `test_pad` checks against PyTorch's."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,30 @@ def test_every_mode_gives_eagers_values_and_gradients_on_new_input(way):
     for shape in shapes:
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_as_eager(captured, in_every_mode, random(*shape), way)
+
+
+@pytest.mark.parametrize("way", [way for way in WAYS if "make_fx" in way or way == "jit.trace"])
+@pytest.mark.parametrize("example", [(1, 3), (3, 3)], ids=str)
+def test_a_capture_without_guards_is_right_on_another_shape_or_fails(way, example):
+    for mode in (*MODES[:5], Backwards()):
+
+        def function(x, mode=mode):
+            return pad(x, (1, 1, 1, 0), mode)
+
+        captured = WAYS[way](function, torch.zeros(example))
+        assert_as_eager(captured, function, random(*example), way)
+        for shape in (1, 5), (1, 2), (3, 5), (5, 3), (3, 1), (1, 1, 3), (3, 3, 3):
+            with contextlib.suppress(IndexError, RuntimeError):
+                assert torch.equal(captured(random(*shape)), function(random(*shape)))
+
+
+@pytest.mark.parametrize("way", ["make_fx", "fake make_fx"])
+def test_make_fx_captures_batches_and_gradients(way):
+    function = torch.func.vmap(torch.func.grad(lambda x: pad(x, (2, 1), "reflect").square().sum()))
+    captured = WAYS[way](function, torch.zeros(2, 3))
+    torch.testing.assert_close(captured(random(2, 3)), function(random(2, 3)))
+    with pytest.raises(RuntimeError):
+        captured(random(2, 5))
 
 
 @pytest.mark.parametrize("way", DYNAMIC)

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from tilepad.arrays.placeholder import LABEL
 from tilepad.dtypes import as_scalar
@@ -29,6 +30,8 @@ def pad_by_torch(x: Any, pad: Any, mode: Any, value: Any) -> Any:
         value = x.new_zeros((), dtype=dtype) + value
     if isinstance(value, torch.Tensor) and not kernels.can_pad(value, value):
         fill, value = _as_fill(value, x, mode), None
+    if get_proxy_mode() and not torch.compiler.is_compiling():
+        x = _held_to_its_shape(x)
     return _in_layout_of(x, _pad(x, pad, mode, as_keywords(mode, value), fill))
 
 
@@ -49,8 +52,23 @@ def _pad(x: Any, pad: Any, mode: Any, keywords: dict[str, Any], fill: Any) -> An
         # The hook may need a real int, or refuse a side that this example does not have.
         with contextlib.suppress(TypeError, PaddingError):
             return dynamic.pad(x, widths, padder, fill, assumptions)
-    padded = fixed.carry_out(*view(int), x, fill)
+    padded = fixed.carry_out(*view(int), _held_to_its_rank(x), fill)
     return padded[None].index_select(0, checked_zero(assumptions, x.device))[0]
+
+
+def _held_to_its_shape(x: Any) -> Any:
+    """`x`, by views that fail on any shape but the one that is being captured.
+
+    `make_fx` keeps no guards, and slices that were worked out for one length would run on another.
+    """
+    x = _held_to_its_rank(x)
+    for axis, length in enumerate(x.shape):
+        (x,) = x.split_with_sizes([length], axis)
+    return x
+
+
+def _held_to_its_rank(x: Any) -> Any:
+    return x.permute(tuple(range(x.ndim)))
 
 
 def _has_only_the_hook(padder: Padder) -> bool:
