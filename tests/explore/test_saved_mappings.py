@@ -333,14 +333,122 @@ def test_a_twin_is_not_guessed_once_there_are_more_of_them(graph, path):
         tp.load_mappings(path, graph)
 
 
-def test_results_are_told_apart_by_their_scalars(path):
-    def sums(numbers):
-        x = new_graph().add_variable(8)
-        return {n: x + n for n in numbers}
+SOBEL = np.outer([1, 2, 1], [1, 0, -1])
 
-    tp.save_mappings(path, {sums([1, 2])[1]: Blocks()})
-    wanted = sums([2, 1])[1]
+
+def filled(x, value):
+    return tp.ops.fill(x.graph.add_variable(8), value)
+
+
+def by_vertex(x, function):
+    out = x.graph.add_variable(8)
+    tp.ops.compute_set([tp.ops.Vertex(tile=0, function=function, outputs=[out], cycles=1)])
+    return out
+
+
+def repeated(x, count):
+    with x.graph.repeat(count):
+        return -x
+
+
+def in_layer(x, op):
+    with x.graph.naming("layer"):
+        return op(x)
+
+
+def images(x):
+    return x.reshape(1, 1, 8, 8)
+
+
+# Each makes two tensors of one shape and stem, from `x` and either of two choices.
+OTHER_OPS = {
+    "axes": (tp.ops.sum, 0, 1),
+    "stencils": (tp.ops.stencil, SOBEL, SOBEL.T),
+    "casts": (tp.ops.cast, "float16", "int32"),
+    "sides": (lambda x, is_left: 1 - x if is_left else x - 1, True, False),
+    "pools": (lambda x, k: tp.ops.max_pool(images(x), k[0], stride=k[1]), (4, 4), (5, 3)),
+    "convs": (lambda x, s: tp.ops.conv(images(x), images(x)[..., :4, :4], stride=s), 3, 4),
+    "gradients": (lambda x, mode: tp.pad_backward(x, 1, mode), "edge", "wrap"),
+}
+OTHER_NUMBERS = {
+    "scalars": (lambda x, n: x + n, 1, 2),
+    "constants": (lambda x, make: x.graph.add_constant(make(8)), np.ones, np.zeros),
+    "arrays": (lambda x, row: x * row, SOBEL.ravel()[:8] * 1.0, SOBEL.ravel()[1:] * 1.0),
+    "types": (lambda x, dtype: x.graph.add_variable(8, dtype), "float16", "float32"),
+    "padding": (lambda x, n: -tp.pad(x, 1, constant_values=n), 0, 1),
+    "loops": (repeated, 2, 3),
+}
+PAIRS = OTHER_OPS | OTHER_NUMBERS
+PAIRS |= {
+    "fills": (filled, 0, 1),
+    "vertices": (by_vertex, np.ones, np.zeros),
+    "layers": (in_layer, tp.ops.exp, tp.ops.tanh),
+}
+
+
+def made(pair, *order):
+    make, *choices = PAIRS[pair]
+    x = new_graph().add_variable((8, 8), name="x")
+    return {i: make(x, choices[i]) for i in order}
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_tensors_are_told_apart_by_all_that_goes_into_them(path, pair):
+    tp.save_mappings(path, {made(pair, 0, 1)[0]: Blocks()})
+    wanted = made(pair, 1, 0)[0]
     assert tp.load_mappings(path, wanted.graph) == {wanted: Blocks()}
+    with pytest.raises(FormatError, match="another graph"):
+        tp.load_mappings(path, made(pair, 1)[1].graph)
+
+
+@pytest.mark.parametrize("pair", OTHER_OPS)
+def test_the_result_of_another_op_never_takes_an_entry(path, pair):
+    tp.save_mappings(path, {made(pair, 0)[0]: Blocks()})
+    with pytest.raises(FormatError, match="another graph"):
+        tp.load_mappings(path, made(pair, 1)[1].graph)
+
+
+@pytest.mark.parametrize("pair", OTHER_NUMBERS)
+def test_numbers_matter_only_where_there_is_a_choice(path, pair):
+    tp.save_mappings(path, {made(pair, 0)[0]: Blocks()})
+    for wanted in made(pair, 1)[1], made(pair, 1, 0)[0]:
+        assert tp.load_mappings(path, wanted.graph) == {wanted: Blocks()}
+
+
+def test_constants_that_their_uses_tell_apart_may_change_but_not_trade_values(path):
+    def affine(*values):
+        x = new_graph().add_variable(8, name="x")
+        gain, bias = (x.graph.add_constant(np.full(8, value, "float32")) for value in values)
+        x * gain + bias
+        return x.graph, {gain: Linear(offset=1), bias: Linear(offset=2)}
+
+    tp.save_mappings(path, affine(1, 2)[1])
+    graph, mappings = affine(3, 4)
+    assert tp.load_mappings(path, graph) == mappings
+    with pytest.raises(FormatError, match="another graph"):
+        tp.load_mappings(path, affine(2, 1)[0])
+
+
+def test_a_named_tensor_is_still_found_once_it_has_a_namesake(graph, path):
+    x = graph.add_variable(8, name="x")
+    y = tp.ops.exp(x, name="y")
+    tp.save_mappings(path, {y: Blocks()})
+    tp.ops.tanh(x, name="y")
+    assert tp.load_mappings(path, graph) == {y: Blocks()}
+
+
+def test_twins_go_by_order_only_while_that_links_them_up_alike(path):
+    def branches(order):
+        x = new_graph().add_variable(8, name="x")
+        sums = [x + 1, x + 1]
+        ends = {i: -sums[i] for i in order}
+        return x.graph, {sums[0]: Blocks(), ends[0]: Blocks()}
+
+    tp.save_mappings(path, branches([0, 1])[1])
+    graph, mappings = branches([0, 1])
+    assert tp.load_mappings(path, graph) == mappings
+    with pytest.raises(FormatError, match="name of its own"):
+        tp.load_mappings(path, branches([1, 0])[0])
 
 
 @pytest.mark.parametrize("stem", ["layer", "copy"])

@@ -156,11 +156,44 @@ def test_a_view_that_position_alone_singles_out_loads_with_a_warning(graph, writ
     assert mappings == {x: Linear(), bottom: Linear(offset=3)}
 
 
+@pytest.mark.parametrize(
+    ("make", "entry"),
+    [
+        (lambda x: -x[4:], (2, "x", (4, 8))),
+        (lambda x: -x.T, (2, "x", (8, 8))),
+        (lambda x: -tp.pad(x, ((0, 1), (0, 0))), (3, "x", (1, 8))),
+        (lambda x: (x[4:] + 1, x[:4] + 1), (1, "add_0", (4, 8))),
+        (lambda x: [tp.ops.sum(x, axis, name="layer") for axis in (1, 0)], (1, "layer", (8,))),
+        (lambda x: [x.graph.add_variable(8) for _ in "ab"], (1, "variable_1", (8,))),
+    ],
+    ids=["slice", "turned", "side", "automatic name", "shared name", "unnamed variable"],
+)
+def test_what_the_file_cannot_confirm_is_named_though_no_place_has_moved(graph, write, make, entry):
+    make(graph.add_variable((8, 8), name="x"))
+    mappings, lines = load(write(entry), graph)
+    assert len(mappings) == 1
+    assert lines[1:] == [f"{entry[1]!r}, of shape {entry[2]}"]
+
+
+def test_results_that_have_only_one_possible_order_load_with_no_warning(graph, write):
+    a = graph.add_variable(8) + 1
+    b = -a + 1
+    mappings, lines = load(write((1, "add_0", (8,)), (3, "add_1", (8,))), graph)
+    assert (mappings, lines) == ({a: Linear(offset=1), b: Linear(offset=3)}, [])
+
+
+@pytest.mark.parametrize("name", ["1-small-optimized", "1-squeezenet", "1-alexnet"])
+def test_what_optimize_found_for_a_network_loads_with_no_warning(name):
+    assert load(SAVED / f"mappings-{name}.json", FILES[name]().graph)[1] == []
+
+
 @pytest.mark.parametrize("added", [0, 1, 2])
 def test_namesakes_move_with_the_tensors_around_them(graph, write, added):
     for _ in range(added):
         graph.add_variable(2, name="new")
-    a, _, b, c = (graph.add_variable(8, name=name) for name in ("a", "same", "same", "c"))
+    a = graph.add_variable(8, name="a")
+    b = tp.ops.copy(tp.ops.copy(a, name="same"), name="same")
+    c = graph.add_variable(8, name="c")
     mappings = tp.load_mappings(write((0, "a", (8,)), (2, "same", (8,)), (3, "c", (8,))), graph)
     assert mappings == {a: Linear(), b: Linear(offset=2), c: Linear(offset=3)}
 
@@ -199,13 +232,24 @@ def test_damage_to_a_version_1_file_gives_a_tilepad_error_or_mappings_that_simul
     assert refused > 100
 
 
-def test_version_2_mappings_load():
-    """This fails if clues or checksums come to be worked out in another way."""
+def version_2_mappings():
+    """What is in mappings-2.json: an entry of each kind, and the result of each primitive."""
     graph, x, padded, y, _ = build()
     a, b = graph.add_variable((4, 6)), graph.add_variable((4, 6))
-    half = a[2:]
+    half, image, ops = a[2:], x[None, None], tp.ops
     with graph.naming("layer"):
         twins = [half + 1, half + 1]
-    tensors = [x, padded, y, a, b, half, *twins, a - b]
-    mappings = {tensor: Linear(offset=i) for i, tensor in enumerate(tensors)}
+    tensors = [x, padded, y, a, b, half, *twins, a - b, x * 2, x * 3, ops.cast(x, "float16")]
+    tensors += [ops.sum(x, 0), ops.stencil(x, [[1, 2]]), ops.avg_pool(image, 2), x @ x.T]
+    tensors += [ops.conv(image, image), tp.pad_backward(x, 1, "edge"), ops.copy(x)]
+    tensors += [ops.stream_in(graph.add_host_tensor(4)), *map(graph.add_constant, ([1.0], [2.0]))]
+    ops.compute_set([ops.Vertex(tile=0, function=sorted, inputs=[x[0]], outputs=[b[0]], cycles=1)])
+    return graph, {tensor: Linear(offset=i) for i, tensor in enumerate(tensors)}
+
+
+def test_version_2_mappings_load(tmp_path):
+    """This fails if clues or checksums come to be worked out in another way."""
+    graph, mappings = version_2_mappings()
     assert tp.load_mappings(SAVED / "mappings-2.json", graph) == mappings
+    tp.save_mappings(tmp_path / "again.json", mappings)
+    assert (tmp_path / "again.json").read_text() == (SAVED / "mappings-2.json").read_text()

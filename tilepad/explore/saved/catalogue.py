@@ -1,7 +1,6 @@
 """The tensors of a graph that a file can name."""
 
 import collections
-import functools
 import weakref
 
 import attrs
@@ -36,7 +35,9 @@ class Catalogue:
     def __init__(self, graph: Graph) -> None:
         recorder = recorder_of(graph)
         used = dict.fromkeys(x for tensors in recorder.tensors_of.values() for x in tensors)
-        self.ops = list(recorder.tensors_of)
+        runs = recorder.placement().program.runs
+        self.ops = {op: runs.get(op, 0) for op in recorder.tensors_of}
+        """How often each op runs."""
         self.declared = dict(recorder.declared)
         """Variables, constants and results."""
         self.views = [tensor for tensor in used if tensor not in self.declared]
@@ -52,11 +53,6 @@ class Catalogue:
         """Of the tensors that are a whole buffer."""
         self._names = collections.Counter(tensor.name for tensor in self.declared)
         self._stems = recorder.counts
-
-    @functools.cached_property
-    def first_views(self) -> dict[Buffer, Tensor]:
-        """For each buffer beneath the views, the first that holds some of it."""
-        return {buffer: view for view in reversed(self.views) for buffer in buffers_of(view)}
 
     def stem(self, name: str) -> str:
         """A name without the number that the graph gave it, if any: `add_` for `add_3`."""

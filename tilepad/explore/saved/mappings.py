@@ -88,8 +88,8 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     """Read mappings that `save_mappings` wrote.
 
     A `SavedMappingWarning` lists entries that are left out, since the view or inner tensor of a
-    layer that they were for is gone, and entries of a version 1 file that could be for more than
-    one tensor.
+    layer that they were for is gone, and entries of a version 1 file that could be for another
+    tensor or view than the one that they are given to.
 
     Parameters
     ----------
@@ -136,7 +136,8 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     _warn(
         [match for match in matches if match.is_guess],
         f"{name} is of version 1, which names tensors by position. These entries are right only if "
-        "the graph keeps the order that it had then; if it does, save the mappings again",
+        "the graph has the same views, and the same order, as it had then; if so, save the "
+        "mappings again",
     )
     return mappings
 

@@ -3,20 +3,25 @@
 Places count through the declared tensors, then the views that ops use, and then their padding. They
 move when a graph gains a tensor, as it does when a release changes the insides of a layer. An entry
 whose name and shape occur once shows how far the places near it have moved.
+
+That cannot confirm which elements a view holds, nor which of two namesakes came first. A match that
+rests on either is a guess.
 """
 
 import bisect
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from tilepad.explore.saved.catalogue import Catalogue, Match
-from tilepad.explore.saved.identity import checksums
+from tilepad.explore.saved.checksums import checksums
 from tilepad.graph import Tensor
-from tilepad.program import Kind, buffers_of
+from tilepad.program import Buffer, Kind, buffers_of
 from tilepad.report import serial
+from tilepad.views.nodes import unpadded
 
 
 @attrs.frozen
@@ -32,12 +37,36 @@ class _Entry:
         return self.name, self.shape
 
 
+class _Lineage:
+    """Which buffers each result is made from, however indirectly, as sets of bits."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._bits = {buffer: 1 << i for i, buffer in enumerate(catalogue.declared.values())}
+        self._sources: dict[Buffer, int] = {}
+        for op in catalogue.ops:
+            sources = 0
+            for buffer in op.reads:
+                sources |= self._bits.get(buffer, 0) | self._sources.get(buffer, 0)
+            for buffer in op.writes:
+                self._sources.setdefault(buffer, sources if buffer.kind is Kind.RESULT else 0)
+
+    def are_in_line(self, a: Tensor, b: Tensor) -> bool:
+        """Whether one is made from the other, and so must come after it."""
+        return any(
+            self._bits.get(x, 0) & self._sources.get(y, 0)
+            for pair in itertools.product(buffers_of(a), buffers_of(b))
+            for x, y in (pair, pair[::-1])
+        )
+
+
 def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
     """A match for each entry, in order."""
     entries, tensors = [serial.from_data(entry, _Entry) for entry in data], catalogue.tensors
     alike: dict[object, dict[int, Tensor]] = collections.defaultdict(dict)
+    namesakes: dict[object, list[Tensor]] = collections.defaultdict(list)
     for place, tensor in enumerate(tensors):
         alike[tensor.name, tensor.shape][place] = tensor
+        namesakes[catalogue.stem(tensor.name), tensor.shape].append(tensor)
     found, doubtful = _find(entries, alike)
     has_moved = any(entry.place not in alike[entry.key] for entry in entries)
     given = {found[e.place]: (e.kind, e.value) for e in entries if e.place in found}
@@ -54,16 +83,18 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
         for old, x in found.items()
         if old >= len(catalogue.declared) and moves[places[x] - old] == 1
     }
-    matches = []
+    matches, lineage = [], _Lineage(catalogue)
     for entry in entries:
         ours, is_guess = found.get(entry.place), False
         if ours is not None:
             # To mistake it for a tensor that has the same mapping would do no harm.
-            rivals = [x for x in alike[entry.key].values() if given.get(x) != given[ours]]
+            others = namesakes[catalogue.stem(ours.name), ours.shape]
+            rivals = [x for x in others if given.get(x) != given[ours]]
             is_guess = (
                 (entry.place in doubtful and bool(rivals))
-                or any(_may_have_swapped(ours, rival, catalogue) for rival in rivals)
-                or (has_moved and _may_be_new(ours, catalogue))
+                or any(_may_have_swapped(ours, rival, catalogue, lineage) for rival in rivals)
+                or (has_moved and catalogue.is_automatic(ours.name))
+                or (ours not in catalogue.declared and not _is_all_the_padding(entry, ours))
                 or (ours in catalogue.declared and entry.place in maybe_views)
             )
         may_be_inner = (entry.place, entry.name) not in inputs
@@ -103,16 +134,16 @@ def _find(
     return found, doubtful | {entry.place for entry in entries if entry.name in changed}
 
 
-def _may_have_swapped(a: Tensor, b: Tensor, catalogue: Catalogue) -> bool:
-    """Whether two tensors' places come from the order of ops, which can change and leave no trace."""
-    if a in catalogue.sides and b in catalogue.sides:
-        first, second = (catalogue.first_views[catalogue.sides[side]] for side in (a, b))
-        return first is not second
-    are_views = a not in catalogue.buffers and b not in catalogue.buffers
-    return are_views and checksums(a.view) != checksums(b.view)
+def _may_have_swapped(a: Tensor, b: Tensor, catalogue: Catalogue, lineage: _Lineage) -> bool:
+    """Whether two namesakes could be recorded in the other order, which would leave no trace."""
+    if a in catalogue.buffers or b in catalogue.buffers:
+        return a in catalogue.declared and b in catalogue.declared and not lineage.are_in_line(a, b)
+    are_numbered_in_line = a.name != b.name and lineage.are_in_line(a, b)
+    return not are_numbered_in_line and checksums(a.view) != checksums(b.view)
 
 
-def _may_be_new(tensor: Tensor, catalogue: Catalogue) -> bool:
-    """Whether, in a graph that has changed, its name and shape may have been another tensor's."""
-    is_slice = tensor.size < sum(buffer.size for buffer in buffers_of(tensor))
-    return is_slice or catalogue.is_automatic(tensor.name)
+def _is_all_the_padding(entry: _Entry, view: Tensor) -> bool:
+    """Whether it only places the padding of a whole tensor, and so holds however that is viewed."""
+    inside = view.with_view(unpadded(view.view))
+    is_slice = inside.size < sum(buffer.size for buffer in buffers_of(inside))
+    return entry.kind == "MappingMethod" and not is_slice
