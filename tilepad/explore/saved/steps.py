@@ -6,8 +6,9 @@ renamed or gain a field, and users' files still load. To change a fact is a new 
 
 import itertools
 from collections.abc import Iterator, Sequence
-from numbers import Integral
 from typing import NamedTuple
+
+import numpy as np
 
 from tilepad.explore.saved.checksums import checksums
 from tilepad.primitives.compute_set import ComputeSet
@@ -56,7 +57,7 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["cast", p.result_dtype.name], None
         case Elementwise():
             roles = ["input" if x is Slot.INPUT else x is not None for x in p.arguments]
-            wholes = [int(x) for x in p.arguments if isinstance(x, Integral)]  # Past 2**53, too.
+            wholes = [int(x) for x in p.arguments if isinstance(x, int | np.integer)]  # Past 2**53.
             return [p.function.name, roles], [p.scalars, wholes]
         case Reduction():
             return ["reduce", p.function, p.kept], None
