@@ -4,6 +4,7 @@ Figures marked PopLibs are what its estimators charge (github.com/graphcore/popl
 """
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -47,7 +48,27 @@ class Moves:
     long_stretches: Ints
     short: Ints
     sub_word: Ints
-    """In pieces of many stretches, each narrower than a word."""
+    """Those that shift a word, or store part of one."""
+    serial: Ints | int = 0
+    """The same, near a word that another vertex might write. One worker makes them all."""
+    transposing_cycles: Ints | int = 0
+    """Beside these: what transposing kernels take."""
+
+
+def transpose_cycles(itemsize: int, matrices: Any, rows: Any, columns: Any, is_aligned: Any) -> Any:
+    """Transposing matrices, which the workers share, start-up aside.
+
+    From PopLibs' popops/popopsCycleEstimators.cpp at f9273583. The quick kernels take whole
+    vectors both ways. Assumed: 1-byte kernels loop as the 2-byte ones do. This is plain arithmetic,
+    so that it takes arrays and can be compiled.
+    """
+    lanes = max(1, 8 // itemsize)
+    is_quick = is_aligned & (rows % lanes == 0) & (columns % lanes == 0) & (itemsize <= 4)
+    if itemsize < 4:
+        quick, slow = 18 + rows // lanes * (4 + columns), 8 + columns * (10 + 5 * rows) // 2
+    else:
+        quick, slow = 11 + rows * (6 + 3 * columns) // 4, 8 + columns * (5 + 2 * rows)
+    return matrices * (slow + is_quick * (quick - slow))
 
 
 def least_long_moves(target: Target) -> int:
@@ -71,7 +92,8 @@ def _moving_cycles(target: Target, startup: int, moves: Moves) -> Ints:
         moves.long * _LONG_MOVE_CYCLES
         + moves.long_stretches * target.stretch_startup_cycles
         + moves.short * target.short_move_cycles
-        + moves.sub_word * target.sub_word_move_cycles
+        + (moves.sub_word + moves.serial * target.workers) * target.sub_word_move_cycles
+        + moves.transposing_cycles
     )
     cycles = moves.straight + np.ceil(rearranging).astype(np.int64)
     return np.where(cycles > 0, startup + cycles, 0)

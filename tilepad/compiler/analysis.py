@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from tilepad.compiler import tally
+from tilepad.compiler import counting, operands, tally
 from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
 from tilepad.compiler.traffic import Traffic
@@ -14,8 +14,9 @@ from tilepad.errors import MappingError
 from tilepad.limits import check_simulated
 from tilepad.mapping.layout import FILLED, Layout
 from tilepad.mapping.locate import locate
-from tilepad.program import Buffer, Layouts, Op, Stage
-from tilepad.program.primitive import OTHERS, Stream
+from tilepad.mapping.storage import Storage
+from tilepad.program import Buffer, Delivery, Layouts, Op, Stage, Work
+from tilepad.program.primitive import OTHERS, Gather, Stream
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -29,8 +30,10 @@ from tilepad.views.boxes import (
     ints,
     join,
     largest_apart,
+    sizes,
 )
-from tilepad.views.resolve import resolve, resolve_whole
+from tilepad.views.nodes import View, unpadded
+from tilepad.views.resolve import Query, resolve, resolve_whole, sources
 from tilepad_simulator import HOST, Transfer, costs
 
 _MOST_TENSORS = 16
@@ -43,8 +46,7 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     kernel_cycles = np.zeros(layouts.target.num_tiles, np.int64)
     for work in stage.work:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
-        for buffer, boxes in resolve(work.reads):
-            counter.read(buffer, boxes)
+        counter.add(work)
     transfers = [
         Transfer(source, destination, int(counter.between_ipus[source, destination]))
         for source, destination in np.argwhere(counter.between_ipus).tolist()
@@ -58,7 +60,8 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
 class _Counter:
     def __init__(self, layouts: Layouts, stage: Stage, name: str) -> None:
         self.layouts, self.target = layouts, layouts.target
-        self.delivery, self.name = int(stage.delivery), name
+        self.delivery, self.name = stage.delivery, name
+        self.landed_up_to = np.full(self.target.num_tiles, -1)
         self.by_tensor: dict[str, Ints] = {}
         self.pieces = 0
         self.seen: dict[Buffer, tuple[Seen, Array]] = {}
@@ -67,35 +70,81 @@ class _Counter:
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
-    def read(self, buffer: Buffer, boxes: Boxes) -> None:
+    def add(self, work: Work) -> None:
+        queries: list[Query] = []
+        in_ghost_cells: list[Query] = []
+        for read in work.reads:
+            if not isinstance(read, Gather):
+                queries.append(read)
+            elif not len(read.boxes):
+                continue
+            elif (boxes := operands.in_ghost_cells(read, self.layouts)) is not None:
+                in_ghost_cells.append((read.view, boxes))
+            else:
+                queries.append((read.view, self._gathered(read)))
+        for written in work.writes:
+            self._turn(written, self.layouts.storage_of(written.view))
+        # Readers must come in order of tile, so one buffer cannot be read both ways.
+        placed = {buffer for view, _ in in_ghost_cells for buffer in sources(view)}
+        if placed and any(placed.intersection(sources(view)) for view, _ in queries):
+            queries, in_ghost_cells = queries + in_ghost_cells, []
+        for some, delivery in (queries, self.delivery), (in_ghost_cells, Delivery.GHOST_CELLS):
+            for buffer, boxes in resolve(some):
+                self._read(buffer, boxes, delivery)
+
+    def _gathered(self, gather: Gather) -> Boxes:
+        storage, lanes = self.layouts.storage_of(gather.view), 1
+        if gather.vector_axis is not None:
+            self._turn(gather, storage)
+            lanes = max(1, self.target.datapath_bytes // _main_source(gather.view).dtype.itemsize)
+        return operands.in_buffer(gather, storage, lanes)
+
+    def _turn(self, gather: Gather, storage: Storage) -> None:
+        """Transpose blocks between their stored order and the kernel's, if those differ."""
+        if not len(gather.boxes) or not operands.needs_turning(gather, storage):
+            return
+        buffer = _main_source(gather.view)
+        cycles = operands.turning_cycles(gather, storage, buffer.dtype.itemsize)
+        counts, tiles = self._tally(buffer.label), gather.boxes[:, HEAD, TAG]
+        size_bytes = sizes(gather.boxes) * buffer.dtype.itemsize * (cycles > 0)
+        np.add.at(counts[:, tally.COPY, tally.TRANSPOSING], tiles, cycles)
+        np.add.at(counts[:, tally.COPY, BYTES], tiles, size_bytes)
+        np.add.at(counts[:, RECEIVE, tally.BUFFER_BYTES], tiles, size_bytes)
+
+    def _read(self, buffer: Buffer, boxes: Boxes, delivery: Delivery) -> None:
         target, layout = self.target, self.layouts[buffer]
         is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
         if buffer not in self.seen:
-            stored = 0 if is_filled else buffer.size
-            check_simulated(stored, buffer.label, target)
+            check_simulated(0 if is_filled else layout.slots, buffer.label, target)
             needed = self._owners_of_rereads(buffer, layout)
-            self.seen[buffer] = new_seen(stored if needed.any() else 0, target.ipus), needed
-        sizes = tally.Sizes(
+            extent = layout.extent if needed.any() and not is_filled else 0
+            self.seen[buffer] = new_seen(extent, target.ipus), needed
+        storage = layout.storage
+        inner = storage.innermost if storage and not any(storage.halo) else None
+        given = counting.Sizes(
             itemsize=buffer.dtype.itemsize,
             word_bytes=target.exchange_word_bytes,
             path_bytes=target.datapath_bytes,
             least_long_moves=min(costs.least_long_moves(target), 1 << 24),
             columns=-(-target.tiles_per_ipu // target.tiles_per_column),
+            workers=target.workers,
+            slack=storage.slack[inner] if storage and inner is not None else 0,
+            delivery=int(delivery),
         )
-        counts, sites = self._tally(buffer.label), tally.sites(target)
+        counts, sites = self._tally(buffer.label), counting.sites(target)
         seen, is_tracked = self.seen[buffer]
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
             self.pieces += len(pieces)
-            reader = tally.count(
+            reader = counting.count(
                 pieces,
                 seen,
                 is_tracked,
                 counts,
                 self.between_ipus,
                 self.between_bands,
+                self.landed_up_to,
                 sites,
-                ints(sizes),
-                self.delivery,
+                ints(given),
             )
             if reader >= 0:
                 raise MappingError(
@@ -146,6 +195,11 @@ class _Counter:
         if label not in self.by_tensor:
             self.by_tensor[label] = tally.new_tally(self.target.num_tiles)
         return self.by_tensor[label]
+
+
+def _main_source(view: View) -> Buffer:
+    buffer: Buffer = (sources(unpadded(view)) or sources(view))[0]
+    return buffer
 
 
 def _as_fills(boxes: Boxes) -> Boxes:

@@ -51,7 +51,7 @@ class Traffic:
         counts = self.total[activity]
         return Port(
             words=counts[tally.WORDS],
-            fragments=counts[PIECES],
+            fragments=counts[PIECES] - counts[tally.FREE_SWITCHES],
             paired_words=counts[tally.PAIRED_BYTES] // self.target.exchange_word_bytes,
             columns=counts[tally.COLUMNS],
         )
@@ -64,4 +64,6 @@ class Traffic:
             long_stretches=counts[tally.LONG_STRETCHES],
             short=counts[tally.SHORT],
             sub_word=counts[tally.SUB_WORD],
+            serial=counts[tally.SERIAL],
+            transposing_cycles=counts[tally.TRANSPOSING],
         )

@@ -13,8 +13,9 @@ from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.storage import storage_of
 from tilepad.program import Buffer, Kind, Op, buffers_of
-from tilepad.views.nodes import storage_order, unpadded
+from tilepad.views.nodes import unpadded
 from tilepad_simulator.partition import partition
 
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
@@ -200,5 +201,4 @@ def _padding(x: Tensor) -> list[Buffer]:
 
 
 def _keeps_order(x: Tensor) -> bool:
-    order = [axis for axis in storage_order(x.view) if x.shape[axis] > 1]
-    return order == sorted(order)
+    return storage_of(x.view, lambda buffer: None).is_row_major

@@ -7,9 +7,9 @@ import attrs
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.graph.tensor import Tensor, check_tensors
 from tilepad.mapping import Like, MappingMethod, Planned, Stored
+from tilepad.mapping.following import bringing_storage
 from tilepad.mapping.forms import MappingLike, as_layout
 from tilepad.program import Assignment, Follow, Rule
-from tilepad.mapping.following import bringing_storage
 from tilepad.program.buffer import Kind, PlannedTiles
 from tilepad.views.nodes import Leaf
 from tilepad.views.resolve import sources
@@ -67,4 +67,6 @@ def _stored_rule(stored: Stored, tensor: Tensor) -> Rule:
         layout = as_layout(stored, tensor.shape, tensor.dtype, target, tensor.label)
         return bringing_storage(layout, tensor.shape) if buffers else layout
     rule, storage = as_rule(tiles, tensor), stored.storage_for(tensor.shape)
-    return attrs.evolve(rule, storage=storage) if isinstance(rule, Follow) else PlannedTiles(storage)
+    return (
+        attrs.evolve(rule, storage=storage) if isinstance(rule, Follow) else PlannedTiles(storage)
+    )

@@ -105,7 +105,7 @@ def check_one_tile_each(stretches: Stretches, label: str) -> None:
 
 
 def _check_intervals(count: int) -> None:
-    what = "intervals in one mapping (Linear and Blocks have few, and Stored keeps them few in any order)"
+    what = "intervals in one mapping (Linear and Blocks have few, and with Stored in any order)"
     check_limit(count, MAX_INTERVALS, what)
 
 

@@ -1,6 +1,6 @@
 """The layout of a view, from those of its sources; and the same tiles under another storage."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,14 +13,16 @@ from tilepad.mapping.layout import ALIGNMENT, Layout
 from tilepad.mapping.locate import places_by_tile
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.views import flat, nodes
-from tilepad.views.boxes import HEAD, PLACE, Boxes, ints, join
+from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, ints, join
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import resolve_whole
 
 
 def layout_of(view: View, layouts: Mapping[Any, Layout], storage: Storage | None = None) -> Layout:
     """Each element is on the tile of the view's own. They lie as its do, unless `storage` is given."""
-    own = storage or storage_of(view, lambda source: source in layouts and layouts[source].storage or None)
+    own = storage or storage_of(
+        view, lambda source: (source in layouts and layouts[source].storage) or None
+    )
     if any(own.halo):
         tiles = layout_of(view, layouts, Storage.in_order(view.shape))
         if ghosted := _with_ghosts(tiles, own):
@@ -45,6 +47,15 @@ def stored_as(space: Layout, storage: Storage) -> Layout:
     if storage.is_row_major:
         return assemble.canonical(storage.shape, space) if space.is_blocks else space
     return attrs.evolve(space, storage=storage)
+
+
+def grid_in(storage: Storage, cuts: Sequence[Ints], tiles: Ints) -> Layout:
+    """As `assemble.from_grid`, under a storage with no groups or ghost cells."""
+    table = tiles.reshape([len(axis_cuts) - 1 for axis_cuts in cuts]).transpose(storage.order)
+    ends = zip(cuts, storage.shape, storage.lengths, strict=True)
+    grown = [np.where(axis_cuts == end, length, axis_cuts) for axis_cuts, end, length in ends]
+    space_cuts = [grown[axis] for axis in storage.order]
+    return stored_as(assemble.from_grid(storage.space_shape, space_cuts, table.ravel()), storage)
 
 
 def bringing_storage(layout: Layout, shape: Shape) -> Layout:

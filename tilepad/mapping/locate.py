@@ -20,10 +20,10 @@ from tilepad.views.boxes import (
     Boxes,
     Ints,
     bisect,
+    by_tag,
     copy_box,
     in_chunks,
     ints,
-    by_tag,
 )
 from tilepad.views.resolve import resolve
 

@@ -46,14 +46,21 @@ class Storage:
         return cls(shape, tuple(order or range(rank)), None, (1,) * rank, (0,) * rank)
 
     @functools.cached_property
+    def units(self) -> Shape:
+        """What each axis is padded to a multiple of."""
+        axis, size = self.group or (None, 1)
+        return tuple(math.lcm(m, size) if a == axis else m for a, m in enumerate(self.multiples))
+
+    @functools.cached_property
+    def slack(self) -> Shape:
+        return tuple(-length % unit for length, unit in zip(self.shape, self.units, strict=True))
+
+    @functools.cached_property
     def lengths(self) -> Shape:
         """Of each axis, with its slack and its ghost cells."""
-        units = list(self.multiples)
-        if self.group:
-            units[self.group[0]] = math.lcm(units[self.group[0]], self.group[1])
-        counts = map(len, self.blocks) if self.blocks else [1] * len(units)
-        axes = zip(self.shape, units, self.halo, counts, strict=True)
-        return tuple(-(-n // unit) * unit + 2 * width * count for n, unit, width, count in axes)
+        counts = map(len, self.blocks) if self.blocks else [1] * len(self.shape)
+        axes = zip(self.shape, self.slack, self.halo, counts, strict=True)
+        return tuple(n + slack + 2 * width * count for n, slack, width, count in axes)
 
     @functools.cached_property
     def space_shape(self) -> Shape:
@@ -142,6 +149,14 @@ class Storage:
         return *(axis + (axis > self.group[0]) for axis in self.order), self.group[0] + 1
 
 
+def in_vectors(shape: Shape, axes: Sequence[int], lanes: int) -> Storage:
+    """What a vector kernel likes: `axes` innermost, and if one alone is long, whole vectors of it."""
+    order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+    long_axes = [axis for axis in axes if shape[axis] > 1]
+    multiples = tuple(lanes if long_axes == [axis] else 1 for axis in range(len(shape)))
+    return attrs.evolve(Storage.in_order(shape, order), multiples=multiples)
+
+
 def storage_of(view: View, of_source: Callable[[Any], Storage | None]) -> Storage:
     """How a view's elements lie, given how its sources' do. Row-major, if in no single order."""
     found: dict[View, Storage | None] = {}
@@ -200,7 +215,9 @@ def _reshaped(storage: Storage, shape: Shape) -> Storage | None:
         return storage
     shared = sorted(set(_ends(shape).values()) & set(_ends(storage.shape).values()))
     old_runs, new_runs = (_runs(each, shared) for each in (storage.shape, shape))
-    kept = {new[0]: old[0] for old, new in zip(old_runs, new_runs, strict=True) if len(old + new) == 2}
+    kept = {
+        new[0]: old[0] for old, new in zip(old_runs, new_runs, strict=True) if len(old + new) == 2
+    }
     renamed = _renamed(storage, shape, [kept.get(axis, NEW) for axis in range(len(shape))])
     old_order = storage.order if renamed.group else storage.inner_order
     places = {axis: i for i, axis in enumerate(a for a in old_order if storage.shape[a] > 1)}

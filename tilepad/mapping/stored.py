@@ -9,7 +9,6 @@ import numpy as np
 
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
-from tilepad.limits import check_size
 from tilepad.mapping.following import restored, stored_as
 from tilepad.mapping.forms import layout_from
 from tilepad.mapping.layout import Layout
@@ -17,7 +16,7 @@ from tilepad.mapping.method import MappingMethod
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.strategies import Like, Linear, Planned, Strategy
 from tilepad.views.nodes import Shape
-from tilepad.views.spelling import as_int, as_ints
+from tilepad.views.spelling import as_int, as_ints, check_size
 from tilepad_simulator import Target
 
 
@@ -130,7 +129,9 @@ class Stored(Strategy):
 
         def axis_in(argument: str, axis: int) -> int:
             if not -rank <= axis < rank:
-                raise MappingError(f"{argument} names axis {axis}, and the shape {shape} has {rank}")
+                raise MappingError(
+                    f"{argument} names axis {axis}, and the shape {shape} has {rank}"
+                )
             return axis % rank
 
         order = range(rank) if self.order is None else self.order

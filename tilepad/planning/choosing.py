@@ -70,7 +70,9 @@ def choose(request: Request) -> Choice:
         if best and (estimate >= best.cycles or is_spent):
             break
         laid_out = {b: from_parts(b, [wishes[b]]) for b in request.free if b in wishes}
-        laid_out |= {b: restored(laid_out[b], s) for b, s in request.free.items() if s and b in wishes}
+        laid_out |= {
+            b: restored(laid_out[b], s) for b, s in request.free.items() if s and b in wishes
+        }
         layouts = attrs.evolve(request.layouts, stored={**request.layouts.stored, **laid_out})
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort

@@ -13,14 +13,14 @@ import numpy as np
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.errors import MappingError
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, TileMapping, assemble
-from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.following import bringing_storage, restored
+from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
-from tilepad.program.buffer import PlannedTiles
 from tilepad.planning import choosing
 from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
+from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
 from tilepad.views.nodes import Leaf, View

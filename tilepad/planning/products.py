@@ -11,15 +11,18 @@ import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.mapping.assemble import from_grid
+from tilepad.mapping.following import bringing_storage, grid_in
 from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_blocks
 from tilepad.mapping.layout import Layout
+from tilepad.mapping.storage import in_vectors
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Plan, Problem, Role
-from tilepad.views import nodes
+from tilepad.primitives.regrouping import GRAIN_BYTES
 from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Leaf
 from tilepad_simulator import Target, links
-from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.costs import ceil_div, transpose_cycles
 from tilepad_simulator.kernels import reduce_cycles
 
 MEMORY_SHARE = 0.6
@@ -44,16 +47,29 @@ def candidates(request: Request) -> Iterator[Candidate]:
     """The plans that fit, or else the one that comes nearest to fitting."""
     op, target = request.op, request.layouts.target
     assert isinstance(op.primitive, Contraction)
-    left, right = op.whole_buffers[:2]
+    factors = [*op.primitive.factors(op), op.primitive.result(op)]
+    width = max(1, target.datapath_bytes // op.inputs[0].dtype.itemsize)
+    wanted = dict(reversed(list(zip(op.whole_buffers, factors, strict=True))))  # The first wins.
+    wanted = {buffer: factor for buffer, factor in wanted.items() if buffer in request.free}
+    lays_out = [wanted.get(b) is f for b, f in zip(op.whole_buffers[:2], factors, strict=False)]
+
+    def stored_along(place: int) -> int | None:
+        factor, buffer = factors[place], op.whole_buffers[place]
+        if factor.vector_axis is None or (buffer and lays_out[place] and not request.free[buffer]):
+            return None
+        inner = request.layouts.storage_of(factor.view).innermost
+        if inner is None or inner == factor.vector_axis:
+            return None
+        return -1 if factor.axes[inner] is None else factor.axes[inner]
+
     problem = attrs.evolve(
         op.primitive.problem(op),
-        lays_out_left=left in request.free,
-        lays_out_right=right in request.free and right is not left,
+        lays_out_left=lays_out[0],
+        lays_out_right=lays_out[1],
+        stored_along=(stored_along(0), stored_along(1)),
     )
-    factors = [*op.primitive.factors(op), op.primitive.result(op)]
-    wanted = dict(reversed(list(zip(op.whole_buffers, factors, strict=True))))  # The first wins.
     for _, estimate, plan in _shortlist(problem, target, request.held_share):
-        wishes = {b: (f.view, _layout(f, plan)) for b, f in wanted.items() if b in request.free}
+        wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
 
 
@@ -100,7 +116,12 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
 
     budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
-    received = sum(_fetched_sizes(problem, grids, counts)) * problem.itemsize
+    turning, regroups = _turning_cycles(problem, target, grids, counts)
+    is_turned = ints([axis is not None for axis in problem.stored_along])[:, None] & ~regroups
+    # An operand that its reader transposes is there twice.
+    received = (ints(_fetched_sizes(problem, grids, counts)) * (1 + is_turned)).sum(
+        axis=0
+    ) * problem.itemsize
     units = ceil_div(counts[:, -1], grains[-1])
     most_rounds = np.where(_can_split_sum(problem, grids), np.minimum(units, _MOST_ROUNDS), 1)
     rounds = np.clip(ceil_div(received, np.maximum(budget - sums, 1)), 1, most_rounds)
@@ -110,7 +131,7 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = _link_cycles(problem, target, ipu_grid)
-    cycles = cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    cycles = cycles + turning + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
     fitting = np.flatnonzero(memory <= budget)
     for i in (
         fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
@@ -119,8 +140,45 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     ):
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
         by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
-        plan = Plan(problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu)
+        regrouped = tuple(np.flatnonzero(regroups[:, i]).tolist())
+        plan = Plan(
+            problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu, regrouped
+        )
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
+
+
+def _turning_cycles(
+    problem: Problem, target: Target, grids: Ints, counts: Ints
+) -> tuple[Array, Array]:
+    """What transposing operands adds; and for each, whether a step of its own does that sooner."""
+    total, regroups = np.zeros(len(grids)), np.zeros((2, len(grids)), bool)
+    for place, axis in enumerate(problem.stored_along):
+        if axis is None:
+            continue
+        itemsize, size = problem.itemsize, problem.operand_sizes(counts)[place]
+        whole = problem.operand_sizes(ints([problem.shape]))[place]
+        side = GRAIN_BYTES // itemsize
+        share = np.maximum(whole / grids.prod(axis=1), np.minimum(whole, side * side))
+        if axis < 0:
+            row = np.full_like(size, math.prod(problem.window.kernel))
+        else:
+            row = (
+                problem.window.reach(counts[:, :-1])[:, axis]
+                if axis < len(problem.shape) - 1
+                else counts[:, -1]
+            )
+        channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
+        local = transpose_cycles(itemsize, ceil_div(size, channels * row), channels, row, True)
+        words = words_in(target, size * itemsize)
+        # About half of the rows that start inside a word are shifted.
+        is_ragged = (row * itemsize % target.exchange_word_bytes > 0) | (
+            bool(problem.window.rank) and itemsize < target.exchange_word_bytes and axis >= 0
+        )
+        local = local + size / row + is_ragged * words * target.sub_word_move_cycles / 2
+        apart = step_estimate(target, local * share / size, words * share / size)
+        regroups[place] = apart < local
+        total += target.copy_startup_cycles + np.minimum(apart, local)
+    return total, regroups
 
 
 def _allowed(problem: Problem, grids: Ints) -> Ints:
@@ -176,11 +234,8 @@ def _estimate(
 ) -> Array:
     """Cycles for each grid, links aside, if the operands are anywhere that the plan has no say in."""
     left, right = _fetched_sizes(problem, grids, counts)
-    window, left_row, right_row = problem.window, counts[:, -1], counts[:, -2]
-    skips = window.rank and not problem.is_channels_last and window.stride[-1] > window.kernel[-1]
-    if window.rank and not problem.is_channels_last:
-        left_row = np.ones_like(left) if skips else counts[:, -2] + window.spans[-1] - 1
-    fragments = left / left_row + (1 if window.rank else right / right_row)
+    row = counts[:, -1] * (problem.extent(counts, Role.GROUP) if problem.window.rank else 1)
+    fragments = left / row + (1 if problem.lays_out_right else right / row)
     words = words_in(target, (left + right) * problem.itemsize) / rounds
     one_round = np.column_stack([counts[:, :-1], ceil_div(counts[:, -1], rounds)])
     kernel = problem.product_cycles(target, one_round)
@@ -195,8 +250,8 @@ def _estimate(
     return np.asarray(products + reduction * (parts > 1) + problem.finish_cycles(target, owned))
 
 
-def _layout(factor: Factor, plan: Plan) -> Layout:
-    """Each block of the operand is shared out among the tiles that use it."""
+def _layout(factor: Factor, plan: Plan, lanes: int) -> Layout:
+    """Each block of the operand is shared out among the tiles that use it, channels innermost."""
     shape, rank = factor.view.shape, len(factor.view.shape)
     cuts = [_cuts(factor, plan, i) for i in range(rank)]
     used = [axis for axis in factor.axes if axis is not None]
@@ -207,7 +262,8 @@ def _layout(factor: Factor, plan: Plan) -> Layout:
     extents = [int(np.diff(axis_cuts).max()) for axis_cuts in cuts]
     wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
     # An outer axis keeps the shares in long stretches, so take one that gives half as many.
-    order = [axis for axis in nodes.storage_order(factor.view) if shape[axis] > 1] or [0]
+    storage = in_vectors(shape, factor.channel_axes, lanes)
+    order = [axis for axis in storage.order if shape[axis] > 1] or [0]
     grains = [_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank)]
     room = [min(wanted, -(-extent // grain)) for extent, grain in zip(extents, grains, strict=True)]
     axis = next(axis for axis in order if 2 * room[axis] >= max(room))
@@ -216,7 +272,8 @@ def _layout(factor: Factor, plan: Plan) -> Layout:
     pieces = cuts[axis][:-1, None] + inside
     cuts[axis] = np.append(pieces, shape[axis])
     owners = np.moveaxis(users[..., even_cuts(users.shape[-1], shares)[:-1]], -1, axis + 1)
-    return from_grid(shape, cuts, owners.ravel())
+    layout = grid_in(storage, cuts, owners.ravel())
+    return layout if isinstance(factor.view, Leaf) else bringing_storage(layout, shape)
 
 
 def _cuts(factor: Factor, plan: Plan, i: int) -> Ints:

@@ -66,7 +66,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
         )
 
     if x.ndim:
-        grains = vector_grains(x, target)
+        grains = vector_grains(x, layouts)
         grids = all_grids(in_grains(x.shape, grains), target.num_tiles, _MOST_GRIDS)
         counts, kept = largest_blocks(x.shape, grids, grains), list(reduction.kept)
         outputs, terms = counts[:, kept].prod(axis=1), counts.prod(axis=1)

@@ -3,7 +3,7 @@
 An estimate takes rough counts for the busiest tile, and prices them with the simulator's formulas.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import attrs

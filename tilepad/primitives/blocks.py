@@ -9,20 +9,17 @@ from numpy.typing import ArrayLike
 
 from tilepad.mapping.grids import even_cuts
 from tilepad.program import Layouts, Operand
+from tilepad.program.primitive import Gather
 from tilepad.views.boxes import (
     HEAD,
-    PITCH,
     TAG,
     Boxes,
     Ints,
     bounds,
-    dense_pitches,
     ints,
     rectangles,
 )
-from tilepad.views.nodes import Shape, View, storage_order
-from tilepad.views.resolve import Query
-from tilepad_simulator import Target
+from tilepad.views.nodes import Shape, View
 
 
 @attrs.frozen(eq=False)
@@ -59,19 +56,12 @@ class WorkBlocks:
             counts[:, new] = length if old is None else self.counts[:, old]
         return WorkBlocks(self.tiles, starts, counts)
 
-    def read(self, view: View, steps: ArrayLike = 1) -> Query:
-        """Each tile reads its blocks of `view`, each into a dense operand."""
+    def read(self, view: View, steps: ArrayLike = 1, vector_axis: int | None = None) -> Gather:
+        """Each tile reads its blocks of `view`, each into an operand of its own."""
         boxes = rectangles(self.tiles, self.starts, self.counts, steps)
-        boxes[:, 1:, PITCH] = operand_pitches(self.counts, view)
-        return view, boxes if self.counts.all() else boxes[self.counts.all(axis=1)]
-
-
-def operand_pitches(counts: Ints, view: View) -> Ints:
-    """A kernel takes its operand's axes in the order in which they are stored."""
-    order = list(storage_order(view))
-    pitches = np.empty_like(counts)
-    pitches[:, order] = dense_pitches(counts[:, order])
-    return pitches
+        return Gather(
+            view, boxes if self.counts.all() else boxes[self.counts.all(axis=1)], vector_axis
+        )
 
 
 def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
@@ -84,11 +74,11 @@ def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
         yield blocks
 
 
-def vector_grains(x: Operand, target: Target) -> Shape:
+def vector_grains(x: Operand, layouts: Layouts) -> Shape:
     """Where to cut each axis so that no vector is split."""
-    innermost = [axis for axis in storage_order(x.view) if x.shape[axis] > 1][-1:]
-    lanes = max(1, target.datapath_bytes // x.dtype.itemsize)
-    return tuple(lanes if axis in innermost else 1 for axis in range(x.ndim))
+    innermost = layouts.storage_of(x.view).innermost
+    lanes = max(1, layouts.target.datapath_bytes // x.dtype.itemsize)
+    return tuple(lanes if axis == innermost else 1 for axis in range(x.ndim))
 
 
 def grid_blocks(shape: Shape, grid: Shape, grains: Shape) -> WorkBlocks:

@@ -12,8 +12,8 @@ from tilepad.errors import ShapeError
 from tilepad.mapping.layout import on_one_tile
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.program import Delivery, Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program.primitive import Gather
 from tilepad.views.boxes import HEAD, TAG, ints
-from tilepad.views.resolve import Query
 from tilepad_simulator import Target
 
 
@@ -55,13 +55,13 @@ class ComputeSet(Primitive):
         reads = list(map(_read_whole, op.inputs, np.repeat(tiles, inputs)))
         yield Stage([Work(reads, tiles, cycles)], scratch=scratch)
         if homeward:
-            yield Stage([Work(homeward)], Delivery.RESULT, plan="sending outputs home")
+            yield Stage([Work(homeward)], Delivery.PART, plan="sending outputs home")
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         return sum(call.cycles for call in self.calls) // tiles
 
 
-def _read_whole(x: Operand, tile: int) -> Query:
+def _read_whole(x: Operand, tile: int) -> Gather:
     return WorkBlocks(ints([tile]), ints([(0,) * x.ndim]), ints([x.shape])).read(x.view)
 
 

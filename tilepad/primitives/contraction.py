@@ -9,15 +9,16 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import DType, is_float
-from tilepad.mapping.assemble import from_grid
+from tilepad.mapping.following import grid_in
+from tilepad.mapping.storage import Storage
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
-from tilepad.primitives.problem import Plan, Problem
+from tilepad.primitives.problem import Plan, Problem, Role
+from tilepad.primitives.regrouping import regrouped
 from tilepad.program import Buffer, Layouts, Op, Primitive, Stage, Work
-from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints
 from tilepad.views.nodes import View
-from tilepad.views.resolve import Query
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
 
@@ -28,12 +29,18 @@ class Factor:
 
     view: View
     axes: Sequence[int | None]
+    channel_axes: Sequence[int] = ()
+    """The axes of the view that the kernel's vectors run along, the innermost last."""
     strides: Sequence[int] | None = None
     offsets: Sequence[int] | None = None
     """Index j of the box is at about `j * stride + offset` of the view."""
 
-    def read(self, blocks: WorkBlocks) -> Query:
-        return blocks.along(self.axes, self.view.shape).read(self.view)
+    @property
+    def vector_axis(self) -> int | None:
+        return next((a for a in reversed(self.channel_axes) if self.view.shape[a] > 1), None)
+
+    def read(self, blocks: WorkBlocks) -> Gather:
+        return blocks.along(self.axes, self.view.shape).read(self.view, 1, self.vector_axis)
 
 
 @attrs.frozen(kw_only=True)
@@ -50,13 +57,22 @@ class Contraction(Primitive):
     def factors(self, op: Op) -> list[Factor]:
         """How each input lies in that box, padding aside."""
 
-    def read_products(self, op: Op, blocks: WorkBlocks) -> list[Query]:
+    @abc.abstractmethod
+    def vector_axes(self, op: Op) -> tuple[int, int]:
+        """For each of the first two inputs, the axis that the kernel needs innermost."""
+
+    def read_products(self, op: Op, blocks: WorkBlocks) -> list[Gather]:
         """What blocks of the box read of the first two inputs."""
         return [factor.read(blocks) for factor in self.factors(op)[:2]]
 
     def result(self, op: Op) -> Factor:
-        shape = self.problem(op).shape[:-1]
-        return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)))
+        problem = self.problem(op)
+        shape, roles = problem.shape[:-1], enumerate(problem.roles)
+        # A matmul can stream either operand, so it gives its result in either order.
+        channels = [
+            a for a, role in roles if problem.window.rank and role in (Role.GROUP, Role.CHANNEL)
+        ]
+        return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)), channels)
 
     def stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
         return self._by_plan(op, layouts, plan) if plan else [self._by_owners(op, layouts)]
@@ -80,8 +96,13 @@ class Contraction(Primitive):
     def _by_plan(self, op: Op, layouts: Layouts, plan: Plan) -> Iterator[Stage]:
         problem, target, parts = plan.problem, layouts.target, plan.grid[-1]
         cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
+        for place in plan.regrouped:
+            stage, op = regrouped(op, place, self.vector_axes(op)[place], layouts, plan.tiles)
+            yield stage
         shape, tiles = (parts, *problem.shape[:-1]), np.moveaxis(plan.tiles, -1, 0).ravel()
-        layout = from_grid(shape, [np.arange(parts + 1), *cuts[:-1]], tiles)
+        order = layouts.storage_of(self.result(op).view).inner_order
+        storage = Storage.in_order(shape, (0, *(axis + 1 for axis in order)))
+        layout = grid_in(storage, [np.arange(parts + 1), *cuts[:-1]], tiles)
         partials = op.scratch(shape, problem.partial_dtype, layout)
         in_place = parts == 1 and problem.partial_itemsize == problem.result_itemsize
 
@@ -120,6 +141,7 @@ class Contraction(Primitive):
             [*work.reads, *(bias.read(blocks) for bias in self.factors(op)[2:])],
             np.append(work.tiles, tiles),
             np.append(work.cycles, problem.finish_cycles(target, outputs)),
+            writes=[self.result(op).read(blocks)],
         )
 
 

@@ -14,9 +14,9 @@ from tilepad.primitives.contraction import Contraction, Factor, product_dtype
 from tilepad.primitives.problem import Problem, Role
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand
+from tilepad.program.primitive import Gather
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape
-from tilepad.views.resolve import Query
 
 _BATCH, _GROUP, _CHANNEL, _SPACE = range(4)  # The axes of the problem; the summed one is last.
 _SPACE_NAMES = ("depth", "height", "width")
@@ -70,7 +70,6 @@ class Convolution(Contraction):
             itemsize=x.dtype.itemsize,
             result_itemsize=op.outputs[0].dtype.itemsize,
             has_bias=bool(biases),
-            is_channels_last=nodes.storage_order(nodes.unpadded(x.view))[-1] == 1,
         )
 
     def factors(self, op: Op) -> list[Factor]:
@@ -84,17 +83,22 @@ class Convolution(Contraction):
             Factor(
                 nodes.reshape(x, (x.shape[0], self.groups, w.shape[1], *x.shape[2:])),
                 [_BATCH, _GROUP, summed, *range(_SPACE, summed)],
+                (1, 2),
                 (1, 1, 1, *window.stride),
                 (0, 0, 0, *centres),
             ),
             Factor(
                 nodes.reshape(w.view, (*by_group, *w.shape[1:])),
                 [_GROUP, _CHANNEL, summed, *[None] * window.rank],
+                (2,) if w.shape[1] > 1 else (0, 1),
             ),
             *(Factor(nodes.reshape(bias.view, by_group), [_GROUP, _CHANNEL]) for bias in biases),
         ]
 
-    def read_products(self, op: Op, blocks: WorkBlocks) -> list[Query]:
+    def vector_axes(self, op: Op) -> tuple[int, int]:
+        return 1, int(op.inputs[1].shape[1] > 1)
+
+    def read_products(self, op: Op, blocks: WorkBlocks) -> list[Gather]:
         padded, summed = op.inputs[0], op.inputs[1].shape[1]
         outputs = blocks.along(
             [_BATCH, _GROUP, *range(_SPACE, _SPACE + self.window.rank)], padded.shape
@@ -103,7 +107,7 @@ class Convolution(Contraction):
         outputs.starts[:, 1] = blocks.starts[:, _GROUP] * summed + blocks.starts[:, -1]
         outputs.counts[:, 1] = blocks.counts[:, _GROUP] * blocks.counts[:, -1]
         read = self.window.reads if self.has_halos else self.window.core_reads
-        return [*read(outputs, padded.view), self.factors(op)[1].read(blocks)]
+        return [*read(outputs, padded.view, 1), self.factors(op)[1].read(blocks)]
 
     def without_halos(self) -> Self:
         return attrs.evolve(self, has_halos=False) if self.window.overlaps else self

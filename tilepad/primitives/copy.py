@@ -32,7 +32,10 @@ class Copy(Primitive):
             for src, dst in zip(op.inputs, op.outputs, strict=True)
             for regions in layouts.regions(dst.view)
         )
-        delivery = Delivery.STAGED if self.overlaps else Delivery.RESULT
+        is_whole = all(op.whole_buffers[len(op.inputs) :])
+        delivery = (
+            Delivery.STAGED if self.overlaps else Delivery.RESULT if is_whole else Delivery.PART
+        )
         if len(op.inputs) > 1:
             return [Stage([Work(list(reads))], delivery)]
         return [Stage((Work([read]) for read in reads), delivery, read_once=op.inputs[0].view)]

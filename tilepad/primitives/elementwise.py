@@ -10,12 +10,14 @@ import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.errors import InputError
+from tilepad.mapping.layout import Layout
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program.primitive import Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Boxes, Ints
-from tilepad.views.nodes import Leaf, Shape
+from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import Query
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, mask_cycles
@@ -71,15 +73,16 @@ class Elementwise(Primitive):
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
         shape, layout = op.outputs[0].shape, layouts.of_view(op.outputs[0].view)
         in_place = {
-            x: x.view.source
-            for x in op.inputs
-            if isinstance(x.view, Leaf)
-            and x.size
+            x: buffer
+            for x, buffer in zip(op.inputs, op.whole_buffers, strict=False)
+            if buffer
             and x.shape == shape
-            and layouts[x.view.source].digest == layout.digest
+            and not x.view.may_alias
+            and layouts[buffer].is_stored
+            and _lies_as(x.view, layout, layouts)
         }
         fetched = [x for x in op.inputs if x not in in_place]
-        counts = layout.elements_per_tile(layouts.target.num_tiles)
+        counts = layout.slots_per_tile(layouts.target.num_tiles)  # The kernel runs over slack too.
         tiles = np.flatnonzero(counts)
         reads = (
             Work([_read(x, regions, shape) for x in fetched])
@@ -107,7 +110,15 @@ class Elementwise(Primitive):
         return elementwise_cycles(target, number, operation, counts)
 
 
-def _read(x: Operand, regions: Boxes, shape: Shape) -> Query:
+def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:
+    """Whether a view has `layout`. The orders are compared first, since that is quick."""
+    own, other = layouts.storage_of(view), layout.storage
+    if isinstance(view, Leaf) or (other and own.order == other.order):
+        return layouts.of_view(view).digest == layout.digest
+    return False
+
+
+def _read(x: Operand, regions: Boxes, shape: Shape) -> Query | Gather:
     if x.shape == shape:
         return x.view, regions
     axes = [len(shape) - x.ndim + a if n > 1 else None for a, n in enumerate(x.shape)]

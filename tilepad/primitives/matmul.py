@@ -53,6 +53,9 @@ class Matmul(Contraction):
             has_bias=bool(biases),
         )
 
+    def vector_axes(self, op: Op) -> tuple[int, int]:
+        return op.inputs[0].ndim - 1, max(0, op.inputs[1].ndim - 2)
+
     def factors(self, op: Op) -> list[Factor]:
         a, b, *biases = op.inputs
         left = a.view if a.ndim > 1 else nodes.rearrange(a.view, (1, a.size), (nodes.NEW, 0))
@@ -60,8 +63,10 @@ class Matmul(Contraction):
         rank = max(a.ndim, b.ndim, 2) - 2
         rows, columns, summed = range(rank, rank + 3)
         return [
-            Factor(left, [*_batch_axes(left.shape, rank), rows, summed]),
-            Factor(right, [*_batch_axes(right.shape, rank), summed, columns]),
+            Factor(left, [*_batch_axes(left.shape, rank), rows, summed], [len(left.shape) - 1]),
+            Factor(
+                right, [*_batch_axes(right.shape, rank), summed, columns], [len(right.shape) - 2]
+            ),
             *(Factor(c.view, _batch_axes((*c.shape, 1, 1), rank + 2)) for c in biases),
         ]
 

@@ -10,10 +10,11 @@ from tilepad.host.backward import plan_backward
 from tilepad.host.moves import dense_strides
 from tilepad.mapping.locate import places_by_tile
 from tilepad.primitives.arithmetic import number_of
-from tilepad.primitives.blocks import operand_pitches, totals
+from tilepad.primitives.blocks import totals
 from tilepad.program import Buffer, Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program.primitive import Gather
 from tilepad.views import flat
-from tilepad.views.boxes import COUNT, HEAD, PITCH, TAG, by_tag, join, sizes
+from tilepad.views.boxes import HEAD, TAG, by_tag, join, sizes
 from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import resolve_whole
 from tilepad.views.structure import structure
@@ -49,10 +50,9 @@ class PadBackward(Primitive):
         if not len(terms):
             return [Stage([])]
         reads = join(list(flat.unflatten(terms, grad.shape)))
-        reads[:, 1:, PITCH] = operand_pitches(reads[:, 1:, COUNT], grad.view)
         tiles, counts = totals(reads[:, HEAD, TAG], sizes(reads))
         cycles = elementwise_cycles(layouts.target, number_of(grad.dtype), Operation.ADD, counts)
-        return [Stage([Work([(grad.view, reads)], tiles, cycles)])]
+        return [Stage([Work([Gather(grad.view, reads)], tiles, cycles)])]
 
 
 _plan_backward = functools.lru_cache(maxsize=32)(plan_backward)  # For the rounds of a loop.

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
-from tilepad.primitives.blocks import owned_blocks
+from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
@@ -20,7 +20,8 @@ from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
-from tilepad_simulator.kernels import pool_cycles
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.kernels import Number, lanes, pool_cycles
 
 _MOST_WINDOWS = 16  # Along one axis, for a pool to be tried as a reduction.
 
@@ -65,19 +66,21 @@ class Pool(Primitive):
         if isinstance(plan, ReductionPlan) and (reduction := self.as_reduction(op)):
             return reduction.primitive.stages(reduction, layouts, plan)
         read = self.window.reads if self.has_halos else self.window.core_reads
+        (x,), (y,), axis = op.inputs, op.outputs, self.channel_axis(op)
         work = (
             Work(
-                read(blocks, op.inputs[0].view),
+                read(blocks, x.view, axis),
                 blocks.tiles,
-                self.cycles(op, layouts.target, blocks.sizes, blocks.rows),
+                self.block_cycles(op, layouts.target, blocks),
+                writes=[blocks.read(y.view, vector_axis=axis)],
             )
-            for blocks in owned_blocks(layouts, op.outputs[0].view)
+            for blocks in owned_blocks(layouts, y.view)
         )
         return [Stage(work, plan=str(plan or OWNERS_COMPUTE))]
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
-        return int(share and self.cycles(op, target, share, ints(1)))
+        return int(share and self._cycles(op, target, share, ints(1)))
 
     def without_halos(self) -> Self:
         return attrs.evolve(self, has_halos=False) if self.window.overlaps else self
@@ -103,6 +106,19 @@ class Pool(Primitive):
             op, primitive=reduction, inputs=(Operand(nodes.reshape(view, shape), x.dtype),)
         )
 
-    def cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
+    def channel_axis(self, op: Op) -> int | None:
+        """What the kernel's vectors run along: the last long axis that does not slide."""
+        (x,) = op.inputs
+        axes = (a for a in range(x.ndim - self.window.rank) if x.shape[a] > 1)
+        return None if number_of(x.dtype) is Number.INTEGER else max(axes, default=None)
+
+    def block_cycles(self, op: Op, target: Target, blocks: WorkBlocks) -> Ints:
+        """Each position takes whole vectors, however few its channels."""
+        axis, width = self.channel_axis(op), lanes(target, number_of(op.inputs[0].dtype))
+        channels = 1 if axis is None else blocks.counts[:, axis]
+        outputs = blocks.sizes // channels * ceil_div(channels, width) * width
+        return self._cycles(op, target, outputs, blocks.rows)
+
+    def _cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
         number, taps = number_of(op.inputs[0].dtype), math.prod(self.window.kernel)
         return pool_cycles(target, number, outputs, rows, taps, is_max=self.counted is None)

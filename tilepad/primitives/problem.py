@@ -53,8 +53,9 @@ class Problem:
     """Whether each operand goes where the plan puts it: with the tiles that use it."""
     fills_unit: bool = True
     """Whether channels are cut only at multiples of the matrix unit's size."""
-    is_channels_last: bool = False
-    """Whether a sliding left operand is stored with the summed axis innermost."""
+    stored_along: tuple[int | None, int | None] = (None, None)
+    """For an operand that has to be transposed: the axis of the box that is innermost in its
+    storage, or -1 if that is one of the kernel's."""
 
     @property
     def partial_itemsize(self) -> int:
@@ -121,6 +122,8 @@ class Plan:
     """The axis along which tiles with consecutive numbers differ."""
     rounds: int
     tiles_per_ipu: int
+    regrouped: tuple[int, ...] = ()
+    """The operands that a step of their own transposes first."""
 
     @property
     def grid(self) -> Shape:

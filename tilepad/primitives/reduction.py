@@ -22,19 +22,16 @@ from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import (
     WorkBlocks,
     grid_blocks,
-    operand_pitches,
     owned_blocks,
     totals,
     vector_grains,
 )
 from tilepad.primitives.levels import Level, among_neighbours, within_tiles
 from tilepad.program import Buffer, Layouts, Op, Operand, Primitive, Stage, Work
-from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import (
-    COUNT,
     HEAD,
-    PITCH,
     PLACE,
     TAG,
     Boxes,
@@ -44,6 +41,7 @@ from tilepad.views.boxes import (
     sizes,
 )
 from tilepad.views.nodes import Shape, View
+from tilepad.views.resolve import Query
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import lanes, reduce_cycles
 
@@ -119,16 +117,15 @@ class Reduction(Primitive):
 
     def _by_levels(self, op: Op, layouts: Layouts, plan: ReductionPlan) -> Iterator[Stage]:
         x, target, dtype = op.inputs[0], layouts.target, self.partial_dtype(op)
+        read: Query | Gather
         if plan.grid is None:
-            regions = join(list(layouts.regions(x.view)))
+            read = x.view, join(list(layouts.regions(x.view)))
         else:
-            regions = grid_blocks(x.shape, plan.grid, vector_grains(x, target)).read(x.view)[1]
-        levels = [self.first_level(op, regions)]
+            read = grid_blocks(x.shape, plan.grid, vector_grains(x, layouts)).read(x.view)
+        levels = [self.first_level(op, read[1])]
         for group in plan.groups or ():
             levels.append(among_neighbours(levels[-1].blocks, group))
-        axes = regions[:, 1 : 1 + x.ndim]
-        axes[..., PITCH] = operand_pitches(axes[..., COUNT], x.view)
-        read, steps = (x.view, regions), len(levels) + 1
+        steps = len(levels) + 1
         for step, level in enumerate(levels, 1):
             blocks, addresses = level.blocks, level.addresses
             partials = op.scratch(

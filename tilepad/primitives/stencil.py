@@ -8,12 +8,14 @@ import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
-from tilepad.primitives.blocks import WorkBlocks, operand_pitches, owned_blocks
+from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
-from tilepad.views.boxes import HEAD, PITCH, PLACE, Boxes, Ints, by_tag, ints, join, rectangles
+from tilepad.program.primitive import Gather
+from tilepad.views.boxes import Ints, ints, join, rectangles
 from tilepad.views.nodes import Shape, View
 from tilepad_simulator import Target
-from tilepad_simulator.kernels import stencil_cycles
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.kernels import lanes, stencil_cycles
 
 
 @attrs.frozen(kw_only=True)
@@ -33,16 +35,20 @@ class Stencil(Primitive):
         return rounded(total, result.dtype)
 
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
-        view = op.inputs[0].view
-        work = (
-            Work(
-                [(view, self._reads(blocks, view))],
-                blocks.tiles,
-                self._cycles(op, layouts.target, blocks.sizes, blocks.rows),
-            )
-            for blocks in owned_blocks(layouts, op.outputs[0].view)
-        )
-        return [Stage(work)]
+        view, target = op.inputs[0].view, layouts.target
+        order = layouts.storage_of(view).inner_order
+        # A row of vectors runs along the innermost axes, as far out as the first that has a halo.
+        sliding = (i for i, axis in enumerate(order) if self.weights.shape[axis] > 1)
+        along_rows = list(order[max(sliding, default=0) :])
+        width = lanes(target, number_of(op.inputs[0].dtype))
+
+        def work(blocks: WorkBlocks) -> Work:
+            row = blocks.counts[:, along_rows].prod(axis=1)
+            rows = blocks.sizes // row
+            cycles = self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
+            return Work([self._reads(blocks, view)], blocks.tiles, cycles)
+
+        return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
@@ -52,7 +58,7 @@ class Stencil(Primitive):
         taps = ints(np.count_nonzero(self.weights))
         return stencil_cycles(target, number_of(op.inputs[0].dtype), outputs, rows, taps)
 
-    def _reads(self, blocks: WorkBlocks, view: View) -> Boxes:
+    def _reads(self, blocks: WorkBlocks, view: View) -> Gather:
         """Disjoint rectangles that hold exactly what each block reads.
 
         . a a a .       The outline depends on a block's size only until that reaches the
@@ -63,18 +69,22 @@ class Stencil(Primitive):
         kernel = ints(self.weights.shape)
         small = np.minimum(blocks.counts, kernel)
         kinds = small @ ints(np.cumprod([1, *kernel[:-1] + 1]))[: len(kernel)]
-        pitches = operand_pitches(blocks.counts + kernel - 1, view)
-        found = []
+        found, owners = [], []
         for kind in np.unique(kinds):
             which = np.flatnonzero(kinds == kind)
             extra = blocks.counts[which] - small[which]
             for ends in _rectangles_of(self._outline(small[which[0]])):
                 start, stop = (ints(end) + extra * (ints(end) >= kernel) for end in ends)
-                boxes = rectangles(blocks.tiles[which], blocks.starts[which] + start, stop - start)
-                boxes[:, 1:, PITCH] = pitches[which]
-                boxes[:, HEAD, PLACE] = (start * pitches[which]).sum(axis=1)
-                found.append(boxes)
-        return by_tag(join(found))
+                found.append(
+                    rectangles(blocks.tiles[which], blocks.starts[which] + start, stop - start)
+                )
+                owners.append(which)
+        which = np.concatenate([ints([]), *owners])
+        by_tile = np.argsort(which, kind="stable")
+        operands = blocks[which[by_tile]]
+        return Gather(
+            view, join(found)[by_tile], block=(operands.starts, operands.counts + kernel - 1)
+        )
 
     def _outline(self, counts: Array) -> Array:
         """Which elements a block of outputs reads."""

@@ -12,9 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilepad.dtypes import Array
 from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.primitives.blocks import WorkBlocks
+from tilepad.program.primitive import Gather
 from tilepad.views.boxes import Ints
 from tilepad.views.nodes import Shape, View, take
-from tilepad.views.resolve import Query
 
 
 @attrs.frozen
@@ -49,7 +49,7 @@ class Window:
         lengths[:, first:] = np.minimum(spans, counts[:, first:] * self.kernel)
         return lengths
 
-    def reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
+    def reads(self, outputs: WorkBlocks, view: View, vector_axis: int | None) -> list[Gather]:
         """Exactly the elements of `view` that blocks of outputs need, none twice for one block."""
         first = len(view.shape) - self.rank
         taps = (kernel for i, kernel in enumerate(self.kernel) if not self._is_gapless(i))
@@ -62,20 +62,20 @@ class Window:
             for axis, (start, count, step) in enumerate(progressions, first):
                 starts[:, axis], counts[:, axis] = start, count
                 steps.append(step)
-            queries.append(WorkBlocks(outputs.tiles, starts, counts).read(view, steps))
+            queries.append(WorkBlocks(outputs.tiles, starts, counts).read(view, steps, vector_axis))
         return queries
 
     @property
     def overlaps(self) -> bool:
         return any(span > stride for span, stride in zip(self.spans, self.stride, strict=True))
 
-    def core_reads(self, outputs: WorkBlocks, view: View) -> list[Query]:
+    def core_reads(self, outputs: WorkBlocks, view: View, vector_axis: int | None) -> list[Gather]:
         """As `reads`, but of only the middle of each window, one stride wide."""
         kernel = tuple(map(min, self.kernel, self.stride))
         for axis, span, core in zip(range(-self.rank, 0), self.spans, kernel, strict=True):
             axis += len(view.shape)
             view = take(view, axis, range((span - core) // 2, view.shape[axis]))
-        return Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view)
+        return Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view, vector_axis)
 
     def slide(self, values: Array) -> Array:
         """A view with an axis more for each sliding one: the outputs' axes, then the kernel's."""

@@ -67,6 +67,8 @@ class Buffer:
     """A constant's values; as a 0-d array if they are all one, as in padding."""
     nearest: View | None = None
     """For padding, each element's nearest source element, unless the source is empty."""
+    copy_of: "Buffer | None" = None
+    """For scratch space that holds an operand in another order: whose label it goes by."""
 
     @property
     def size(self) -> int:
@@ -83,6 +85,8 @@ class Buffer:
 
     @property
     def label(self) -> str:
+        if self.copy_of:
+            return self.copy_of.label
         is_own = self.kind not in (Kind.PADDING, Kind.FILL, Kind.SCRATCH)
         return repr(self.name) if is_own else f"{self.kind.value} for {self.name!r}"
 

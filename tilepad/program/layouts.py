@@ -5,17 +5,16 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 import attrs
 
 from tilepad.errors import MappingError
-from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import assemble
-from tilepad.mapping.layout import Layout, on_one_tile
 from tilepad.mapping.following import layout_of, pieces_of, restored
+from tilepad.mapping.layout import Layout, on_one_tile
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.memo import memoised
 from tilepad.program.buffer import Buffer, Kind
 from tilepad.views import flat, nodes
-from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, by_tag, join
+from tilepad.views.boxes import Boxes, Ints, by_tag, join
 from tilepad.views.nodes import Leaf, Shape, View
-from tilepad.views.resolve import resolve, resolve_whole, sources
+from tilepad.views.resolve import resolve, sources
 from tilepad.views.structure import structure
 from tilepad_simulator import Target
 
@@ -46,7 +45,9 @@ class Layouts:
 
     def storage_of(self, view: View) -> Storage:
         """How a view's elements lie in memory."""
-        return storage_of(view, lambda b: self[b].storage if b in self.stored or b.kind is Kind.SCRATCH else None)
+        return storage_of(
+            view, lambda b: self[b].storage if b in self.stored or b.kind is Kind.SCRATCH else None
+        )
 
     def of_view(self, view: View, storage: Storage | None = None) -> Layout:
         """Where a view's elements are. Unstored padding counts as being at its anchor, if it has one.

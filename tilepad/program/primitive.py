@@ -4,7 +4,7 @@ import abc
 import enum
 import functools
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import attrs
 
@@ -13,7 +13,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.program.buffer import Buffer, Kind
 from tilepad.program.layouts import Layouts
 from tilepad.program.operand import Operand, buffers_of
-from tilepad.views.boxes import Ints, ints
+from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import Shape, View, unpadded
 from tilepad.views.resolve import Query, sources
 from tilepad.views.structure import structure
@@ -88,22 +88,39 @@ class Delivery(enum.IntEnum):
     """Where the elements that a tile reads have to end up."""
 
     OPERAND = 0
-    """In front of a kernel: received data needs a buffer, and one local stretch no copy."""
+    """In a buffer in front of a kernel. One aligned stretch of the tile's own needs no copy."""
     RESULT = 1
     """In the result itself, which received data can land in."""
-    STAGED = 2
+    PART = 2
+    """The same, in part of a variable: what lies beside it must be kept."""
+    STAGED = 3
     """In a result that overlaps what is read, so everything passes through a buffer."""
+    GHOST_CELLS = 4
+    """Round the tile's own block of the source, where a kernel reads them."""
+
+
+class Gather(NamedTuple):
+    """Rectangles of a view for a kernel, which leaves it to the compiler where they go."""
+
+    view: View
+    boxes: Boxes
+    vector_axis: int | None = None
+    """The axis that the kernel needs innermost, if any."""
+    block: tuple[Ints, Ints] | None = None
+    """For each rectangle, the starts and counts of the operand that it is part of, if only part."""
 
 
 @attrs.frozen(eq=False)
 class Work:
     """Some tiles' share of a stage."""
 
-    reads: Sequence[Query]
-    """Rectangles of views, each tagged with the tile that reads it."""
+    reads: Sequence[Query | Gather]
+    """Rectangles of views, each tagged with the tile that reads it. A `Query` has its places."""
     tiles: Ints = ints([])
     cycles: Ints = ints([])
     """Kernel calls: `tiles[i]` computes for `cycles[i]`. Calls on one tile add up."""
+    writes: Sequence[Gather] = ()
+    """What kernels give with a vector axis, and so may have to be transposed into its storage."""
 
 
 @attrs.frozen(eq=False)

@@ -235,7 +235,9 @@ def undone(view: View, onto: View) -> View:
         shape = view.child.shape
         if isinstance(view, Strided):
             axes = tuple(view.axes.index(a) if a in view.axes else NEW for a in range(len(shape)))
-            ends = tuple((n - 1) * (step < 0) for n, step in zip(view.shape, view.steps, strict=True))
+            ends = tuple(
+                (n - 1) * (step < 0) for n, step in zip(view.shape, view.steps, strict=True)
+            )
             steps = tuple(1 if axis == NEW else view.steps[axis] for axis in axes)
             onto = strided(onto, shape, ends, axes, steps)
         view, onto = view.child, reshape(onto, shape)

@@ -1,0 +1,103 @@
+"""Where in a tile's memory a kernel's operand is put together.
+
+A gathered block lies as its source does, so that stretches stay long. If the kernel needs another
+axis innermost, a transposing kernel then turns the block. If the source has ghost cells with room
+for the block, nothing is gathered: what the tile lacks lands round what it has.
+"""
+
+import numpy as np
+
+from tilepad.mapping.storage import Storage
+from tilepad.program import Layouts
+from tilepad.program.primitive import Gather
+from tilepad.views import nodes
+from tilepad.views.boxes import (
+    COUNT,
+    HEAD,
+    PITCH,
+    PLACE,
+    START,
+    STEP,
+    TAG,
+    Boxes,
+    Ints,
+    bounds,
+    dense_pitches,
+    ints,
+    join,
+)
+from tilepad.views.nodes import Concat, Leaf, Strided, View
+from tilepad_simulator.costs import ceil_div, transpose_cycles
+
+
+def in_buffer(gather: Gather, storage: Storage, lanes: int) -> Boxes:
+    """The rectangles, placed in a buffer that starts at 0."""
+    boxes, order, inner = gather.boxes.copy(), list(storage.inner_order), storage.innermost
+    starts, counts = gather.block or (boxes[:, 1:, START], boxes[:, 1:, COUNT])
+    lengths = counts.copy()
+    if inner is not None:
+        is_whole = counts[:, inner] >= storage.shape[inner]
+        unit = np.where(is_whole, storage.units[inner], 1)
+        if gather.vector_axis == inner:  # The kernel loads whole vectors.
+            unit = np.lcm(unit, lanes)
+        elif needs_turning(gather, storage):
+            unit = np.where(is_whole & (not gather.view.may_alias), unit, lanes)
+        lengths[:, inner] = ceil_div(counts[:, inner], unit) * unit
+    boxes[:, 1:, PITCH][:, order] = dense_pitches(lengths[:, order])
+    boxes[:, HEAD, PLACE] = ((boxes[:, 1:, START] - starts) * boxes[:, 1:, PITCH]).sum(axis=1)
+    return boxes
+
+
+def needs_turning(gather: Gather, storage: Storage) -> bool:
+    axis = gather.vector_axis
+    return axis is not None and storage.shape[axis] > 1 and storage.innermost != axis
+
+
+def turning_cycles(gather: Gather, storage: Storage, itemsize: int) -> Ints:
+    """For each rectangle: transposing it between its stored order and the kernel's."""
+    assert gather.vector_axis is not None
+    counts = gather.boxes[:, 1:, COUNT][:, storage.inner_order]
+    at = storage.inner_order.index(gather.vector_axis)
+    rows, columns = counts[:, at], counts[:, at + 1 :].prod(axis=1)
+    cycles = transpose_cycles(itemsize, counts[:, :at].prod(axis=1), rows, columns, True)
+    return ints(cycles * (rows > 1) * (columns > 1))
+
+
+def in_ghost_cells(gather: Gather, layouts: Layouts) -> Boxes | None:
+    """The rectangles, placed round their readers' own blocks; or None unless all have room."""
+    source, origin = _beneath(gather.view)
+    if not isinstance(source, Leaf) or source.source not in layouts.stored:
+        return None
+    layout = layouts[source.source]
+    storage = layout.storage
+    if not storage or not any(storage.halo) or storage.group or storage.shape != source.shape:
+        return None
+    own = join(list(layout.regions(storage.shape)))  # One for each tile.
+    tiles = gather.boxes[:, HEAD, TAG]
+    own = own[np.searchsorted(own[:, HEAD, TAG], tiles).clip(max=len(own) - 1)]
+    (starts, counts), (firsts, sizes) = (bounds(b, len(origin)) for b in (gather.boxes, own))
+    starts = starts + origin - firsts
+    has_room = (starts >= -ints(storage.halo)) & (starts + counts <= sizes + storage.halo)
+    if needs_turning(gather, storage) or (own[:, HEAD, TAG] != tiles).any() or not has_room.all():
+        return None
+    slack = np.where(firsts + sizes == storage.shape, storage.slack, 0)
+    order, pitches = list(storage.order), np.empty_like(sizes)
+    pitches[:, order] = dense_pitches((sizes + slack + 2 * ints(storage.halo))[:, order])
+    boxes = gather.boxes.copy()
+    boxes[:, 1:, PITCH] = pitches * boxes[:, 1:, STEP]
+    boxes[:, HEAD, PLACE] = own[:, HEAD, PLACE] + (starts * pitches).sum(axis=1)
+    return boxes
+
+
+def _beneath(view: View) -> tuple[View, Ints]:
+    """The view beneath any pads and plain slices, and where in that this one starts."""
+    axes, origin = tuple(range(len(view.shape))), np.zeros(len(view.shape), np.int64)
+    while True:
+        if isinstance(view, Concat) and view.source_part is not None:
+            view, origin = nodes.unpadded(view), origin - nodes.low_widths(view)
+        elif isinstance(view, Strided) and view.axes == axes and set(view.steps) == {1}:
+            if len(view.origin) != len(axes):
+                return view, origin
+            origin, view = origin + view.origin, view.child
+        else:
+            return view, origin

@@ -1,0 +1,40 @@
+"""A step before a conv or matmul that puts an operand's channels innermost.
+
+Without it, each tile transposes what it has fetched. Where many tiles fetch the same elements, it is
+cheaper to transpose each once.
+"""
+
+import attrs
+import numpy as np
+
+from tilepad.mapping.following import grid_in
+from tilepad.mapping.grids import balanced_grid, even_cuts, in_grains
+from tilepad.mapping.storage import in_vectors
+from tilepad.primitives.blocks import grid_blocks
+from tilepad.program import Layouts, Op, Operand, Stage, Work
+from tilepad.views.boxes import Ints
+from tilepad.views.nodes import unpadded
+from tilepad.views.resolve import sources
+
+GRAIN_BYTES = 32
+"""Blocks are at least this long each way, since a transposing kernel is slow to start."""
+
+
+def regrouped(op: Op, place: int, axis: int, layouts: Layouts, tiles: Ints) -> tuple[Stage, Op]:
+    """A stage in which `tiles` copy an input with `axis` innermost; and the op, reading the copy."""
+    x = op.inputs[place]
+    turned = axis, layouts.storage_of(x.view).innermost
+    grains = tuple(GRAIN_BYTES // x.dtype.itemsize if a in turned else 1 for a in range(x.ndim))
+    grid = balanced_grid(in_grains(x.shape, grains), tiles.size)
+    blocks = grid_blocks(x.shape, grid, grains)
+    blocks = attrs.evolve(
+        blocks, tiles=np.sort(tiles, axis=None)[even_cuts(tiles.size, len(blocks.tiles))[:-1]]
+    )
+    storage = in_vectors(x.shape, [axis], max(1, layouts.target.datapath_bytes // x.dtype.itemsize))
+    layout = grid_in(storage, list(map(even_cuts, x.shape, grid, grains)), blocks.tiles)
+    source = (sources(unpadded(x.view)) or sources(x.view))[0]
+    copy = attrs.evolve(op.scratch(x.shape, x.dtype, layout), copy_of=source)
+    work = Work([blocks.read(x.view, vector_axis=axis)])
+    stage = Stage([work], scratch=[copy], writes_outputs=False, plan="regrouping an operand")
+    inputs = (*op.inputs[:place], Operand(copy.view, x.dtype), *op.inputs[place + 1 :])
+    return stage, attrs.evolve(op, inputs=inputs)
