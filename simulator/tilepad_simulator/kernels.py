@@ -5,6 +5,9 @@ Workers take turns, so a worker's cycle (wc) is `target.workers` cycles of the t
 """
 
 import enum
+import functools
+import math
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
@@ -17,6 +20,10 @@ PASS_BYTES = 32
 """The input channels that one pass of the matrix unit covers."""
 HALF_UNIT = 8
 """The fewest output channels that a pass may be narrowed to."""
+NARROW_BYTES = 8
+"""The input channels, of one group or of several, that a narrow convolution covers at once."""
+_NARROW_TAPS = 4
+_MOST_MULTIPLIED_EXPONENT = 16
 
 
 class Number(enum.Enum):
@@ -29,17 +36,59 @@ class Number(enum.Enum):
 
 
 class Operation(enum.Enum):
-    """Element-wise kernels that cost alike, with the wc for a vector of float32, float16 or for
-    one integer (popops/popopsCycleEstimators.cpp)."""
+    """Element-wise kernels, with the wc for a vector of float32, for one of narrower floats, and
+    for an integer (popops/popopsCycleEstimators.cpp and .hpp).
+
+    Of the figures for an integer, those of `ADD` and `SELECT` are published. The rest are assumed,
+    and are an add's where none is given.
+    """
 
     ADD = (3, 3, 7)
-    MAX = (3, 4, 7)
-    COMPARE = (7, 9, 7)  # Assumed for an integer.
+    MAX = (3, 4)
+    RELU = (3, 3)
+    NEGATE = SQUARE = (2, 2)
+    CAST = (1, 1)
+    COMPARE = (7, 9)
     SELECT = (10, 20, 5)
-    LOGIC = (5, 5, 5)  # Assumed for an integer: as for the four bools in a word.
-    MULTIPLY_ADD = (4, 4, 9)  # Assumed.
-    DIVIDE = (8, 14, 12)  # Assumed.
-    TRANSCENDENTAL = (10, 8, 12)  # Assumed.
+    LOGIC = (5, 5, 5)
+    DIVIDE = (10, 21, 12)
+    RECIPROCAL = (6, 15, 12)
+    SQRT = (10, 23)
+    RSQRT = (8, 19)
+    EXP = (6, 4)
+    LOG = TANH = (12, 4)
+    SIGMOID = (12, 6)
+    ERF = (2 * 41, 4 * 13)  # This and the next two take one element at a time.
+    GELU = (2 * 22, 4 * 16)
+    POWER = (2 * 312, 4 * 325, 312)
+    MULTIPLY_ADD = (4, 4, 9)  # Assumed, as are those below.
+    SILU = (12 + 3, 6 + 3)  # A sigmoid and a product.
+    SOFTPLUS = (6 + 3 + 12, 4 + 3 + 4)  # An exp, an add and a log.
+    ELU = (6 + 4 + 3, 4 + 4 + 4)  # An exp, a multiply-add and a max.
+
+    def __init__(self, float32_wc: int, narrow_wc: int, integer_wc: int = 7) -> None:
+        self._wc = {Number.FLOAT32: float32_wc, Number.INTEGER: integer_wc}
+        self._narrow_wc = narrow_wc
+
+    def vector_wc(self, number: Number) -> int:
+        return self._wc.get(number, self._narrow_wc)
+
+
+def power_operations(exponent: float) -> list[Operation]:
+    """The kernels that raise to a constant power, one after another.
+
+    Assumed: a small whole or half exponent is worked by repeated squaring and a root.
+    """
+    size = abs(exponent)
+    if size > _MOST_MULTIPLIED_EXPONENT or size % 0.5:
+        return [Operation.POWER]
+    if exponent == -0.5:
+        return [Operation.RSQRT]
+    whole, roots = divmod(int(2 * size), 2)
+    operations = [Operation.SQUARE] * (whole.bit_length() - 1) + [Operation.SQRT] * roots
+    operations += [Operation.ADD] * (whole.bit_count() + roots - 1)  # A product costs as an add.
+    operations += [Operation.RECIPROCAL] * (exponent < 0)
+    return operations or [Operation.CAST]  # A power of 0 or 1 only stores.
 
 
 def lanes(target: Target, number: Number) -> int:
@@ -48,8 +97,7 @@ def lanes(target: Target, number: Number) -> int:
 
 
 def elementwise_cycles(target: Target, number: Number, operation: Operation, count: Ints) -> Ints:
-    wide, narrow, integer = operation.value
-    per_vector = {Number.FLOAT32: wide, Number.INTEGER: integer}.get(number, narrow)
+    per_vector = operation.vector_wc(number)
     setup = 26 if number in (Number.FLOAT16, Number.FLOAT8) else 29
     vectors = ceil_div(ceil_div(count, target.workers), lanes(target, number))
     return target.kernel_startup_cycles + 11 + target.workers * (setup + per_vector * vectors)
@@ -60,13 +108,18 @@ def mask_cycles(target: Target, count: Ints) -> Ints:
     return elementwise_cycles(target, Number.INTEGER, Operation.LOGIC, ceil_div(count, 4))
 
 
+def partials_cast_cycles(target: Target, wider: Number, count: Ints) -> Ints:
+    """Rounding partial sums to the result's type (poplin/PerformanceEstimation.hpp)."""
+    return _shared(target, 26, ceil_div(count, lanes(target, wider)))
+
+
 def stencil_cycles(target: Target, number: Number, outputs: Ints, rows: Ints, taps: Ints) -> Ints:
     """Multiply-adds with no matrix unit, on vectors of neighbouring outputs.
 
     Assumed: it starts as an add does, takes 1 wc a tap and 2 more for each vector, and 15 wc a
     row, as pooling does. An integer tap costs an integer add.
     """
-    per_tap = Operation.ADD.value[2] if number is Number.INTEGER else 1
+    per_tap = Operation.ADD.vector_wc(number) if number is Number.INTEGER else 1
     busy = ceil_div(outputs, lanes(target, number)) * (per_tap * taps + 2) + 15 * rows
     peak = ceil_div(outputs * taps, macs_per_cycle(target, number, Number.FLOAT32))
     return target.kernel_startup_cycles + 11 + _shared(target, 29, np.maximum(busy, peak))
@@ -136,35 +189,110 @@ class Products:
     channels: Ints
     summed: Ints
     kernel: tuple[int, ...] = ()
+    """Empty for a matrix product. A convolution's operands have their channels innermost."""
+    width: Ints | int = 1
+    stride: int = 1
+    dilation: int = 1
+    """Along the kernel's last axis: how many positions there are, and how the kernel moves."""
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
 
 
 def product_cycles(target: Target, number: Number, partials: Number, work: Products) -> Ints:
-    """The quickest of the matrix unit, dot products and a stencil."""
-    taps = int(np.prod(work.kernel))
-    outputs = work.groups * work.positions * work.channels
-    rows = work.groups * work.rows * work.channels
-    cycles = stencil_cycles(target, number, outputs, rows, taps * work.summed)
+    """The quickest of the kernels that can do the work."""
     if number is Number.INTEGER:
+        outputs, rows = (work.groups * work.channels * n for n in (work.positions, work.rows))
+        return stencil_cycles(target, number, outputs, rows, work.taps * work.summed)
+    cycles = functools.reduce(np.minimum, _general_kernels(target, number, partials, work))
+    is_thin = (work.summed < PASS_BYTES // number.value) | (work.channels < HALF_UNIT)
+    if not (work.kernel and is_thin.any()):
         return cycles
-    width = min(lanes(target, number), macs_per_cycle(target, number, partials))
-    dots = 141 + _shared(target, 0, outputs * (7 + taps * ceil_div(work.summed, width)))
+    quickest = functools.reduce(np.minimum, _thin_kernels(target, number, partials, work), cycles)
+    return np.where(is_thin, quickest, cycles)
+
+
+def _general_kernels(
+    target: Target, number: Number, partials: Number, work: Products
+) -> Iterator[Ints]:
+    """The matrix unit, whole or in part, and dot products."""
     for unit in MatrixUnit.of(target, number, partials):
-        cycles = np.minimum(cycles, _matrix_cycles(target, unit, work, taps))
-    return np.minimum(cycles, dots)
+        yield _matrix_cycles(target, unit, work)
+    at_once = min(lanes(target, number), macs_per_cycle(target, number, partials))
+    outputs = work.groups * work.positions * work.channels
+    yield 141 + _shared(target, 0, outputs * (7 + work.taps * ceil_div(work.summed, at_once)))
 
 
-def _matrix_cycles(target: Target, unit: MatrixUnit, work: Products, taps: int) -> Ints:
+def _thin_kernels(
+    target: Target, number: Number, partials: Number, work: Products
+) -> Iterator[Ints]:
+    """More ways to convolve, for channels that are too few to fill a pass of the matrix unit."""
+    if work.taps > 1:
+        folded = attrs.evolve(work, summed=work.summed * work.taps, kernel=())
+        unfolding = _unfolding_cycles(target, number, work)
+        yield from (unfolding + c for c in _general_kernels(target, number, partials, folded))
+    macs = macs_per_cycle(target, number, partials)
+    if number is Number.FLOAT16:
+        yield from (_narrow_cycles(target, macs, channels, work) for channels in (1, 2, 4))
+    yield _across_groups_cycles(target, min(lanes(target, number), macs), work)
+
+
+def _unfolding_cycles(target: Target, number: Number, work: Products) -> Ints:
+    """Copying each position's window into one row of channels, so that the kernel becomes 1x1.
+
+    It is the rearranging copy of poplin/ConvModel.cpp, and a piece is one tap's channels.
+    """
+    piece_bytes = work.summed * number.value
+    size_bytes = work.groups * work.positions * work.taps * piece_bytes
+    moves = ceil_div(size_bytes, np.clip(piece_bytes, 1, target.datapath_bytes))
+    is_ragged = piece_bytes % target.datapath_bytes > 0
+    return target.copy_startup_cycles + ceil_div(5 * moves, np.where(is_ragged, 3, 4))
+
+
+def _narrow_cycles(target: Target, macs: int, channels: int, work: Products) -> Ints:
+    """The narrow convolution, with its four lanes in groups of `channels` inputs and outputs.
+
+    A pass covers four neighbouring places of a row of the kernel (poplin/PerformanceEstimation.hpp).
+    Assumed: it starts as the matrix unit does; weights take the least of their published range for
+    one group, and the most for several; and a stride over 2 continues the trend.
+    """
+    groups = NARROW_BYTES // Number.FLOAT16.value // channels
+    *other_axes, row_taps = work.kernel
+    passes = math.prod(other_axes) * ceil_div(row_taps, ceil_div(_NARROW_TAPS, work.dilation))
+    passes = passes * ceil_div(work.groups, groups)
+    passes = passes * ceil_div(work.summed, channels) * ceil_div(work.channels, channels)
+    sweeps = ceil_div(64, macs)  # At full rate, a position is 4 inputs x 4 outputs x 4 taps.
+    row_setup = 10 + sweeps * (10 if work.stride == 1 else 9)
+    rows = ceil_div(work.positions, work.width * target.workers)
+    loop = 17 + row_setup * rows + sweeps * work.stride * ceil_div(work.positions, target.workers)
+    cycles: Ints = 109 + passes * ((35 if groups == 1 else 100) + target.workers * loop)
+    return cycles
+
+
+def _across_groups_cycles(target: Target, at_once: int, work: Products) -> Ints:
+    """Dot products with a group in each lane, one for each row of the kernel: n taps take 3 + 2n wc.
+
+    That is published for the weight gradient of float16. Other uses, and the start, are assumed.
+    """
+    *other_axes, row_taps = work.kernel
+    vectors = ceil_div(work.groups, at_once) * work.positions * work.channels
+    dots = vectors * work.summed * math.prod(other_axes)
+    return 141 + _shared(target, 0, dots * (3 + 2 * row_taps))
+
+
+def _matrix_cycles(target: Target, unit: MatrixUnit, work: Products) -> Ints:
     """From poplin/PerformanceEstimation.hpp. Channels are rounded up to the unit's size."""
     weights = PASS_BYTES * unit.outputs // target.datapath_bytes
     stream = unit.position_cycles * ceil_div(work.positions, target.workers)
-    if taps == 1:
+    if work.taps == 1:
         start, passes = 141, ceil_div(work.summed, unit.inputs)
         loop = 30 - 3 * unit.position_cycles + stream
     else:
         # Few channels leave room in a pass for two or four rows of the kernel.
         height = max(work.kernel)
         options = [ceil_div(work.summed, unit.inputs // n) * -(-height // n) for n in (1, 2, 4)]
-        start, passes = 109, np.minimum.reduce(options) * (taps // height)
+        start, passes = 109, np.minimum.reduce(options) * (work.taps // height)
         row_setup = 24 if unit.inputs == 8 else 25  # For float32, and for narrower floats.
         loop = 17 + row_setup * ceil_div(work.rows, target.workers) + stream
     passes = passes * work.groups * ceil_div(work.channels, unit.outputs)

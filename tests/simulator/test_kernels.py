@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 import pytest
 
+import tilepad as tp
 from tilepad_simulator import Target, kernels
 from tilepad_simulator.kernels import MatrixUnit, Number, Operation, Products
 
@@ -68,10 +69,12 @@ def test_peak_rates_and_the_matrix_unit(chip, number, partials, macs, unit):
     assert MatrixUnit.of(target, number, partials)[0] == MatrixUnit(*unit)
 
 
-def products(number=F16, kernel=(), **changes):
+def products(number=F16, kernel=(), partials=None, stride=1, dilation=1, **changes):
     counts = {"groups": 1, "positions": 600, "rows": 6, "channels": 16, "summed": 16} | changes
-    work = Products(kernel=kernel, **{name: np.array([n]) for name, n in counts.items()})
-    return kernels.product_cycles(MK2, number, number, work).item()
+    counts["width"] = counts["positions"] // counts["rows"]
+    arrays = {name: np.array([n]) for name, n in counts.items()}
+    work = Products(kernel=kernel, stride=stride, dilation=dilation, **arrays)
+    return kernels.product_cycles(MK2, number, partials or number, work).item()
 
 
 @pytest.mark.parametrize(
@@ -103,3 +106,113 @@ def test_nx1_passes(number, summed, row):
 
 def test_a_dot_product_on_each_worker_does_without_the_matrix_unit():
     assert products(positions=6, channels=1, summed=400) == 141 + 6 * (7 + 100)
+
+
+def test_half_of_the_unit_loads_half_of_the_weights():
+    assert products(channels=8) == 141 + 32 + 6 * (30 + 4 * 97)
+
+
+DEPTHWISE = {"kernel": (3, 3), "groups": 4, "channels": 1, "summed": 1}
+
+
+@pytest.mark.parametrize(
+    ("changes", "passes", "weights", "row"),
+    [
+        ({}, 3, 100, 10 + (10 + 100)),
+        ({"partials": F32}, 3, 100, 10 + 2 * (10 + 100)),
+        ({"stride": 2}, 3, 100, 10 + (9 + 2 * 100)),
+        ({"stride": 2, "partials": F32}, 3, 100, 10 + 2 * (9 + 2 * 100)),
+        ({"groups": 3}, 3, 100, 120),
+        ({"groups": 7}, 6, 100, 120),
+        ({"channels": 2}, 6, 100, 120),
+        ({"groups": 2, "channels": 2, "summed": 2}, 3, 100, 120),
+        ({"groups": 1, "channels": 4, "summed": 4}, 3, 35, 120),
+        ({"kernel": (3, 4)}, 3, 100, 120),
+        ({"kernel": (3, 5)}, 6, 100, 120),
+        ({"dilation": 2}, 6, 100, 120),
+    ],
+)
+def test_narrow_passes_over_a_row_of_100_on_each_worker(changes, passes, weights, row):
+    assert products(**DEPTHWISE | changes) == 109 + passes * (weights + 6 * (17 + row))
+
+
+def test_a_float32_depthwise_conv_takes_two_groups_at_once():
+    assert products(F32, **DEPTHWISE) == 141 + 6 * (2 * 100 * 3 * (3 + 2 * 3))
+
+
+def test_an_integer_conv_is_a_stencil():
+    assert products(INT, **DEPTHWISE) == 82 + 11 + 6 * (29 + 4 * (15 + 100 * (9 * 7 + 2)))
+
+
+@pytest.mark.parametrize(("summed", "move", "passes"), [(3, 5 / 3, 10), (4, 5 / 4, 13)])
+def test_a_7x7_kernel_folds_into_few_channels(summed, move, passes):
+    copy, passes = 288 + round(600 * 49 * move), passes * 512 // 16
+    cycles = products(kernel=(7, 7), stride=2, summed=summed, channels=512)
+    assert cycles == copy + 84 + passes * (57 + 64 + 6 * (30 + 4 * 97))
+
+
+def test_a_block_costs_the_same_whatever_blocks_are_costed_with_it():
+    rng = np.random.default_rng(0)
+    blocks = {name: rng.integers(1, 25, 100) for name in ("groups", "channels", "summed")}
+    work = Products(kernel=(4, 4), positions=600, rows=6, width=100, **blocks)
+    alone = [products(kernel=(4, 4), **{k: v[i] for k, v in blocks.items()}) for i in range(100)]
+    assert kernels.product_cycles(MK2, F16, F16, work).tolist() == alone
+
+
+def on_one_tile(function, dtype, *shapes):
+    graph = tp.Graph(attrs.evolve(MK2, tiles_per_ipu=1))
+    function(*(graph.add_variable(shape, dtype, mapping=0) for shape in shapes))
+    return tp.simulate(graph).phase_cycles["compute"]
+
+
+@pytest.mark.parametrize(
+    ("function", "float32", "float16"),
+    [
+        (tp.ops.exp, [6], [4]),
+        (tp.ops.log, [12], [4]),
+        (tp.ops.tanh, [12], [4]),
+        (tp.ops.sigmoid, [12], [6]),
+        (tp.ops.sqrt, [10], [23]),
+        (tp.ops.relu, [3], [3]),
+        (tp.ops.negative, [2], [2]),
+        (tp.ops.erf, [82], [52]),
+        (tp.ops.gelu, [44], [64]),
+        (lambda x: x / 1, [10], [21]),
+        (lambda x: 1 / x, [6], [15]),
+        (lambda x: x**2, [2], [2]),
+        (lambda x: x**7, [2, 2, 3, 3], [2, 2, 3, 3]),
+        (lambda x: x**0.5, [10], [23]),
+        (lambda x: x**-0.5, [8], [19]),
+        (lambda x: x**-1, [6], [15]),
+        (lambda x: x**-2.5, [2, 10, 3, 6], [2, 23, 3, 15]),
+        (lambda x: x**0, [1], [1]),
+        (lambda x: x**0.75, [624], [1300]),
+        (lambda x: x**17, [624], [1300]),
+        (lambda x: x**np.nan, [624], [1300]),
+        (lambda x: 2**x, [624], [1300]),
+    ],
+)
+def test_the_kernels_of_a_function_and_their_wc_a_vector(function, float32, float16):
+    assert on_one_tile(function, "float32", 1200) == sum(93 + 6 * (29 + 100 * c) for c in float32)
+    assert on_one_tile(function, "float16", 1200) == sum(93 + 6 * (26 + 50 * c) for c in float16)
+
+
+@pytest.mark.parametrize(("old", "new"), [("float32", "float16"), ("float16", "float32")])
+def test_a_cast_goes_at_the_pace_of_the_wider_type(old, new):
+    assert on_one_tile(lambda x: tp.ops.cast(x, new), old, 1200) == 93 + 6 * (29 + 100)
+
+
+def test_float32_partials_are_rounded_and_then_the_bias_is_added():
+    shapes = (1, 16, 150), (8, 16, 1), 8
+    plain = on_one_tile(lambda x, w: tp.ops.conv(x, w, partials="float16"), "float16", *shapes[:2])
+    finished = on_one_tile(tp.ops.conv, "float16", *shapes)
+    assert finished - plain == 6 * (26 + 100) + 93 + 6 * (26 + 3 * 50)
+
+
+@pytest.mark.parametrize(("dtype", "summed", "full"), [("f2", 1, 4), ("f2", 2, 2), ("f4", 1, 2)])
+def test_a_plan_keeps_the_groups_of_one_vector_together(dtype, summed, full):
+    graph, groups = tp.Graph(attrs.evolve(MK2, tiles_per_ipu=3)), 2 * full + 1
+    x = graph.add_variable((1, groups * summed, 200), dtype, mapping=tp.mapping.Planned())
+    w = graph.add_variable((groups * summed, summed, 3), dtype, mapping=tp.mapping.Planned())
+    tiles = graph.get_tile_mapping(tp.ops.conv(x, w, groups=groups)).to_array()
+    assert (tiles[0, ::summed].T == np.arange(groups) // full).all()

@@ -136,7 +136,7 @@ def beside(tensors: Sequence[Tensor], inputs: Sequence[Tensor]) -> Follow | None
     return next((Follow(view, unless_piled=True) for view in full_size), None)
 
 
-_CAST = Function(name="cast", formula=np.asarray, operation=Operation.ADD)
+_CAST = Function(name="cast", formula=np.asarray, operation=Operation.CAST)
 
 
 @op

@@ -15,11 +15,8 @@ from tilepad.ops.elementwise import elementwise
 from tilepad.ops.operands import Operands
 from tilepad_simulator.kernels import Operation
 
-_ADD, _MAX, _DIVIDE = Operation.ADD, Operation.MAX, Operation.DIVIDE
-_TRANSCENDENTAL = Operation.TRANSCENDENTAL
 
-
-@elementwise(_ADD)
+@elementwise(Operation.ADD)
 def add(a: Array, b: Array) -> Any:
     """`a + b`.
 
@@ -34,7 +31,7 @@ def add(a: Array, b: Array) -> Any:
     return np.add(a, b)
 
 
-@elementwise(_ADD)
+@elementwise(Operation.ADD)
 def subtract(a: Array, b: Array) -> Any:
     """`a - b`.
 
@@ -49,7 +46,7 @@ def subtract(a: Array, b: Array) -> Any:
     return np.subtract(a, b)
 
 
-@elementwise(_ADD)
+@elementwise(Operation.ADD)
 def multiply(a: Array, b: Array) -> Any:
     """`a * b`.
 
@@ -64,7 +61,7 @@ def multiply(a: Array, b: Array) -> Any:
     return np.multiply(a, b)
 
 
-@elementwise(_DIVIDE, Operands.FLOATS)
+@elementwise(Operation.DIVIDE, Operands.FLOATS)
 def divide(a: Array, b: Array) -> Any:
     """`a / b`, for floats.
 
@@ -79,7 +76,7 @@ def divide(a: Array, b: Array) -> Any:
     return np.divide(a, b)
 
 
-@elementwise(_DIVIDE, Operands.EXACT)
+@elementwise(Operation.DIVIDE, Operands.EXACT)
 def floor_divide(a: Array, b: Array) -> Any:
     """`a // b`, which rounds down. An integer divided by 0 gives 0, as in NumPy.
 
@@ -94,7 +91,7 @@ def floor_divide(a: Array, b: Array) -> Any:
     return np.floor_divide(a, b)
 
 
-@elementwise(_DIVIDE, Operands.EXACT)
+@elementwise(Operation.DIVIDE, Operands.EXACT)
 def remainder(a: Array, b: Array) -> Any:
     """`a % b`, which has the sign of `b`.
 
@@ -109,7 +106,7 @@ def remainder(a: Array, b: Array) -> Any:
     return np.remainder(a, b)
 
 
-@elementwise(_TRANSCENDENTAL)
+@elementwise(Operation.POWER)
 def power(a: Array, b: Array) -> Any:
     """`a ** b`. An integer to a negative power is an error.
 
@@ -140,7 +137,7 @@ def multiply_add(a: Array, b: Array, c: Array) -> Any:
     return np.add(product, c, out=product)
 
 
-@elementwise(_MAX)
+@elementwise(Operation.MAX)
 def maximum(a: Array, b: Array) -> Any:
     """The greater of `a` and `b`, or NaN if either is.
 
@@ -155,7 +152,7 @@ def maximum(a: Array, b: Array) -> Any:
     return np.maximum(a, b)
 
 
-@elementwise(_MAX)
+@elementwise(Operation.MAX)
 def minimum(a: Array, b: Array) -> Any:
     """The lesser of `a` and `b`, or NaN if either is.
 
@@ -170,7 +167,7 @@ def minimum(a: Array, b: Array) -> Any:
     return np.minimum(a, b)
 
 
-@elementwise(_MAX, optional=("low", "high"))
+@elementwise(Operation.MAX, optional=("low", "high"))
 def clip(x: Array, low: Array | None, high: Array | None) -> Any:
     """`x`, raised to `low` and then lowered to `high`. Either bound may be None.
 
@@ -186,7 +183,7 @@ def clip(x: Array, low: Array | None, high: Array | None) -> Any:
     return x if high is None else np.minimum(x, high)
 
 
-@elementwise(_ADD)
+@elementwise(Operation.NEGATE)
 def negative(x: Array) -> Any:
     """`-x`.
 
@@ -201,7 +198,7 @@ def negative(x: Array) -> Any:
     return np.negative(x)
 
 
-@elementwise(_ADD)
+@elementwise(Operation.NEGATE)
 def abs(x: Array) -> Any:
     """The absolute value of `x`.
 
@@ -216,7 +213,7 @@ def abs(x: Array) -> Any:
     return np.abs(x)
 
 
-@elementwise(_DIVIDE, Operands.FLOATS)
+@elementwise(Operation.SQRT, Operands.FLOATS)
 def sqrt(x: Array) -> Any:
     """The square root of `x`.
 
@@ -231,7 +228,7 @@ def sqrt(x: Array) -> Any:
     return np.sqrt(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.EXP, Operands.FLOATS)
 def exp(x: Array) -> Any:
     """e to the power of `x`.
 
@@ -246,7 +243,7 @@ def exp(x: Array) -> Any:
     return np.exp(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.LOG, Operands.FLOATS)
 def log(x: Array) -> Any:
     """The natural logarithm of `x`.
 
@@ -261,7 +258,7 @@ def log(x: Array) -> Any:
     return np.log(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.ERF, Operands.FLOATS)
 def erf(x: Array) -> Any:
     """The error function of `x`.
 
@@ -279,7 +276,7 @@ def erf(x: Array) -> Any:
 # Activations
 
 
-@elementwise(_MAX)
+@elementwise(Operation.RELU)
 def relu(x: Array) -> Any:
     """`x` where it is positive, and 0 elsewhere.
 
@@ -294,7 +291,7 @@ def relu(x: Array) -> Any:
     return np.maximum(x, 0)
 
 
-@elementwise(_MAX)
+@elementwise(Operation.MAX)
 def leaky_relu(x: Array, slope: Any = 0.01) -> Any:
     """`x` where it is positive, and `slope * x` elsewhere.
 
@@ -309,7 +306,7 @@ def leaky_relu(x: Array, slope: Any = 0.01) -> Any:
     return np.where(x < 0, x * slope, x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.ELU, Operands.FLOATS)
 def elu(x: Array, alpha: Any = 1.0) -> Any:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -324,7 +321,7 @@ def elu(x: Array, alpha: Any = 1.0) -> Any:
     return np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.TANH, Operands.FLOATS)
 def tanh(x: Array) -> Any:
     """The hyperbolic tangent of `x`.
 
@@ -339,7 +336,7 @@ def tanh(x: Array) -> Any:
     return np.tanh(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.SIGMOID, Operands.FLOATS)
 def sigmoid(x: Array) -> Any:
     """`1 / (1 + exp(-x))`.
 
@@ -354,7 +351,7 @@ def sigmoid(x: Array) -> Any:
     return _sigmoid(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.SILU, Operands.FLOATS)
 def silu(x: Array) -> Any:
     """`x * sigmoid(x)`.
 
@@ -369,7 +366,7 @@ def silu(x: Array) -> Any:
     return x * _sigmoid(x)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.GELU, Operands.FLOATS)
 def gelu(x: Array) -> Any:
     """`x` times the normal distribution's share below `x`: the exact form, not the tanh one.
 
@@ -384,7 +381,7 @@ def gelu(x: Array) -> Any:
     return x / 2 * _erf(-x / math.sqrt(2), complement=True)
 
 
-@elementwise(_TRANSCENDENTAL, Operands.FLOATS)
+@elementwise(Operation.SOFTPLUS, Operands.FLOATS)
 def softplus(x: Array) -> Any:
     """`log(1 + exp(x))`.
 
@@ -567,7 +564,7 @@ def invert(x: Array) -> Any:
     return np.invert(x)
 
 
-@elementwise(_ADD, Operands.EXACT)
+@elementwise(Operation.ADD, Operands.EXACT)
 def left_shift(a: Array, b: Array) -> Any:
     """`a << b`, for integers.
 
@@ -582,7 +579,7 @@ def left_shift(a: Array, b: Array) -> Any:
     return np.left_shift(a, b)
 
 
-@elementwise(_ADD, Operands.EXACT)
+@elementwise(Operation.ADD, Operands.EXACT)
 def right_shift(a: Array, b: Array) -> Any:
     """`a >> b`, for integers.
 

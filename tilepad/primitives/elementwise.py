@@ -16,11 +16,17 @@ from tilepad.primitives.blocks import WorkBlocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
 from tilepad.program.primitive import Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import Boxes, Ints
+from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import Query
 from tilepad_simulator import Target
-from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, mask_cycles
+from tilepad_simulator.kernels import (
+    Number,
+    Operation,
+    elementwise_cycles,
+    mask_cycles,
+    power_operations,
+)
 
 Scalar: TypeAlias = np.generic | int | float
 """An operand that is part of an op's code, and so moves no bytes."""
@@ -39,6 +45,15 @@ class Function:
     """The kernel that it costs as."""
     widens: bool = False
     """Whether floats are worked on in float32, and then rounded once to their type."""
+
+    def operations(self, arguments: Sequence[Slot | Scalar | None]) -> list[Operation]:
+        """The kernels that a call runs. A scalar among its arguments may allow quicker ones."""
+        first, last = arguments[0], arguments[-1]
+        if self.operation is Operation.POWER and isinstance(last, Scalar):
+            return power_operations(float(last))
+        if self.operation is Operation.DIVIDE and first == 1:
+            return [Operation.RECIPROCAL]
+        return [self.operation]
 
 
 @attrs.frozen(kw_only=True)
@@ -99,15 +114,13 @@ class Elementwise(Primitive):
         return int(share and self._cycles(target, share))
 
     def _cycles(self, target: Target, counts: Ints) -> Ints:
-        operation = self.function.operation
-        if operation is Operation.LOGIC and self.operand_dtype.kind == "b":
+        number, operations = number_of(self.operand_dtype), self.function.operations(self.arguments)
+        if operations == [Operation.LOGIC] and self.operand_dtype.kind == "b":
             return mask_cycles(target, counts)
-        if self.function.name == "cast":  # It goes at the pace of the wider type.
+        if operations == [Operation.CAST]:  # It goes at the pace of the wider type.
             widest = max(self.operand_dtype.itemsize, self.result_dtype.itemsize)
             number = Number(widest) if widest <= 4 else Number.INTEGER
-        else:
-            number = number_of(self.operand_dtype)
-        return elementwise_cycles(target, number, operation, counts)
+        return ints(sum(elementwise_cycles(target, number, each, counts) for each in operations))
 
 
 def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:

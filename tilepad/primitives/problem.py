@@ -15,11 +15,13 @@ from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import (
     HALF_UNIT,
+    NARROW_BYTES,
     PASS_BYTES,
     Number,
     Operation,
     Products,
     elementwise_cycles,
+    partials_cast_cycles,
     product_cycles,
 )
 
@@ -83,31 +85,42 @@ class Problem:
         sizes = (
             {Role.CHANNEL: HALF_UNIT, Role.SUMMED: PASS_BYTES // self.itemsize} if has_unit else {}
         )
+        if has_unit and self.window.rank:  # Groups of few channels share a vector.
+            sizes[Role.GROUP] = max(1, NARROW_BYTES // max(1, self.shape[-1] * self.itemsize))
         last = {role: axis for axis, role in enumerate(self.roles)}
         return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles))
 
     def product_cycles(self, target: Target, counts: Ints) -> Ints:
         """For blocks of the box, with a row of `counts` each."""
         positions, channels = (self.extent(counts, role) for role in (Role.POSITION, Role.CHANNEL))
-        sliding = counts[:, -1 - self.window.rank : -1]
+        window = self.window
+        sliding = counts[:, -1 - window.rank : -1]
         work = Products(
             groups=self.extent(counts, Role.GROUP),
             positions=positions,
-            rows=positions // (sliding.max(axis=1) if self.window.rank else positions),
+            rows=positions // (sliding.max(axis=1) if window.rank else positions),
             channels=channels,
             summed=counts[:, -1],
-            kernel=self.window.kernel,
+            kernel=window.kernel,
         )
-        cycles = product_cycles(target, self.number, self.partials, work)
-        if self.window.rank:
-            return cycles
+        if window.rank:
+            stride, dilation = window.stride[-1], window.dilation[-1]
+            work = attrs.evolve(work, width=sliding[:, -1], stride=stride, dilation=dilation)
+            return product_cycles(target, self.number, self.partials, work)
         swapped = attrs.evolve(work, positions=channels, channels=positions)  # Either can stream.
+        cycles = product_cycles(target, self.number, self.partials, work)
         return np.minimum(cycles, product_cycles(target, self.number, self.partials, swapped))
 
     def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
-        """Adding the bias and rounding the sums, if there is either to do."""
-        cycles = elementwise_cycles(target, self.number, Operation.ADD, outputs)
-        return cycles * (self.has_bias or self.partial_itemsize != self.result_itemsize)
+        """Rounding the sums and adding the bias, if there is either to do."""
+        cycles = np.zeros_like(outputs)
+        if self.partial_itemsize != self.result_itemsize:
+            wider = Number(max(self.partial_itemsize, self.result_itemsize))
+            cycles += partials_cast_cycles(target, wider, outputs)
+        if self.has_bias:
+            number = Number.FLOAT16 if self.number is Number.FLOAT8 else self.number
+            cycles += elementwise_cycles(target, number, Operation.ADD, outputs)
+        return cycles
 
 
 @attrs.frozen

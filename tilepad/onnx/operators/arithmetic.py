@@ -93,7 +93,7 @@ def _power(node: Node) -> Tensor:
     return mixed_power(node.tensor(1), node.tensor(0))
 
 
-@elementwise(Operation.TRANSCENDENTAL, Operands.SELECTED)
+@elementwise(Operation.POWER, Operands.SELECTED)
 def mixed_power(exponent: Array, base: Array) -> Any:
     """A power in the type of its base, whatever the exponent's. An integer one drops any fraction."""
     if is_float(base.dtype) or is_float(exponent.dtype):
