@@ -215,4 +215,4 @@ def test_a_plan_keeps_the_groups_of_one_vector_together(dtype, summed, full):
     x = graph.add_variable((1, groups * summed, 200), dtype, mapping=tp.mapping.Planned())
     w = graph.add_variable((groups * summed, summed, 3), dtype, mapping=tp.mapping.Planned())
     tiles = graph.get_tile_mapping(tp.ops.conv(x, w, groups=groups)).to_array()
-    assert (tiles[0, ::summed].T == np.arange(groups) // full).all()
+    assert (np.arange(groups) // full == tiles[0, ::summed].T).all()
