@@ -26,7 +26,11 @@ def pictures(notebook):
 def test_it_runs_and_draws_its_pictures(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     committed = pictures(notebook)
-    env = {**os.environ, "PYTHONPATH": str(ROOT), "IPYTHONDIR": str(tmp_path)}
+    env = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "simulator"])),
+        "IPYTHONDIR": str(tmp_path),
+    }
     env.pop("MPLBACKEND", None)  # The kernel then draws inline.
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
     assert pictures(client.execute(env=env)) == committed

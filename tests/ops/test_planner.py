@@ -29,7 +29,12 @@ def reads_by_step(graph, *tensors):
     """For each step, a mask by tile of what is read of each tensor."""
     for stage in last_stages(graph):
         masks = {buffer_of(x): np.zeros((graph.target.num_tiles, x.size), int) for x in tensors}
-        found = (pair for work in stage.work for pair in resolve(work.reads) if pair[0] in masks)
+        found = (
+            pair
+            for work in stage.work
+            for pair in resolve([read[:2] for read in work.reads])
+            if pair[0] in masks
+        )
         for buffer, boxes in found:
             for chunk in stretches(boxes):
                 for tile, start, stop in zip(*chunk, strict=True):

@@ -31,7 +31,7 @@ def fetched(world):
         (tile, first_ids[buffer] + index)
         for stage in stages
         for work in stage.work
-        for buffer, boxes in resolve(work.reads)
+        for buffer, boxes in resolve([read[:2] for read in work.reads])
         if buffer in first_ids
         for chunk in stretches(boxes)
         for tile, start, stop in zip(*chunk, strict=True)

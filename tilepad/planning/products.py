@@ -17,7 +17,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import in_vectors
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
-from tilepad.primitives.problem import Plan, Problem, Role
+from tilepad.primitives.problem import Misfit, Plan, Problem, Role
 from tilepad.primitives.regrouping import GRAIN_BYTES
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Leaf
@@ -53,20 +53,26 @@ def candidates(request: Request) -> Iterator[Candidate]:
     wanted = {buffer: factor for buffer, factor in wanted.items() if buffer in request.free}
     lays_out = [wanted.get(b) is f for b, f in zip(op.whole_buffers[:2], factors, strict=False)]
 
-    def stored_along(place: int) -> int | None:
+    def misfit(place: int) -> Misfit | None:
         factor, buffer = factors[place], op.whole_buffers[place]
         if factor.vector_axis is None or (buffer and lays_out[place] and not request.free[buffer]):
             return None
-        inner = request.layouts.storage_of(factor.view).innermost
-        if inner is None or inner == factor.vector_axis:
+        storage = request.layouts.storage_of(factor.view)
+        if (inner := storage.innermost) is None:
             return None
-        return -1 if factor.axes[inner] is None else factor.axes[inner]
+        row_bytes = storage.lengths[inner] * op.inputs[place].dtype.itemsize
+        found = Misfit(
+            factor.axes[inner],
+            is_transposed=inner != factor.vector_axis,
+            is_misaligned=row_bytes % target.exchange_word_bytes > 0,
+        )
+        return found if found.is_transposed or found.is_misaligned else None
 
     problem = attrs.evolve(
         op.primitive.problem(op),
         lays_out_left=lays_out[0],
         lays_out_right=lays_out[1],
-        stored_along=(stored_along(0), stored_along(1)),
+        misfits=(misfit(0), misfit(1)),
     )
     for _, estimate, plan in _shortlist(problem, target, request.held_share):
         wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
@@ -116,9 +122,9 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
 
     budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
-    turning, regroups = _turning_cycles(problem, target, grids, counts)
-    is_turned = ints([axis is not None for axis in problem.stored_along])[:, None] & ~regroups
-    # An operand that its reader transposes is there twice.
+    rearranging, regroups = _rearranging(problem, target, grids, counts)
+    is_turned = ints([misfit is not None for misfit in problem.misfits])[:, None] & ~regroups
+    # An operand that its reader rearranges is there twice.
     received = (ints(_fetched_sizes(problem, grids, counts)) * (1 + is_turned)).sum(
         axis=0
     ) * problem.itemsize
@@ -131,7 +137,7 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = _link_cycles(problem, target, ipu_grid)
-    cycles = cycles + turning + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    cycles = cycles + rearranging + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
     fitting = np.flatnonzero(memory <= budget)
     for i in (
         fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
@@ -147,37 +153,36 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
 
 
-def _turning_cycles(
+def _rearranging(
     problem: Problem, target: Target, grids: Ints, counts: Ints
 ) -> tuple[Array, Array]:
-    """What transposing operands adds; and for each, whether a step of its own does that sooner."""
+    """What putting operands right adds; and for each, whether a step of its own does that sooner."""
     total, regroups = np.zeros(len(grids)), np.zeros((2, len(grids)), bool)
-    for place, axis in enumerate(problem.stored_along):
-        if axis is None:
+    itemsize, window = problem.itemsize, problem.window
+    for place, misfit in enumerate(problem.misfits):
+        if misfit is None:
             continue
-        itemsize, size = problem.itemsize, problem.operand_sizes(counts)[place]
-        whole = problem.operand_sizes(ints([problem.shape]))[place]
-        side = GRAIN_BYTES // itemsize
-        share = np.maximum(whole / grids.prod(axis=1), np.minimum(whole, side * side))
-        if axis < 0:
-            row = np.full_like(size, math.prod(problem.window.kernel))
-        else:
-            row = (
-                problem.window.reach(counts[:, :-1])[:, axis]
-                if axis < len(problem.shape) - 1
-                else counts[:, -1]
-            )
-        channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
-        local = transpose_cycles(itemsize, ceil_div(size, channels * row), channels, row, True)
+        size = problem.operand_sizes(counts)[place]
         words = words_in(target, size * itemsize)
-        # About half of the rows that start inside a word are shifted.
-        is_ragged = (row * itemsize % target.exchange_word_bytes > 0) | (
-            bool(problem.window.rank) and itemsize < target.exchange_word_bytes and axis >= 0
+        spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
+        row = math.prod(window.kernel) if misfit.axis is None else spans[:, misfit.axis]
+        # About half of the rows are shifted, if they do not start on words. Halos see to that too.
+        has_halos = (
+            misfit.is_transposed and window.overlaps and itemsize < target.exchange_word_bytes
         )
-        local = local + size / row + is_ragged * words * target.sub_word_move_cycles / 2
-        apart = step_estimate(target, local * share / size, words * share / size)
-        regroups[place] = apart < local
-        total += target.copy_startup_cycles + np.minimum(apart, local)
+        shifting = words * target.sub_word_move_cycles / 2
+        by_reader = shifting * (misfit.is_misaligned or has_halos)
+        whole, side = problem.operand_sizes(ints([problem.shape]))[place], GRAIN_BYTES // itemsize
+        share = np.maximum(whole / grids.prod(axis=1), np.minimum(whole, side * side)) / size
+        by_step = (words + shifting * misfit.is_misaligned) * share
+        if misfit.is_transposed:
+            channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
+            matrices = ceil_div(size, channels * row)
+            by_reader += transpose_cycles(itemsize, matrices, channels, row, True) + size / row
+            by_step += share * size * transpose_cycles(itemsize, 1, side, side, True) / side**2
+        by_step = step_estimate(target, by_step, words=1)
+        regroups[place] = by_step < by_reader
+        total += target.copy_startup_cycles + np.minimum(by_step, by_reader)
     return total, regroups
 
 

@@ -35,6 +35,17 @@ class Role(enum.Enum):
     SUMMED = "both, and not the result"
 
 
+@attrs.frozen
+class Misfit:
+    """How an operand's storage differs from what the kernel reads."""
+
+    axis: int | None
+    """The axis of the box that is innermost in it. None for one of the kernel's."""
+    is_transposed: bool
+    is_misaligned: bool
+    """Whether its rows start inside words."""
+
+
 @attrs.frozen(kw_only=True)
 class Problem:
     """The work as a box: the result's axes, and last the axis that is summed."""
@@ -55,9 +66,7 @@ class Problem:
     """Whether each operand goes where the plan puts it: with the tiles that use it."""
     fills_unit: bool = True
     """Whether channels are cut only at multiples of the matrix unit's size."""
-    stored_along: tuple[int | None, int | None] = (None, None)
-    """For an operand that has to be transposed: the axis of the box that is innermost in its
-    storage, or -1 if that is one of the kernel's."""
+    misfits: tuple[Misfit | None, Misfit | None] = (None, None)
 
     @property
     def partial_itemsize(self) -> int:
@@ -136,7 +145,7 @@ class Plan:
     rounds: int
     tiles_per_ipu: int
     regrouped: tuple[int, ...] = ()
-    """The operands that a step of their own transposes first."""
+    """The operands that a step of their own puts right first."""
 
     @property
     def grid(self) -> Shape:

@@ -1,7 +1,7 @@
-"""A step before a conv or matmul that puts an operand's channels innermost.
+"""A step before a conv or matmul that puts an operand's channels innermost, in aligned vectors.
 
-Without it, each tile transposes what it has fetched. Where many tiles fetch the same elements, it is
-cheaper to transpose each once.
+Without it, each tile transposes or shifts what it has fetched. Where many tiles fetch the same
+elements, it is cheaper to do that once.
 """
 
 import attrs
@@ -13,7 +13,7 @@ from tilepad.mapping.storage import in_vectors
 from tilepad.primitives.blocks import grid_blocks
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.views.boxes import Ints
-from tilepad.views.nodes import unpadded
+from tilepad.views.nodes import substituted, unpadded
 from tilepad.views.resolve import sources
 
 GRAIN_BYTES = 32
@@ -22,7 +22,8 @@ GRAIN_BYTES = 32
 
 def regrouped(op: Op, place: int, axis: int, layouts: Layouts, tiles: Ints) -> tuple[Stage, Op]:
     """A stage in which `tiles` copy an input with `axis` innermost; and the op, reading the copy."""
-    x = op.inputs[place]
+    padded = op.inputs[place]
+    x = Operand(unpadded(padded.view), padded.dtype)
     turned = axis, layouts.storage_of(x.view).innermost
     grains = tuple(GRAIN_BYTES // x.dtype.itemsize if a in turned else 1 for a in range(x.ndim))
     grid = balanced_grid(in_grains(x.shape, grains), tiles.size)
@@ -32,9 +33,13 @@ def regrouped(op: Op, place: int, axis: int, layouts: Layouts, tiles: Ints) -> t
     )
     storage = in_vectors(x.shape, [axis], max(1, layouts.target.datapath_bytes // x.dtype.itemsize))
     layout = grid_in(storage, list(map(even_cuts, x.shape, grid, grains)), blocks.tiles)
-    source = (sources(unpadded(x.view)) or sources(x.view))[0]
+    source = sources(x.view)[0]
     copy = attrs.evolve(op.scratch(x.shape, x.dtype, layout), copy_of=source)
     work = Work([blocks.read(x.view, vector_axis=axis)])
     stage = Stage([work], scratch=[copy], writes_outputs=False, plan="regrouping an operand")
-    inputs = (*op.inputs[:place], Operand(copy.view, x.dtype), *op.inputs[place + 1 :])
+    inputs = (
+        *op.inputs[:place],
+        Operand(substituted(padded.view, x.view, copy.view), x.dtype),
+        *op.inputs[place + 1 :],
+    )
     return stage, attrs.evolve(op, inputs=inputs)

@@ -12,6 +12,7 @@ A node says where each of its elements comes from, and holds none. The functions
 arguments; `tilepad.views.spelling` checks what users type.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -242,3 +243,20 @@ def undone(view: View, onto: View) -> View:
             onto = strided(onto, shape, ends, axes, steps)
         view, onto = view.child, reshape(onto, shape)
     return onto
+
+
+def substituted(padded: View, source: View, copy: View) -> View:
+    """A padded view, made of `copy` in place of its `source`."""
+
+    @functools.cache
+    def rebuilt(view: View) -> View:
+        if view is source:
+            return copy
+        if isinstance(view, Leaf) or view.depth <= source.depth:
+            return view
+        if isinstance(view, Concat):
+            return attrs.evolve(view, parts=tuple(map(rebuilt, view.parts)))
+        assert isinstance(view, Strided | Reshaped)
+        return attrs.evolve(view, child=rebuilt(view.child))
+
+    return rebuilt(padded)
