@@ -20,36 +20,28 @@ class PlanCache(collections.OrderedDict[Hashable, Any]):
     """Forgets the oldest plan first. Its operations are atomic, so it needs no lock."""
 
     def plan(self, make: Callable[..., Plan], forms: Hashable, arguments: tuple[Any, ...]) -> Plan:
-        """`make(forms, *arguments)`, or what that gave before."""
-        plan: Plan
-        plan, spelling = self.find(forms, arguments)
-        if plan is None:
-            plan = make(forms, *arguments)
-            if plan is not None and spelling is not None:
-                self.keep((forms, spelling), plan)
-        return plan
+        """`make(forms, *arguments)`, or what that gave before.
 
-    def find(self, forms: Hashable, arguments: Any) -> tuple[Any, bytes | None]:
-        """The plan under `(forms, spelling)`, or None, and the spelling of the arguments.
-
-        Spellings differ whenever the arguments do, be it only as 1 and True or 0.0 and -0.0. There
-        is none for what may have changed since the last call, such as a user's own Padder.
+        Plans are kept under a spelling of the arguments, which differs whenever they do, be it only
+        as 1 and True or 0.0 and -0.0. There is none for what may have changed since the last call,
+        such as a user's own Padder.
         """
+        plan: Plan | None
         try:  # Plain Python values are their own spelling, and this finds it soonest.
-            spelling = marshal.dumps(arguments, 2)
-            return self[forms, spelling], spelling
+            return self[forms, marshal.dumps(arguments, 2)]  # type: ignore[no-any-return]
         except (KeyError, ValueError):
             pass
         try:
-            spelling = marshal.dumps(_plain(arguments), 2)
+            key = forms, marshal.dumps(_plain(arguments), 2)
         except TypeError:
-            return None, None
-        return self.get((forms, spelling)), spelling
-
-    def keep(self, key: Hashable, plan: object) -> None:
-        self[key] = plan
-        if len(self) > MOST_PLANS:
-            self.popitem(last=False)
+            key = None
+        if (plan := self.get(key)) is None:
+            plan = make(forms, *arguments)
+            if plan is not None and key is not None:
+                self[key] = plan
+                if len(self) > MOST_PLANS:
+                    self.popitem(last=False)
+        return plan
 
 
 def _plain(value: Any) -> Any:

@@ -35,15 +35,17 @@ def view_of(
     shape: Shape, dtype: Any, widths: Pairs, mode: Any, keywords: dict[str, Any]
 ) -> tuple[Buffer, View]:
     """A buffer that stands for a tensor, and its padded view."""
-    found, spelling = _views.find((shape, dtype), (widths, mode, keywords))
-    if found is None:
-        padder = as_view_padder(mode, keywords, len(shape), LABEL)
-        sides = as_widths(widths, len(shape), LABEL)
-        source, padded = padded_placeholder(shape, numpy_dtype(dtype), sides, padder)
-        found = source, padded.view
-        if spelling is not None:
-            _views.keep(((shape, dtype), spelling), found)
-    return found  # type: ignore[no-any-return]
+    return _views.plan(_make_view, (shape, dtype), (widths, mode, keywords))
+
+
+def _make_view(
+    form: tuple[Shape, Any], widths: Pairs, mode: Any, keywords: dict[str, Any]
+) -> tuple[Buffer, View]:
+    shape, dtype = form
+    padder = as_view_padder(mode, keywords, len(shape), LABEL)
+    sides = as_widths(widths, len(shape), LABEL)
+    source, padded = padded_placeholder(shape, numpy_dtype(dtype), sides, padder)
+    return source, padded.view
 
 
 def carry_out(source: Buffer, view: View, x: Any, fill: Any = None) -> Any:
