@@ -25,10 +25,11 @@ class Call:
     cycles: int
     inputs: int
     outputs: int
-    function: Callable[..., Any] = attrs.field(eq=id)
+    function: Callable[..., Any] = attrs.field(eq=False)
+    """No cost depends on it, and the key of a remembered step must not keep it alive."""
 
 
-@attrs.frozen(kw_only=True, cache_hash=True)
+@attrs.frozen(kw_only=True)
 class ComputeSet(Primitive):
     is_repeatable = False
     calls: tuple[Call, ...]

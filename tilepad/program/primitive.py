@@ -3,6 +3,7 @@
 import abc
 import enum
 import functools
+import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -35,7 +36,9 @@ class Op:
     name: str
     scope: tuple[str, ...] = ()
     """The names of the `graph.naming` blocks that it is in, outermost first."""
-    origin: tuple[str, ...] = ()
+    origin: tuple[str, ...] = attrs.Factory(
+        lambda op: (type(op.primitive).__name__.lower(),), takes_self=True
+    )
     """The calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
 
     @functools.cached_property
@@ -70,7 +73,7 @@ class Op:
         """Equal for ops that differ only in which buffers they use, and so cost the same."""
         operands, labels = self.inputs + self.outputs, dict[str, int]()
         return (
-            self.primitive,
+            _compared(self.primitive),
             structure((x.view for x in operands), self.buffers),
             tuple(x.dtype for x in operands),
             tuple((b.kind, b.shape, labels.setdefault(b.label, len(labels))) for b in self.buffers),
@@ -82,6 +85,17 @@ class Op:
     def largest_share(self, tiles: int) -> Ints:
         """The outputs that some one of `tiles` tiles must have."""
         return ints(-(-sum(output.size for output in self.outputs) // tiles))
+
+
+def _compared(value: Any) -> Hashable:
+    """What `==` looks at, with arrays as digests. A key outlives its graph, so it holds no more."""
+    kind = type(value)
+    if attrs.has(kind) and kind.__eq__ is not object.__eq__:
+        fields = ((f.eq_key, getattr(value, f.name)) for f in attrs.fields(kind) if f.eq)
+        return kind, *(_compared(key(each) if key else each) for key, each in fields)
+    if isinstance(value, tuple):
+        return tuple(map(_compared, value))
+    return hashlib.blake2b(value).digest() if isinstance(value, bytes) else value
 
 
 class Delivery(enum.IntEnum):
