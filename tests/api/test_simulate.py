@@ -31,6 +31,27 @@ def test_outputs_keep_a_result_like_a_tensor_that_is_dropped(graph):
     assert tp.simulate(graph, outputs=[y]).peak_bytes.tolist() == [32, 0, 0, 32]
 
 
+def test_outputs_are_planned_without_what_is_dropped():
+    def profile(has_tries):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
+        a = graph.add_variable((256, 512), name="a")
+        b = graph.add_variable((512, 256), name="b", mapping=tp.mapping.Planned())
+        if has_tries:
+            graph.add_variable(2_400_000)
+            a[:1] @ b
+        return tp.simulate(graph, outputs=tp.ops.matmul(a, b, name="y"))
+
+    assert profile(has_tries=True) == profile(has_tries=False)
+
+
+def test_outputs_keep_a_result_like_a_planned_one_that_is_dropped(graph):
+    guide = graph.add_variable((2, 64)) @ graph.add_variable((64, 2048))
+    x = graph.add_variable(guide.shape, mapping=graph.get_tile_mapping(guide))
+    assert graph.get_tile_mapping(x) != graph.get_tile_mapping(graph.add_variable(x.shape))
+    y = tp.ops.copy(x, mapping=tp.mapping.Like(guide))
+    assert not tp.simulate(graph, outputs=y).bytes_sent.any()
+
+
 def test_mappings_hold_for_one_call(graph):
     x = graph.add_variable(8, "float32", mapping=0)
     tp.ops.copy(x, mapping=1)

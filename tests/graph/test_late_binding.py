@@ -1,10 +1,14 @@
 """`Like` and EDGE padding follow their source."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import tilepad as tp
+from tilepad.graph import recorder_of
 from tilepad.mapping import Blocks, Like
+from tilepad.planning import placement
 
 
 def tiles(tensor):
@@ -84,6 +88,73 @@ def test_a_chain_of_thousands_of_likes(graph):
     assert tiles(last) == [3, 2, 1, 0]
     with pytest.raises(tp.TilepadError, match="circle"):
         graph.set_tile_mapping(first, Like(last))
+
+
+def with_edge_padding(x):
+    padded = tp.pad(x, 1)
+    x.graph.set_tile_mapping(padded, tp.MappingMethod.EDGE)
+    return padded[2:] + padded[:-2]
+
+
+def with_edge_padding_and_plans(x):
+    return tp.ops.max_pool(with_edge_padding(x), (1,))
+
+
+def with_a_follower(x):
+    y = x.graph.add_variable(x.shape)
+    x.graph.set_tile_mapping(y, Like(x))
+    return y
+
+
+def with_a_part_like_another(x):
+    x.graph.set_tile_mapping(x[:1], Like(x.graph.add_variable(1)))
+    return x
+
+
+def with_a_look(x):
+    x.graph.get_tile_mapping(x)
+    return tp.ops.relu(x)
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        *(with_edge_padding, with_edge_padding_and_plans, with_a_follower),
+        *(with_a_part_like_another, with_a_look),
+    ],
+)
+def test_a_mapping_takes_no_more_work_in_a_longer_graph(graph, grow, monkeypatch):
+    calls, leaders = [], placement._leaders
+    monkeypatch.setattr(placement, "_leaders", lambda *args: calls.append(0) or leaders(*args))
+    monkeypatch.setattr(recorder_of(graph), "_program", lambda: pytest.fail("copied the program"))
+    x, work = graph.add_variable(16), []
+    for _ in range(30):
+        calls.clear()
+        x = grow(x)
+        work.append(len(calls))
+    assert 0 < work[-1] <= work[3]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_kept_layouts_are_those_that_a_fresh_look_finds(graph, seed):
+    rng, tensors = np.random.default_rng(seed), [graph.add_variable(6) for _ in range(3)]
+    for _ in range(25):
+        a, b = (tensors[i] for i in rng.integers(len(tensors), size=2))
+        method, part = rng.choice(["ZERO", "EDGE", "LOCAL"]), slice(rng.integers(2) * 3, None)
+        with contextlib.suppress(tp.errors.MappingError):
+            match rng.integers(6):
+                case 0:
+                    tensors.append(a + b)
+                case 1:
+                    tensors.append(tp.pad(a, (2, -2), mapping_method=method))
+                case 2:
+                    graph.set_tile_mapping(a, tp.MappingMethod.EDGE)
+                case 3:
+                    graph.set_tile_mapping(a[part], Like(b[::-1][part]))
+                case _:
+                    graph.set_tile_mapping(a[part], int(rng.integers(4)))
+        fresh = placement.Placement(recorder_of(graph).placement().program)
+        assert all(graph.get_tile_mapping(x) == fresh.snapshot(x.view) for x in tensors)
 
 
 def grown(seed, looks):

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 import tilepad as tp
+from tests.internals import buffer_of, program_of
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod
 
 TARGET = tp.Target.mk2(tiles_per_ipu=4)
@@ -122,7 +123,7 @@ def test_arguments_are_pytorchs(op):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("op", sorted(set(DRAWS) - {"resize"}))
+@pytest.mark.parametrize("op", DRAWS)
 def test_a_name_and_a_mapping(op, seed):
     y, expected = record(op, seed, name="layer", mapping=Linear(1, 1, offset=1))
     result, wanted = tp.run(y.graph), y.graph.add_variable(y.shape, mapping=Linear(1, 1, offset=1))
@@ -130,6 +131,34 @@ def test_a_name_and_a_mapping(op, seed):
     np.testing.assert_array_equal(*(y.graph.get_tile_mapping(t).to_array() for t in (y, wanted)))
     assert y.name == "layer"
     assert {(step.name, step.origin[0]) for step in result.profile.steps} == {("layer", op)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("op", DRAWS)
+def test_default_names_differ_and_the_results_is_the_ops(op, seed):
+    y, _ = record(op, seed, "float16")
+    for names in (
+        [each.name for each in program_of(y.graph).body],
+        [x.name for x in y.graph.tensors if not x.name.startswith("constant")],
+    ):
+        assert len(set(names)) == len(names)
+    assert y.name == f"{op}_0"
+    if op not in ("resize", "conv_transpose"):  # Which give views.
+        assert buffer_of(y).name == y.name
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_transposed_convolution_is_planned_by_default(seed):
+    plain, _ = record("conv_transpose", seed)
+    planned, _ = record("conv_transpose", seed, mapping=tp.mapping.Planned())
+    assert tp.simulate(planned.graph) == tp.simulate(plain.graph)
+
+
+def test_a_resize_with_a_mapping_leaves_its_input_where_it_is(graph):
+    x = graph.add_variable((1, 1, 2), mapping=0)
+    y = tp.ops.resize(x, 4, mapping=3)
+    assert [graph.get_tile_mapping(t).to_array().max() for t in (x, y)] == [0, 3]
+    assert [t.name for t in graph.tensors] == ["variable_0", "resize_0"]
 
 
 def test_a_result_lies_with_its_input(graph):

@@ -53,6 +53,16 @@ def test_version_1_mappings_load():
     assert mappings[z].to_array().tolist() == [[3, 3, 0], [1, 2, 2]]
 
 
+def test_arrays_keep_the_names_that_version_1_files_have(graph):
+    x = graph.add_variable(4)
+    graph.add_constant([1])
+    tp.ops.multiply_add(x, [1, 2, 3, 4], [1, 2, 3, 4])
+    graph.add_constant([1])
+    x + [1, 2, 3, 4]  # noqa: RUF005
+    numbers = [t.name.removeprefix("constant_") for t in graph.tensors[1:]]
+    assert numbers == ["0", "1", "1", "multiply_add_0", "3", "4", "add_0"]
+
+
 FILES = {
     "1-small-by-hand": networks.small,
     "1-small-optimized": networks.small,

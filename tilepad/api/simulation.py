@@ -8,7 +8,6 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
 from tilepad.limits import check_simulated, needs_memory
 from tilepad.mapping.forms import MappingLike
-from tilepad.passes.pruning import prune
 from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.profile import Profile
 from tilepad.report.profiling import profile_of
@@ -63,10 +62,10 @@ def simulate(
     """
     recorder = recorder_of(graph)
     placement = recorder.placement(mappings)
-    program = placement.program
     if outputs is not None:
         recorder.check_owns(*(outputs := as_tensors(outputs)))
-        program = prune(program, buffers_of(*outputs))
+        placement = placement.pruned(buffers_of(*outputs))
+    program = placement.program
     if not allow_overflow and program.held_bytes[0] > _WORTH_COSTING_BYTES:
         at_start = Memory.of(program, {}, placement.layouts)
         if at_start.peak_bytes().max() > program.target.bytes_per_tile:

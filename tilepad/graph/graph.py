@@ -256,7 +256,7 @@ class Graph:
         [3, 2, 1, 0]
         """
         self._recorder.check_owns(tensor)
-        return self._recorder.placement().snapshot(tensor.view)
+        return self._recorder.snapshot(tensor.view)
 
     def _add(
         self,

@@ -2,7 +2,8 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,14 +13,16 @@ from tilepad.errors import ArgumentTypeError, GraphError
 from tilepad.graph.rules import as_assignment, as_rule, check_mappings
 from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_NESTING, MAX_OPS, check_limit
-from tilepad.mapping import Linear
+from tilepad.mapping import Linear, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
-from tilepad.passes.mappings import remap
+from tilepad.passes.mappings import reassigned, remap
+from tilepad.planning.growing import GrowingPlacement, NeedsPlanError
 from tilepad.planning.placement import Placement, check_stored
 from tilepad.program import Assignment, Buffer, Follow, Item, Kind, Loop, Op, Primitive, Program
+from tilepad.program.program import parts_first
 from tilepad.views import nodes
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad.views.spelling import check_size
 
 if TYPE_CHECKING:
@@ -35,52 +38,99 @@ class Recorder:
         self.is_for_values_only = False
         """Whether it will never be simulated, and so may compute in floats that its target lacks."""
         self._graph = graph
-        self._assignments: Mapping[Buffer, tuple[Assignment, ...]] = {}
+        self._mappings = GrowingPlacement(graph.target, {})
+        self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []
+        """The assignments that the present call must put back, if it fails."""
+        self._passes: list[Callable[[Program], Program]] = []
         self._bodies: list[tuple[int, list[Item]]] = [(1, [])]
         """The program, and then each loop that is still open: its count and its body."""
         self._scope: tuple[str, ...] = ()
         self._origin: tuple[str, ...] = ()
         self.counts: collections.Counter[str] = collections.Counter()
         """How many tensors or ops have been named after each stem, as in "add_3"."""
-        self._stems: list[str] = []
-        """Those that the present call adds to the counts, if it succeeds."""
+        self._array_name: str | None = None
+        """That of the constant that the present call has just added."""
+        self._newest: Tensor | None = None
+        """The last op's new result, until anything else is recorded."""
         self._placement: Placement | None = None
+        self._lock = threading.RLock()
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_placement": None}
+    def __getstate__(self) -> dict[str, Any]:
+        views = [x.view for tensors in (self.declared, *self.tensors_of.values()) for x in tensors]
+        state = {**vars(self), "_placement": None, "_lock": None}
+        state["_mappings"] = self._graph.target, self._mappings.assignments
+        return {"views": parts_first(views, self._mappings.assignments), **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        del state["views"]  # They came first only so that pickle had no need to recurse.
+        mappings = GrowingPlacement(*state["_mappings"])
+        vars(self).update(state, _mappings=mappings, _lock=threading.RLock())
+        for buffer in self.declared.values():
+            if buffer.data is not None:
+                buffer.data.flags.writeable = False
 
     @property
     def is_in_loop(self) -> bool:
         return len(self._bodies) > 1
 
+    def add_pass(self, rewrite: Callable[[Program], Program]) -> None:
+        """From now on, `rewrite` changes the program's ops before they are planned, costed or run."""
+        with self.call("add_pass"):
+            self._passes.append(rewrite)
+
     def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
         """The program so far and its layouts, as they would be if `mappings` were set in order."""
-        if self._placement is None:
-            body: tuple[Item, ...] = ()
-            for count, items in reversed(self._bodies):
-                body = (Loop(count, (*items, *body)),)
-            assert isinstance(body[0], Loop)
-            buffers = tuple(self.declared.values())
-            self._placement = Placement(
-                Program(self._graph.target, buffers, body[0].body, self._assignments)
-            )
-        return self._placement if mappings is None else self.remapped(self._placement, mappings)
+        with self._lock:
+            placement = self._placement = self._placement or Placement(self._program())
+        return placement if mappings is None else self.remapped(placement, mappings)
+
+    def _program(self) -> Program:
+        body: tuple[Item, ...] = ()
+        for count, items in reversed(self._bodies):
+            body = (Loop(count, (*items, *body)),)
+        assert isinstance(body[0], Loop)
+        buffers, assignments = tuple(self.declared.values()), dict(self._mappings.assignments)
+        program = Program(self._graph.target, buffers, body[0].body, assignments)
+        for rewrite in self._passes:
+            program = rewrite(program)
+        return program
+
+    def snapshot(self, view: View) -> TileMapping:
+        with self._lock, contextlib.suppress(NeedsPlanError):
+            return self._mappings.snapshot(view)
+        return self.placement().snapshot(view)
 
     def remapped(self, placement: Placement, mappings: Mapping[Tensor, MappingLike]) -> Placement:
-        check_mappings(mappings)
-        self.check_owns(*mappings)
-        changes = [as_assignment(x, mappings[x], is_declared=x in self.declared) for x in mappings]
+        changes = self._as_changes(mappings)
         placement = Placement(remap(placement.program, changes))
         placement.check(changes)
         return placement
 
     def set_mappings(self, mappings: Mapping[Tensor, MappingLike]) -> None:
-        self._placement = self.placement(mappings)
-        self._assignments = self._placement.program.assignments
+        with self.call("set_tile_mapping"):
+            changes = self._as_changes(mappings)
+            for change in changes:
+                self._assign(reassigned(self._mappings.program, change))
+            try:
+                self._mappings.check(changes)
+            except NeedsPlanError:
+                self.placement().check(changes)
 
     def adopt_mappings(self, program: Program) -> None:
         """Take the mappings of a program that a pass has made from this graph's own."""
-        self._assignments, self._placement = program.assignments, None
+        with self.call("adopt_mappings"):
+            self._assign(program.assignments)
+
+    def _as_changes(self, mappings: Mapping[Tensor, MappingLike]) -> list[Assignment]:
+        check_mappings(mappings)
+        self.check_owns(*mappings)
+        return [as_assignment(x, mappings[x], is_declared=x in self.declared) for x in mappings]
+
+    def _assign(self, assignments: Mapping[Buffer, tuple[Assignment, ...]]) -> None:
+        for buffer, given in assignments.items():
+            self._replaced.append((buffer, self._mappings.assignments.get(buffer, ())))
+            self._mappings.assign(buffer, given)
+        self._placement = None
 
     def check_owns(self, *tensors: Tensor) -> None:
         for tensor in tensors:
@@ -109,17 +159,21 @@ class Recorder:
         data: Array | None = None,
     ) -> Tensor:
         """Add a tensor with a buffer of its own."""
-        with self.call(kind.value):
-            name = self.name_for(name, kind.value)
-            check_size(shape, repr(name))
-            unplaced = Tensor(self._graph, nodes.leaf(None, shape), dtype, name)
-            rule = as_rule(Linear() if mapping is None else mapping, unplaced)
-            buffer = Buffer(kind, name, shape, dtype, rule, data)
-            if isinstance(rule, Layout) and not rule.is_stored:
-                check_stored(buffer, buffer.view, rule)
-            tensor = unplaced.with_view(buffer.view)
-            self.declared[tensor] = buffer
-            self._stems.append(kind.value)
+        with self._lock:
+            # The arrays that one op takes share a name, by which version 1 files of mappings go.
+            is_array = kind is Kind.CONSTANT and name is None and bool(self._origin)
+            name = self.name_for(self._array_name if is_array else name, kind.value)
+            with self.call(kind.value):
+                check_size(shape, repr(name))
+                unplaced = Tensor(self._graph, nodes.leaf(None, shape), dtype, name)
+                rule = as_rule(Linear() if mapping is None else mapping, unplaced)
+                buffer = Buffer(kind, name, shape, dtype, rule, data)
+                if isinstance(rule, Layout) and not rule.is_stored:
+                    check_stored(buffer, buffer.view, rule)
+                tensor = unplaced.with_view(buffer.view)
+                self.declared[tensor] = buffer
+                self.counts[kind.value] += 1
+            self._array_name = name if is_array else None
         return tensor
 
     def apply(
@@ -130,10 +184,11 @@ class Recorder:
         mapping: MappingLike | Follow | None,
     ) -> Tensor:
         """Add an op with a new result, and return that. This must be within a `call`."""
-        name = self.name_for(name, self._origin[-1])
+        name = self.name_for(name, self._function)
         shape, dtype = primitive.result_type(*(x.operand for x in inputs))
         result = self.declare(Kind.RESULT, shape, dtype, name, mapping)
         self.apply_into(primitive, inputs, [result], name)
+        self._newest = result
         return result
 
     def apply_into(
@@ -146,11 +201,31 @@ class Recorder:
         """The same, for an op that writes to views."""
         check_limit(len(self.tensors_of) + 1, MAX_OPS, "ops in one graph")
         read, written = (tuple(x.operand for x in side) for side in (inputs, outputs))
-        name = self.name_for(name, self._origin[-1])
+        name = self.name_for(name, self._function)
         op = Op(primitive, read, written, name, self._scope, self._origin)
         self._bodies[-1][1].append(op)
         self.tensors_of[op] = (*inputs, *outputs)
-        self._stems.append(self._origin[-1])
+        self.counts[self._function] += 1
+
+    @property
+    def _function(self) -> str:
+        if not self._origin:
+            raise GraphError("a primitive can be recorded only in a function that is marked @op")
+        return self._origin[-1]
+
+    def named(self, result: Tensor, name: str | None) -> Tensor:
+        """The result of a call that is made of other calls, under that call's own name."""
+        name = self.name_for(name, self._function)
+        self.counts[self._function] += 1
+        if name == result.name:
+            return result
+        if result is not self._newest:
+            return attrs.evolve(result, name=name)
+        # Nothing but its op knows of it yet, so its buffer can take the name too.
+        buffer = attrs.evolve(self.declared[result], name=name)
+        self.redirect(result := attrs.evolve(result, view=buffer.view, name=name))
+        self.declared[result], self._newest = buffer, result
+        return result
 
     def redirect(self, output: Tensor) -> None:
         """Make the last op write to `output`, in place of its new result."""
@@ -161,46 +236,56 @@ class Recorder:
 
     @contextlib.contextmanager
     def call(self, function: str) -> Iterator[None]:
-        """The ops of this block come from `function`. If it raises, all that it added is dropped."""
-        outer, items = self._origin, self._bodies[-1][1]
-        sizes = len(items), len(self._stems), len(self.declared), len(self.tensors_of)
-        self._origin = (*outer, function)
-        try:
-            yield
-        except BaseException:
-            del items[sizes[0] :], self._stems[sizes[1] :]
-            _shorten(self.declared, sizes[2])
-            _shorten(self.tensors_of, sizes[3])
-            raise
-        finally:
-            self._origin, self._placement = outer, None
-        if not outer:
-            self.counts.update(self._stems)
-            self._stems.clear()
+        """The ops of this block come from `function`. If it raises, all that it did is undone.
+
+        Other threads wait until it ends.
+        """
+        with self._lock:
+            outer, items, counts = self._origin, self._bodies[-1][1], self.counts.copy()
+            sizes = len(items), len(self.declared), len(self.tensors_of), len(self._replaced)
+            self._origin, self._newest, self._array_name = (*outer, function), None, None
+            try:
+                yield
+            except BaseException:
+                self.counts, self._newest = counts, None
+                del items[sizes[0] :]
+                _shorten(self.declared, sizes[1])
+                _shorten(self.tensors_of, sizes[2])
+                while len(self._replaced) > sizes[3]:
+                    self._mappings.assign(*self._replaced.pop())
+                raise
+            finally:
+                self._origin, self._placement, self._array_name = outer, None, None
+            if not outer:
+                self._replaced.clear()
 
     @contextlib.contextmanager
     def scope(self, name: str) -> Iterator[None]:
-        outer, self._scope = self._scope, (*self._scope, self.name_for(name, ""))
+        with self._lock:
+            outer, self._scope = self._scope, (*self._scope, self.name_for(name, ""))
         try:
             yield
         finally:
-            self._scope = outer
+            with self._lock:
+                self._scope = outer
 
     @contextlib.contextmanager
     def loop(self, count: int) -> Iterator[None]:
-        check_limit(len(self._bodies), MAX_NESTING, "loops inside one another")
-        self._bodies.append((count, []))
-        ops = len(self.tensors_of)
+        with self._lock:
+            check_limit(len(self._bodies), MAX_NESTING, "loops inside one another")
+            self._bodies.append((count, []))
+            ops, has_raised = len(self.tensors_of), True
         try:
             yield
-        except BaseException:
-            _shorten(self.tensors_of, ops)
-            raise
-        else:
-            self._bodies[-2][1].append(Loop(count, tuple(self._bodies[-1][1])))
+            has_raised = False
         finally:
-            self._bodies.pop()
-            self._placement = None
+            with self._lock:
+                self._placement = self._newest = None
+                _, body = self._bodies.pop()
+                if has_raised:
+                    _shorten(self.tensors_of, ops)
+                else:
+                    self._bodies[-1][1].append(Loop(count, tuple(body)))
 
 
 def recorder_of(graph: "Graph") -> Recorder:

@@ -40,7 +40,7 @@ class TileMapping:
     layout: Layout = attrs.field(eq=lambda layout: layout.digest)
     """The tiles, in the compact form that the compiler reads."""
     view: View | None = attrs.field(default=None, eq=False)
-    """What it was taken from, so that a picture can mark the padding."""
+    """What it was taken from, so that a picture can mark the padding. Pickles and copies omit it."""
 
     def to_array(self) -> NDArray[np.int32]:
         """Spell out the tile of each element.
@@ -151,6 +151,10 @@ class TileMapping:
             f"on {np.count_nonzero(counts):,} of {self.num_tiles:,} tiles, "
             f"at most {counts.max():,} elements each, imbalance {self.imbalance:.2f}"
         )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # `view` leads to all the buffers that these follow, and their data.
+        return TileMapping, (self.shape, self.num_tiles, self.layout)
 
     def __repr__(self) -> str:
         return f"<TileMapping of {self.shape} {self.describe()}>"

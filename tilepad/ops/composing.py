@@ -7,16 +7,17 @@ from inspect import Parameter, signature
 from typing import Any
 
 from tilepad.dtypes import DType
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.rules import as_rule
 from tilepad.graph.tensor import check_tensors
+from tilepad.mapping import Planned
 from tilepad.ops.elementwise import cast
 from tilepad.ops.recording import op
 from tilepad.primitives.arithmetic import working_dtype
 
 
 def composed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Make a public op of a function that calls others.
+    """Make a public op of a function that calls others, and gives a new result or a view of one.
 
     It gains `name=`, for its result and all its inner ops, and `mapping=`, for its result.
     """
@@ -26,7 +27,10 @@ def composed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         check_tensors(x)
         with contextlib.nullcontext() if name is None else x.graph.naming(name):
             result = function(x, *args, **kwargs)
-        if mapping is not None:
+        recorder = recorder_of(x.graph)
+        result = recorder.named(result, name)
+        is_left_to_its_op = isinstance(mapping, Planned) and result not in recorder.declared
+        if mapping is not None and not is_left_to_its_op:
             as_rule(mapping, result)  # Refuses a MappingMethod, which a view would let pass.
             x.graph.set_tile_mapping(result, mapping)
         return result

@@ -6,13 +6,14 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, concat, recorder_of
 from tilepad.limits import MAX_RESIZED_LENGTH, check_limit
+from tilepad.mapping.forms import MappingLike
+from tilepad.ops.copying import copy
 from tilepad.ops.recording import op
 from tilepad.views.nodes import replaced
 from tilepad.views.spelling import as_int
@@ -29,12 +30,13 @@ def resize(
     mode: str = "nearest",
     *,
     name: str | None = None,
+    mapping: MappingLike | None = None,
 ) -> Tensor:
     """PyTorch's `interpolate`, in the modes "nearest" and "nearest-exact".
 
     `x` is (batch, channels, *space). Give either the new `size` or a `scale_factor`: one number, or
     one for each axis of space. Returns a view of `x`, called `name`, which costs nothing until an op
-    reads it.
+    reads it. With a `mapping`, the view is copied to a new Tensor that lies so.
 
     >>> import tilepad as tp
     >>> graph = tp.Graph(tp.Target.mk2())
@@ -58,7 +60,8 @@ def resize(
         # PyTorch works in float32, and that decides which neighbour is taken at a boundary.
         step = np.float32(1 / value if size is None else x.shape[axis] / length)
         x = resized(x, axis, length, lambda i: (i.astype("f4") + _OFFSETS[mode]) * step)  # noqa: B023
-    return x if name is None else attrs.evolve(x, name=recorder_of(x.graph).name_for(name, ""))
+    result = x if mapping is None else copy(x, name=name, mapping=mapping)
+    return recorder_of(x.graph).named(result, name)
 
 
 def resized(x: Tensor, axis: int, size: int, source_of: Callable[[Array], Array]) -> Tensor:

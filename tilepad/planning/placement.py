@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tilepad.compiler.lowering import Lowered, lower
-from tilepad.errors import MappingError
+from tilepad.errors import GraphError, MappingError
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, TileMapping, assemble
 from tilepad.mapping.following import bringing_storage, restored
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
+from tilepad.passes.pruning import prune
 from tilepad.planning import choosing
 from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
@@ -54,6 +55,15 @@ class Placement:
         self._answers: dict[_Question, Any] = {}
         self._last_plans: dict[_Question, int] = {}
         """For each layout, the place of the last op whose plan it waits for, or -1."""
+        self._pruned_from: dict[_Question, Placement] = {}
+
+    def pruned(self, outputs: Iterable[Buffer]) -> "Placement":
+        """For only what `outputs` depend on, planned as if the rest had never been recorded."""
+        placement = Placement(prune(self.program, outputs))
+        # What is dropped may still be followed, so it stays where the whole program's plans put it.
+        dropped = set(self.program.buffers).difference(placement.program.buffers)
+        placement._pruned_from = {buffer: self for buffer in dropped if self._planner_of(buffer)}
+        return placement
 
     def layouts(self, buffers: Iterable[Buffer], *, anchored: bool = False) -> Layouts:
         stored = {buffer: self._ask(buffer) for buffer in buffers}
@@ -70,6 +80,11 @@ class Placement:
 
     def lower(self, op: Op, like: Op | None = None) -> Lowered:
         """An op's steps, under its own plan or that of the op that it is `like`."""
+        if (like or op) not in self.program.runs:
+            raise GraphError(
+                f"{op.name!r} is no op of the program that was placed, and so has no plan; "
+                "a pass that rewrites ops must come before the Placement is made"
+            )
         layouts = self.layouts(op.buffers, anchored=op.primitive.needs_anchors)
         choice = self.choice(like or op)
         return lower(op, layouts, choice.plan if choice else None)
@@ -78,8 +93,8 @@ class Placement:
         """Refuse a circle, and a mapping that gives an element two tiles or a variable's none."""
         for change in changes:
             for buffer in sources(change.view):
-                if isinstance(change.rule, Follow) or change.rule is MappingMethod.EDGE:
-                    self._last_plan(buffer)
+                for leader in _leaders(buffer, change.rule):  # Any new circle passes through one.
+                    self._last_plan(leader)
                 may_clash = change.view.may_alias or _is_unstored(change.rule)
                 if may_clash and isinstance(change.rule, Layout | Follow):
                     check_stored(buffer, *self._part(buffer, change))
@@ -87,7 +102,8 @@ class Placement:
     def _ask(self, question: _Question) -> Any:
         if question not in self._answers:
             for each in _needs_first(question, self._needs, self._answers):
-                self._answers[each] = self._answer(each)
+                whole = self._pruned_from.get(each)
+                self._answers[each] = whole._ask(each) if whole else self._answer(each)
         return self._answers[question]
 
     def _last_plan(self, question: _Question) -> int:
@@ -111,11 +127,8 @@ class Placement:
             return [buffer, *(_beneath(buffer.nearest) if any(map(_is_unstored, rules)) else [])]
         needs: list[_Question] = []
         for assignment in self.program.assignments_of(question):
-            if isinstance(assignment.rule, Follow):
-                needs += _beneath(assignment.rule.view)
-            elif assignment.rule is MappingMethod.EDGE:
-                needs += _beneath(question.nearest)
-            elif isinstance(assignment.rule, Planned):
+            needs += _leaders(question, assignment.rule)
+            if isinstance(assignment.rule, Planned):
                 needs += filter(None, [self._planner_of(question)])
         return needs
 
@@ -249,6 +262,13 @@ def _beneath(view: View | None) -> list[_Question]:
     return [] if view is None else [*map(_anchored, sources(view))]
 
 
+def _leaders(buffer: Buffer, rule: Rule) -> list[_Question]:
+    """The layouts that a rule makes a buffer follow."""
+    if isinstance(rule, Follow):
+        return _beneath(rule.view)
+    return _beneath(buffer.nearest) if rule is MappingMethod.EDGE else []
+
+
 def _needs_first(
     start: _Question, needs: Callable[[_Question], list[_Question]], done: dict[_Question, Any]
 ) -> Iterator[_Question]:
@@ -260,7 +280,7 @@ def _needs_first(
             yield path.popitem()[0]
         elif need in path:
             circle = [*path][[*path].index(need) :]
-            labels = [each.label for each in (*circle, need) if not isinstance(each, Op)]
+            labels = [each.label for each in (circle[-1], *circle) if not isinstance(each, Op)]
             raise MappingError(
                 f"the mappings go round in a circle: {' follows '.join(labels)}. Like follows whole "
                 "variables and sides of padding, so not even one part can follow another; in place "

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import graphlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,8 +11,10 @@ from typing import NamedTuple, Self, TypeAlias
 import attrs
 
 from tilepad.mapping import Planned
-from tilepad.program.buffer import Assignment, Buffer, Kind
+from tilepad.program.buffer import Assignment, Buffer, Follow, Kind
 from tilepad.program.primitive import Op
+from tilepad.views.nodes import Leaf, View
+from tilepad.views.structure import children
 from tilepad_simulator import Target
 
 
@@ -33,6 +36,24 @@ def walk(
             yield item, loops
         elif item.count:
             yield from walk(item.body, (*loops, item))
+
+
+def parts_first(
+    views: Iterable[View], assignments: Mapping[Buffer, tuple[Assignment, ...]]
+) -> list[View]:
+    """All the nodes that these refer to, each after those that it refers to, as pickle needs."""
+    given = [assignment for each in assignments.values() for assignment in each]
+    pending = [*views, *(a.view for a in given)]
+    pending += [a.rule.view for a in given if isinstance(a.rule, Follow)]
+    parts: dict[View, list[View]] = {}
+    while pending:
+        if (view := pending.pop()) not in parts:
+            parts[view] = list(children(view))
+            if isinstance(view, Leaf) and isinstance(buffer := view.source, Buffer):
+                parts[view] += [buffer.rule.view] if isinstance(buffer.rule, Follow) else []
+                parts[view] += [buffer.nearest] if buffer.nearest else []
+            pending += parts[view]
+    return list(graphlib.TopologicalSorter(parts).static_order())
 
 
 class Lifetime(NamedTuple):
