@@ -190,6 +190,8 @@ class Products:
     summed: Ints
     kernel: tuple[int, ...] = ()
     """Empty for a matrix product. A convolution's operands have their channels innermost."""
+    is_grouped: bool = False
+    """Whether the whole convolution has several groups, though this share of it may have one."""
     width: Ints | int = 1
     stride: int = 1
     dilation: int = 1
@@ -217,8 +219,12 @@ def _general_kernels(
     target: Target, number: Number, partials: Number, work: Products
 ) -> Iterator[Ints]:
     """The matrix unit, whole or in part, and dot products."""
+    # The unit writes whole groups of channels, so a copy must close up a convolution's few.
+    is_few = (work.channels < HALF_UNIT) & (len(work.kernel) > 0)
+    pieces, piece_bytes = work.groups * work.positions, work.channels * partials.value
+    compacting = is_few * _rearranging_cycles(target, pieces, piece_bytes) if is_few.any() else 0
     for unit in MatrixUnit.of(target, number, partials):
-        yield _matrix_cycles(target, unit, work)
+        yield _matrix_cycles(target, unit, work) + compacting
     at_once = min(lanes(target, number), macs_per_cycle(target, number, partials))
     outputs = work.groups * work.positions * work.channels
     yield 141 + _shared(target, 0, outputs * (7 + work.taps * ceil_div(work.summed, at_once)))
@@ -229,23 +235,21 @@ def _thin_kernels(
 ) -> Iterator[Ints]:
     """More ways to convolve, for channels that are too few to fill a pass of the matrix unit."""
     if work.taps > 1:
-        folded = attrs.evolve(work, summed=work.summed * work.taps, kernel=())
-        unfolding = _unfolding_cycles(target, number, work)
+        folded = attrs.evolve(work, summed=work.summed * work.taps, kernel=(1,))
+        # Each position's window is copied into one row of channels, so the kernel becomes 1x1.
+        pieces = work.groups * work.positions * work.taps
+        unfolding = _rearranging_cycles(target, pieces, work.summed * number.value)
         yield from (unfolding + c for c in _general_kernels(target, number, partials, folded))
     macs = macs_per_cycle(target, number, partials)
-    if number is Number.FLOAT16:
+    # Published runs of one group of 4 channels (conv_pad1_*) go at the matrix unit's pace.
+    if number is Number.FLOAT16 and work.is_grouped:
         yield from (_narrow_cycles(target, macs, channels, work) for channels in (1, 2, 4))
     yield _across_groups_cycles(target, min(lanes(target, number), macs), work)
 
 
-def _unfolding_cycles(target: Target, number: Number, work: Products) -> Ints:
-    """Copying each position's window into one row of channels, so that the kernel becomes 1x1.
-
-    It is the rearranging copy of poplin/ConvModel.cpp, and a piece is one tap's channels.
-    """
-    piece_bytes = work.summed * number.value
-    size_bytes = work.groups * work.positions * work.taps * piece_bytes
-    moves = ceil_div(size_bytes, np.clip(piece_bytes, 1, target.datapath_bytes))
+def _rearranging_cycles(target: Target, pieces: Ints, piece_bytes: Ints) -> Ints:
+    """The rearranging copy of poplin/ConvModel.cpp."""
+    moves = ceil_div(pieces * piece_bytes, np.clip(piece_bytes, 1, target.datapath_bytes))
     is_ragged = piece_bytes % target.datapath_bytes > 0
     return target.copy_startup_cycles + ceil_div(5 * moves, np.where(is_ragged, 3, 4))
 

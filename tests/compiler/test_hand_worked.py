@@ -29,8 +29,8 @@ def phases(graph):
         ("float32", lambda x: x, 0, (10, 0, 208)),  # 200 + 64 / 8
         ("float32", lambda x: x[:3], 0, (10, 0, 202)),  # 200 + ceil(12 / 8)
         ("float32", lambda x: x[::-1], 0, (10, 0, 232)),  # 200 + 2 * 16
-        ("float32", lambda x: x.reshape(4, 4).T, 0, (10, 0, 232)),  # The same.
-        ("float32", lambda x: x.reshape(4, 4)[:, :3], 0, (10, 0, 216)),  # 200 + 2 * 4 rows * 2
+        ("float32", lambda x: x.reshape(4, 4).T, 0, (10, 0, 229)),  # 200 + 11 + 2 * (3 + 6)
+        ("float32", lambda x: x.reshape(4, 4)[:, :3], 0, (10, 0, 220)),  # 200 + 2 * (2 + 3 + 2 + 3)
         ("float32", lambda x: x, 1, (10, 55, 0)),  # 16 * 2 + 3 + 20, and it lands in place.
         ("float16", lambda x: x[:3], 1, (10, 27, 0)),  # 6 bytes are 2 words: 4 + 3 + 20
         ("float32", lambda x: x[::-1], 1, (10, 55, 232)),  # One fragment, then turned round.
@@ -45,7 +45,7 @@ def test_copy_of_16_elements_on_tile_0(graph, dtype, view, tile, expected):
 
 
 def test_long_rows_are_copied_by_a_loop_each(graph):
-    tp.ops.copy(graph.add_variable((3, 41), "float32", mapping=0)[:, 1:], mapping=0)
+    tp.ops.copy(graph.add_variable((3, 42), "float32", mapping=0)[:, 2:], mapping=0)
     assert phases(graph) == (10, 0, 293)  # 200 + 3 * (6 + 5/4 * 20)
 
 
@@ -57,13 +57,13 @@ def test_a_multicast_costs_as_much_as_one_send(graph):
 
 def test_a_gather_is_bound_by_its_receiver(graph):
     tp.ops.copy(graph.add_variable(64, "float32", mapping=tp.mapping.Blocks([4])), mapping=0)
-    assert phases(graph) == (10, 125, 208)  # 3 * (16 * 2 + 3) + 20; 200 + 8 for its own quarter
+    assert phases(graph) == (10, 119, 208)  # 3 * 16 * 2 + 3 + 20; 200 + 8 for its own quarter
     profile = tp.simulate(graph)
-    assert profile.exchange_cycles.tolist() == [125, 55, 55, 55]
+    assert profile.exchange_cycles.tolist() == [119, 55, 55, 55]
     assert profile.compute_cycles.tolist() == [208, 0, 0, 0]
-    assert profile.sync_cycles.tolist() == [10, 288, 288, 288]  # What is left of 343.
-    assert profile.seconds == pytest.approx(343e-9)
-    assert profile.balance == pytest.approx((333 + 3 * 55) / 4 / 333)
+    assert profile.sync_cycles.tolist() == [10, 282, 282, 282]  # What is left of 337.
+    assert profile.seconds == pytest.approx(337e-9)
+    assert profile.balance == pytest.approx((327 + 3 * 55) / 4 / 327)
 
 
 def test_a_tile_sends_and_receives_at_once(graph):
@@ -100,7 +100,7 @@ def test_fill(graph, dtype, step, compute):
     assert phases(graph) == (10, 0, compute)
 
 
-@pytest.mark.parametrize(("start", "compute"), [(16, 208), (1, 216)])
+@pytest.mark.parametrize(("start", "compute"), [(16, 208), (2, 216)])
 def test_only_a_copy_that_overlaps_passes_through_a_buffer(graph, start, compute):
     x = graph.add_variable(32, "float32", mapping=0)
     tp.ops.copy(x[:16], x[start : start + 16])

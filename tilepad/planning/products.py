@@ -1,7 +1,6 @@
 """Choosing how IPUs, and the tiles of each, share a `Problem`."""
 
 import functools
-import heapq
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,14 +14,15 @@ from tilepad.mapping.following import bringing_storage, grid_in
 from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_blocks
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import in_vectors
+from tilepad.planning import chips
+from tilepad.planning.misfits import find_misfit, mend
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
-from tilepad.primitives.regrouping import GRAIN_BYTES
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Leaf
-from tilepad_simulator import Target, links
-from tilepad_simulator.costs import ceil_div, transpose_cycles
+from tilepad_simulator import Target
+from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import reduce_cycles
 
 MEMORY_SHARE = 0.6
@@ -32,7 +32,6 @@ _LEAST_BUDGET = 0.025
 _LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 _MOST_GRIDS = 60_000
 _MOST_ROUNDS = 256
-_IPU_GRIDS_TRIED = 2  # For each number of IPUs.
 _SHORTLIST = 24
 
 
@@ -54,23 +53,19 @@ def candidates(request: Request) -> Iterator[Candidate]:
     lays_out = [wanted.get(b) is f for b, f in zip(op.whole_buffers[:2], factors, strict=False)]
 
     def misfit(place: int) -> Misfit | None:
-        factor, buffer = factors[place], op.whole_buffers[place]
-        if factor.vector_axis is None or (buffer and lays_out[place] and not request.free[buffer]):
+        buffer = op.whole_buffers[place]
+        if buffer and lays_out[place] and not request.free[buffer]:
             return None
-        storage = request.layouts.storage_of(factor.view)
-        if (inner := storage.innermost) is None:
-            return None
-        row_bytes = storage.lengths[inner] * op.inputs[place].dtype.itemsize
-        found = Misfit(
-            factor.axes[inner],
-            is_transposed=inner != factor.vector_axis,
-            is_misaligned=row_bytes % target.exchange_word_bytes > 0,
-        )
-        return found if found.is_transposed or found.is_misaligned else None
+        return find_misfit(factors[place], op.inputs[place].dtype.itemsize, request.layouts)
 
+    problem = op.primitive.problem(op)
+    left, right = (
+        chips.sample(factor, problem, request.layouts) if target.ipus > 1 and not is_own else None
+        for factor, is_own in zip(factors, lays_out, strict=False)
+    )
     problem = attrs.evolve(
-        op.primitive.problem(op),
-        lays_out_left=lays_out[0],
+        problem,
+        samples=(left, right),
         lays_out_right=lays_out[1],
         misfits=(misfit(0), misfit(1)),
     )
@@ -83,7 +78,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
 def _shortlist(problem: Problem, target: Target, held_share: float) -> list[_Screened]:
     found = [
         screened
-        for ipu_grid in _ipu_grids(problem, target)
+        for ipu_grid in chips.ipu_grids(problem, target)
         # Other ops may choose the same IPUs, so those must have room for everything.
         for screened in _best_on(
             ipu_grid, problem, target, 1 - _UNEVENNESS * held_share / ipu_grid.prod()
@@ -97,47 +92,31 @@ def _shortlist(problem: Problem, target: Target, held_share: float) -> list[_Scr
     return found[:1]
 
 
-def _ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
-    """For all the IPUs, half of them, and so on: the ways to cut the box that send least."""
-    grids = _allowed(
-        problem, all_grids(in_grains(problem.shape, problem.grains), target.ipus, _MOST_GRIDS)
-    )
-    used = grids.prod(axis=1)
-    for most in sorted(
-        {used[used <= target.ipus >> i].max() for i in range(target.ipus.bit_length())}
-    ):
-        yield from heapq.nsmallest(
-            _IPU_GRIDS_TRIED,
-            grids[used == most][::-1],
-            lambda grid: sum(_link_cycles(problem, target, grid)),
-        )
-
-
 def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> Iterator[_Screened]:
     """The best plans that cut each IPU's part alike. A share `free` of each tile is not in use."""
     grains, room = problem.grains, ints(in_grains(problem.shape, problem.grains)) // ipu_grid
     grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
-    grids = _allowed(problem, grids)
+    grids = problem.allowed(grids)
     counts = largest_blocks(problem.shape, grids, grains)
 
     budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
-    rearranging, regroups = _rearranging(problem, target, grids, counts)
-    is_turned = ints([misfit is not None for misfit in problem.misfits])[:, None] & ~regroups
-    # An operand that its reader rearranges is there twice.
-    received = (ints(_fetched_sizes(problem, grids, counts)) * (1 + is_turned)).sum(
+    mending = mend(problem, target, grids, counts, budget)
+    received = (mending.copies * _fetched_sizes(problem, grids, counts)).sum(
         axis=0
     ) * problem.itemsize
     units = ceil_div(counts[:, -1], grains[-1])
-    most_rounds = np.where(_can_split_sum(problem, grids), np.minimum(units, _MOST_ROUNDS), 1)
-    rounds = np.clip(ceil_div(received, np.maximum(budget - sums, 1)), 1, most_rounds)
+    most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, _MOST_ROUNDS), 1)
+    rounds = np.clip(
+        ceil_div(received, np.maximum(budget - sums - mending.held_bytes, 1)), 1, most_rounds
+    )
     share = np.minimum(ceil_div(units, rounds) * grains[-1] / counts[:, -1], 1)
-    memory = sums + np.maximum(received * share, sums * (grids[:, -1] > 1))
+    memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
 
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
-    for_operands, for_sums = _link_cycles(problem, target, ipu_grid)
-    cycles = cycles + rearranging + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
+    cycles = cycles + mending.cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
     fitting = np.flatnonzero(memory <= budget)
     for i in (
         fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
@@ -146,54 +125,11 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     ):
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
         by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
-        regrouped = tuple(np.flatnonzero(regroups[:, i]).tolist())
+        regrouped = tuple(np.flatnonzero(mending.regroups[:, i]).tolist())
         plan = Plan(
             problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu, regrouped
         )
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
-
-
-def _rearranging(
-    problem: Problem, target: Target, grids: Ints, counts: Ints
-) -> tuple[Array, Array]:
-    """What putting operands right adds; and for each, whether a step of its own does that sooner."""
-    total, regroups = np.zeros(len(grids)), np.zeros((2, len(grids)), bool)
-    itemsize, window = problem.itemsize, problem.window
-    for place, misfit in enumerate(problem.misfits):
-        if misfit is None:
-            continue
-        size = problem.operand_sizes(counts)[place]
-        words = words_in(target, size * itemsize)
-        spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
-        row = math.prod(window.kernel) if misfit.axis is None else spans[:, misfit.axis]
-        # About half of the rows are shifted, if they do not start on words. Halos see to that too.
-        has_halos = (
-            misfit.is_transposed and window.overlaps and itemsize < target.exchange_word_bytes
-        )
-        shifting = words * target.sub_word_move_cycles / 2
-        by_reader = shifting * (misfit.is_misaligned or has_halos)
-        whole, side = problem.operand_sizes(ints([problem.shape]))[place], GRAIN_BYTES // itemsize
-        share = np.maximum(whole / grids.prod(axis=1), np.minimum(whole, side * side)) / size
-        by_step = (words + shifting * misfit.is_misaligned) * share
-        if misfit.is_transposed:
-            channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
-            matrices = ceil_div(size, channels * row)
-            by_reader += transpose_cycles(itemsize, matrices, channels, row, True) + size / row
-            by_step += share * size * transpose_cycles(itemsize, 1, side, side, True) / side**2
-        by_step = step_estimate(target, by_step, words=1)
-        regroups[place] = by_step < by_reader
-        total += target.copy_startup_cycles + np.minimum(by_step, by_reader)
-    return total, regroups
-
-
-def _allowed(problem: Problem, grids: Ints) -> Ints:
-    return ints(grids[_can_split_sum(problem, grids) | (grids[:, -1] == 1)])
-
-
-def _can_split_sum(problem: Problem, grids: Ints) -> Array:
-    """Part of a conv's sum is a run of input channels only within one group."""
-    groups = problem.extent(ceil_div(ints(problem.shape), grids), Role.GROUP)
-    return np.asarray((groups == 1) | (not problem.window.rank))
 
 
 def _fetched_sizes(problem: Problem, grids: Ints, counts: Ints) -> tuple[Ints, Ints]:
@@ -207,31 +143,6 @@ def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
     left, right = _fetched_sizes(problem, grids, counts)
     shared = {Role.POSITION: right, Role.CHANNEL: left}
     return np.column_stack([shared.get(role, np.zeros_like(left)) for role in problem.roles])
-
-
-def _link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[float, float]:
-    """For the operands; and for the partial sums, if each IPU has just one for each of its outputs.
-
-    An operand that the plan does not lay out is taken to be scattered over all the IPUs.
-    """
-    block = largest_blocks(problem.shape, ipu_grid[None], problem.grains)
-    places = np.argwhere(np.ones(ipu_grid))
-
-    def fetches(size_bytes: Ints, peers: Role | None) -> Array:
-        """Each IPU gets equal shares from the IPUs that differ from it only in `peers`, or from all."""
-        senders = np.zeros((target.ipus, target.ipus))
-        if peers is None:
-            senders[:, : len(places)] = 1
-        else:
-            rest = places[:, [role is not peers for role in problem.roles]]
-            senders[: len(places), : len(places)] = (rest[:, None] == rest).all(axis=2)
-        return np.asarray(senders * size_bytes / senders[:, 0].sum())
-
-    left, right = (size * problem.itemsize for size in problem.operand_sizes(block))
-    operands = fetches(left, Role.CHANNEL if problem.lays_out_left else None)
-    operands += fetches(right, Role.POSITION if problem.lays_out_right else None)
-    sums = fetches(block[:, :-1].prod() * problem.partial_itemsize, Role.SUMMED)
-    return links.least_cycles(target, operands), links.least_cycles(target, sums)
 
 
 def _estimate(

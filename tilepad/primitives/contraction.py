@@ -96,9 +96,15 @@ class Contraction(Primitive):
     def _by_plan(self, op: Op, layouts: Layouts, plan: Plan) -> Iterator[Stage]:
         problem, target, parts = plan.problem, layouts.target, plan.grid[-1]
         cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
+        copies: tuple[Buffer, ...] = ()  # Each is one of its own step's buffers, and is then kept.
         for place in plan.regrouped:
-            stage, op = regrouped(op, place, self.vector_axes(op)[place], layouts, plan.tiles)
-            yield stage
+            copying, copy, op = regrouped(
+                op, place, self.vector_axes(op)[place], layouts, plan.tiles
+            )
+            yield Stage(
+                [copying], scratch=copies, writes_outputs=False, plan="regrouping an operand"
+            )
+            copies += (copy,)
         shape, tiles = (parts, *problem.shape[:-1]), np.moveaxis(plan.tiles, -1, 0).ravel()
         order = layouts.storage_of(self.result(op).view).inner_order
         storage = Storage.in_order(shape, (0, *(axis + 1 for axis in order)))
@@ -110,7 +116,7 @@ class Contraction(Primitive):
             finishes = parts == 1 and round_ == plan.rounds
             yield Stage(
                 [self._products(op, blocks, target, finishes=finishes)],
-                scratch=[] if in_place else [partials],
+                scratch=copies if in_place else [*copies, partials],
                 writes_outputs=finishes or in_place,
                 plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
             )

@@ -7,7 +7,7 @@ import math
 import attrs
 import numpy as np
 
-from tilepad.dtypes import DType
+from tilepad.dtypes import Array, DType
 from tilepad.mapping.grids import even_cuts
 from tilepad.primitives.windows import Window
 from tilepad.views.boxes import Ints, ints
@@ -36,6 +36,16 @@ class Role(enum.Enum):
 
 
 @attrs.frozen
+class Sample:
+    """Some elements of an operand."""
+
+    places: Ints = attrs.field(eq=np.ndarray.tobytes)
+    """Where each is in the box: -1 along an axis that the operand does not have."""
+    ipus: Ints = attrs.field(eq=np.ndarray.tobytes)
+    """Which IPU holds each."""
+
+
+@attrs.frozen
 class Misfit:
     """How an operand's storage differs from what the kernel reads."""
 
@@ -61,9 +71,10 @@ class Problem:
     """Of an operand."""
     result_itemsize: int
     has_bias: bool = False
-    lays_out_left: bool = False
     lays_out_right: bool = False
-    """Whether each operand goes where the plan puts it: with the tiles that use it."""
+    """Whether the right operand goes where the plan puts it: with the tiles that use it."""
+    samples: tuple[Sample | None, Sample | None] = (None, None)
+    """With several IPUs, for each operand that the plan does not lay out."""
     fills_unit: bool = True
     """Whether channels are cut only at multiples of the matrix unit's size."""
     misfits: tuple[Misfit | None, Misfit | None] = (None, None)
@@ -78,6 +89,14 @@ class Problem:
 
     def extent(self, counts: Ints, *roles: Role) -> Ints:
         return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
+
+    def can_split_sum(self, grids: Ints) -> Array:
+        """Part of a conv's sum is a run of input channels only within one group."""
+        groups = self.extent(-(-ints(self.shape) // grids), Role.GROUP)
+        return np.asarray((groups == 1) | (not self.window.rank))
+
+    def allowed(self, grids: Ints) -> Ints:
+        return ints(grids[self.can_split_sum(grids) | (grids[:, -1] == 1)])
 
     def operand_sizes(self, counts: Ints) -> tuple[Ints, Ints]:
         """The elements of the left and of the right operand that each block reads."""
@@ -111,6 +130,7 @@ class Problem:
             channels=channels,
             summed=counts[:, -1],
             kernel=window.kernel,
+            is_grouped=bool(self.extent(ints([self.shape]), Role.GROUP)[0] > 1),
         )
         if window.rank:
             stride, dilation = window.stride[-1], window.dilation[-1]

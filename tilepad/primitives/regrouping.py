@@ -4,6 +4,8 @@ Without it, each tile transposes or shifts what it has fetched. Where many tiles
 elements, it is cheaper to do that once.
 """
 
+import math
+
 import attrs
 import numpy as np
 
@@ -11,7 +13,7 @@ from tilepad.mapping.following import grid_in
 from tilepad.mapping.grids import balanced_grid, even_cuts, in_grains
 from tilepad.mapping.storage import in_vectors
 from tilepad.primitives.blocks import grid_blocks
-from tilepad.program import Layouts, Op, Operand, Stage, Work
+from tilepad.program import Buffer, Layouts, Op, Operand, Work
 from tilepad.views.boxes import Ints
 from tilepad.views.nodes import substituted, unpadded
 from tilepad.views.resolve import sources
@@ -20,26 +22,24 @@ GRAIN_BYTES = 32
 """Blocks are at least this long each way, since a transposing kernel is slow to start."""
 
 
-def regrouped(op: Op, place: int, axis: int, layouts: Layouts, tiles: Ints) -> tuple[Stage, Op]:
-    """A stage in which `tiles` copy an input with `axis` innermost; and the op, reading the copy."""
+def regrouped(
+    op: Op, place: int, axis: int, layouts: Layouts, tiles: Ints
+) -> tuple[Work, Buffer, Op]:
+    """Work in which `tiles` copy an input with `axis` innermost; the copy; and the op that reads it."""
     padded = op.inputs[place]
     x = Operand(unpadded(padded.view), padded.dtype)
     turned = axis, layouts.storage_of(x.view).innermost
     grains = tuple(GRAIN_BYTES // x.dtype.itemsize if a in turned else 1 for a in range(x.ndim))
     grid = balanced_grid(in_grains(x.shape, grains), tiles.size)
-    blocks = grid_blocks(x.shape, grid, grains)
-    blocks = attrs.evolve(
-        blocks, tiles=np.sort(tiles, axis=None)[even_cuts(tiles.size, len(blocks.tiles))[:-1]]
-    )
+    owners = np.sort(tiles, axis=None)[even_cuts(tiles.size, math.prod(grid))[:-1]]
+    blocks = attrs.evolve(grid_blocks(x.shape, grid, grains), tiles=owners)
     storage = in_vectors(x.shape, [axis], max(1, layouts.target.datapath_bytes // x.dtype.itemsize))
     layout = grid_in(storage, list(map(even_cuts, x.shape, grid, grains)), blocks.tiles)
-    source = sources(x.view)[0]
-    copy = attrs.evolve(op.scratch(x.shape, x.dtype, layout), copy_of=source)
-    work = Work([blocks.read(x.view, vector_axis=axis)])
-    stage = Stage([work], scratch=[copy], writes_outputs=False, plan="regrouping an operand")
-    inputs = (
-        *op.inputs[:place],
-        Operand(substituted(padded.view, x.view, copy.view), x.dtype),
-        *op.inputs[place + 1 :],
+    copy = attrs.evolve(op.scratch(x.shape, x.dtype, layout), copy_of=sources(x.view)[0])
+    inputs = list(op.inputs)
+    inputs[place] = Operand(substituted(padded.view, x.view, copy.view), x.dtype)
+    return (
+        Work([blocks.read(x.view, vector_axis=axis)]),
+        copy,
+        attrs.evolve(op, inputs=tuple(inputs)),
     )
-    return stage, attrs.evolve(op, inputs=inputs)

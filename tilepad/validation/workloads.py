@@ -10,8 +10,8 @@ import numpy as np
 from tilepad import ops
 from tilepad.api.padding import pad, pad_to_multiple
 from tilepad.api.simulation import simulate
-from tilepad.graph import Graph
-from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned
+from tilepad.graph import Graph, Tensor
+from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Stored
 from tilepad.report.profile import Profile
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
@@ -27,7 +27,10 @@ def predict(row_id: str, target: Target) -> float:
     if match := re.fullmatch(r"mk\d_gemm_(\d+)x(\d+)x(\d+)", row_id):
         return _gemm(target, *map(int, match.groups()))
     if match := re.fullmatch(r"amp_(\d+)", row_id):
-        matmul = partial(ops.matmul, partials="float16", mapping=0)
+
+        def matmul(x: Tensor, w: Tensor) -> Tensor:  # The row times the kernel, weights ready.
+            return ops.matmul(x, w.T, partials="float16", mapping=0)
+
         return _on_a_tile(target, matmul, "float16", (int(match[1]), 16), (16, 16))
     if match := re.fullmatch(r"add_(\d+)", row_id):
         return _on_a_tile(target, ops.add, "float32", int(match[1]), int(match[1])) + _TIMER_CYCLES
@@ -111,9 +114,25 @@ def _on_chip_exchange(profile: Profile) -> float:
     return int(cycles[cycles < profile.steps[0].link_cycles // 2].max())
 
 
-def _convolutions(target: Target, height: int, width: int, dtype: str) -> float:
+def _blur_copied_back(target: Target) -> float:
+    """Each tile's output goes from one stretch into the rows of a block with halos round it."""
     graph = Graph(target)
-    x = graph.add_variable((1, 4, height, width), dtype, mapping=Planned())
+    y = graph.add_variable((2200, 1122, 4), mapping=Blocks())
+    ops.copy(y, mapping=Stored(Blocks(), halo=(1, 1, 0)))
+    return simulate(graph).steps[0].copy_cycles
+
+
+def _gather(target: Target) -> float:
+    """Tile 0 has its own word already."""
+    graph = Graph(target)
+    ops.copy(graph.add_variable(_MK1_TILES - 1, mapping=np.arange(1, _MK1_TILES)), mapping=0)
+    return simulate(graph).cycles
+
+
+def _convolutions(target: Target, height: int, width: int, dtype: str, ipus: int = 1) -> float:
+    graph = Graph(attrs.evolve(target, ipus=ipus))
+    channels_last = Stored(Blocks(), order=(0, 2, 3, 1))
+    x = graph.add_variable((1, 4, height, width), dtype, mapping=channels_last)
     w = graph.add_variable((4, 4, 3, 3), dtype, mapping=Planned())
     with graph.repeat(200):
         y = ops.conv(x, w, padding=1, partials=dtype)
@@ -169,6 +188,7 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "jia_agg_bw": lambda t: _bytes_per_second(_shuffle(t, _LARGE // 4)) / 1e12,
     "jia_bcast_16": lambda t: _ns(t, [*range(1, 17)]),
     "jia_bcast_1216": lambda t: _ns(t, [*range(1, _MK1_TILES)]),
+    "jia_gather_1216": _gather,
     "jia_link_board": lambda t: _ns(t, [_MK1_TILES]),
     "jia_link_direct": lambda t: _ns(t, [2 * _MK1_TILES]),
     "jia_link_indirect": lambda t: _ns(t, [3 * _MK1_TILES]),
@@ -182,6 +202,7 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "blur_f32_sync": lambda t: _blur(t, "float32").steps[0].sync_cycles,
     "blur_f32_exch": lambda t: _blur(t, "float32").steps[0].exchange_cycles,
     "blur_f32_pre": lambda t: _blur(t, "float32").steps[0].copy_cycles,
+    "blur_f32_post": _blur_copied_back,
     "blur_f16_sync": lambda t: _blur(t, "float16").steps[0].sync_cycles,
     "blur_f16_exch": lambda t: _blur(t, "float16").steps[0].exchange_cycles,
     "blur_f16_pre": lambda t: _blur(t, "float16").steps[0].copy_cycles,
@@ -190,6 +211,8 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "blur_16ipu_global": lambda t: _blur(t, "float32", 16).steps[0].link_cycles,
     "conv_pad1_s_f16": partial(_convolutions, height=302, width=499, dtype="float16"),
     "conv_pad1_m_f32": partial(_convolutions, height=1024, width=768, dtype="float32"),
+    "conv_pad1_l_f16": partial(_convolutions, height=2200, width=1122, dtype="float16"),
+    "conv_pad1_m_f32_2ipu": partial(_convolutions, height=1024, width=768, dtype="float32", ipus=2),
     "c600_copy_call": lambda t: _on_a_tile(t, partial(ops.copy, mapping=0), "float32", 2),
     "c600_fill_38k": lambda t: _on_a_tile(t, partial(ops.fill, value=0), "float16", 38 * 512),
     "sdk_qk_f16": _attention_scores,
