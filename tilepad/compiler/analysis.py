@@ -44,9 +44,11 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     """Count one of an op's stages exactly."""
     counter = _Counter(layouts, stage, op.name)
     kernel_cycles = np.zeros(layouts.target.num_tiles, np.int64)
+    idle_cycles = 0
     for work in stage.work:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
         counter.add(work)
+        idle_cycles = max(idle_cycles, work.idle_cycles)
     transfers = [
         Transfer(source, destination, int(counter.between_ipus[source, destination]))
         for source, destination in np.argwhere(counter.between_ipus).tolist()
@@ -54,7 +56,7 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
     read = (*counter.seen, *stage.read_in_place)
     found = counter.by_tensor, counter.between_bands, transfers
-    return Traffic(layouts.target, *found, kernel_cycles, read, counter.pieces)
+    return Traffic(layouts.target, *found, kernel_cycles, read, counter.pieces, idle_cycles)
 
 
 class _Counter:

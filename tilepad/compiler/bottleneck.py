@@ -6,14 +6,28 @@ from typing import Literal, TypeAlias
 import attrs
 import numpy as np
 
-from tilepad.compiler.tally import BYTES, COPY, FILL, PIECES, RECEIVE, SEND
+from tilepad.compiler.tally import (
+    BYTES,
+    COPY,
+    FILL,
+    PIECES,
+    RECEIVE,
+    SEND,
+    SERIAL,
+    SUB_WORD,
+    TRANSPOSING,
+)
 from tilepad.compiler.traffic import Traffic
 from tilepad.mapping import MappingMethod
-from tilepad.program import Kind, Op, Program
+from tilepad.program import Kind, Layouts, Op, Program
 from tilepad.program.primitive import OTHERS
+from tilepad.views.boxes import Ints
 from tilepad_simulator import HOST, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
+Cause: TypeAlias = Literal["", "misalignment", "transpose", "idle lanes"]
+_MOST = 0.5
+"""A cause is named if it accounts for this share of the cycles."""
 _NEARLY_ALL = 0.9
 """One tensor is named alone if it accounts for this share of the cycles."""
 _TALLIED: dict[Activity, int] = {"send": SEND, "receive": RECEIVE, "copy": COPY, "fill": FILL}
@@ -36,9 +50,11 @@ class Bottleneck:
     pieces: int = 0
     padding_method: MappingMethod | None = None
     """What placed them, if they are constant padding."""
+    cause: Cause = ""
+    """What another storage or shape would do away with, if most of the cycles are owed to that."""
 
 
-def find_bottleneck(traffic: Traffic) -> tuple[Bottleneck, list[str]]:
+def find_bottleneck(traffic: Traffic, op: Op, layouts: Layouts) -> tuple[Bottleneck, list[str]]:
     """What bounds a step, and the labels of the tensors to blame for it."""
     target = traffic.target
     cycles = {activity: traffic.cycles[row] for activity, row in _TALLIED.items()}
@@ -62,10 +78,26 @@ def find_bottleneck(traffic: Traffic) -> tuple[Bottleneck, list[str]]:
         idle_tiles=int(np.count_nonzero(cycles[activity] == 0)),
     )
     if activity not in _TALLIED or not traffic.by_tensor:
-        return found, []
+        is_idle = activity == "compute" and traffic.idle_cycles >= _MOST * longest > 0
+        return attrs.evolve(found, cause="idle lanes" if is_idle else ""), []
     labels = _to_blame(traffic, tile, _TALLIED[activity], longest)
     counts = np.sum([traffic.by_tensor[label][tile, _TALLIED[activity]] for label in labels], 0)
-    return attrs.evolve(found, size_bytes=int(counts[BYTES]), pieces=int(counts[PIECES])), labels
+    found = attrs.evolve(found, size_bytes=int(counts[BYTES]), pieces=int(counts[PIECES]))
+    return attrs.evolve(found, cause=_cause(found, counts, op, layouts)), labels
+
+
+def _cause(found: Bottleneck, counts: Ints, op: Op, layouts: Layouts) -> Cause:
+    """`counts` are the measures of the activity, on its tile."""
+    target, is_copy = layouts.target, found.activity == "copy"
+    if is_copy and counts[TRANSPOSING] >= _MOST * (found.cycles - target.copy_startup_cycles):
+        return "transpose"
+    if found.activity != "fill" and found.size_bytes <= 2 * target.datapath_bytes * found.pieces:
+        for y in op.outputs[:1]:  # A transpose between tiles shows as scattered elements.
+            views = (y.view, *(x.view for x in op.inputs if x.shape == y.shape))
+            if len({layouts.storage_of(view).innermost for view in views}) > 1:
+                return "transpose"
+    shifting = (counts[SUB_WORD] + counts[SERIAL] * target.workers) * target.sub_word_move_cycles
+    return "misalignment" if is_copy and shifting >= _MOST * found.cycles else ""
 
 
 def blaming(found: Bottleneck, labels: list[str], op: Op, program: Program) -> Bottleneck:

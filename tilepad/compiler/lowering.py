@@ -112,7 +112,7 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     scratch: dict[Buffer, range] = {}  # The steps that each lives through.
     for place, stage in enumerate(op.primitive.stages(op, layouts, plan)):
         traffic = analyse(stage, layouts, op)
-        steps.append(_step(op, stage, traffic))
+        steps.append(_step(op, layouts, stage, traffic))
         effort += _effort(traffic)
         for buffer in (*stage.scratch, *(b for b in traffic.read if b in scratch)):
             scratch[buffer] = range(
@@ -125,7 +125,7 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     return Lowered(lowering_key(op, layouts, plan), layouts.target, tuple(steps), effort)
 
 
-def _step(op: Op, stage: Stage, traffic: Traffic) -> LoweredStep:
+def _step(op: Op, layouts: Layouts, stage: Stage, traffic: Traffic) -> LoweredStep:
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
     ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
@@ -137,7 +137,7 @@ def _step(op: Op, stage: Stage, traffic: Traffic) -> LoweredStep:
         "link_bytes": received[OFF_CHIP_BYTES] * (stage.stream is None),
         "host_bytes": stage.stream.tile_bytes if stage.stream else 0 * sent[BYTES],
     }
-    read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(traffic)
+    read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(traffic, op, layouts)
     return LoweredStep(
         plan=stage.plan,
         kernel_cycles=int(traffic.kernel_cycles.max()),

@@ -25,6 +25,8 @@ class Traffic:
     read: tuple[Buffer, ...]
     pieces: int
     """How many were counted."""
+    idle_cycles: int = 0
+    """How much of the longest kernel call is owed to idle lanes."""
 
     @functools.cached_property
     def total(self) -> Ints:

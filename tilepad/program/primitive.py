@@ -135,6 +135,8 @@ class Work:
     """Kernel calls: `tiles[i]` computes for `cycles[i]`. Calls on one tile add up."""
     writes: Sequence[Gather] = ()
     """What kernels give with a vector axis, and so may have to be transposed into its storage."""
+    idle_cycles: int = 0
+    """How much of the longest call is owed to idle lanes of the matrix unit."""
 
 
 @attrs.frozen(eq=False)

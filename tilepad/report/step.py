@@ -28,6 +28,20 @@ _EVEN = 1.05
 _UNEVEN = 2
 """A tile that takes this many times the mean is worth spreading out."""
 _NARROW_BYTES = 16
+_REMEDIES = {
+    "misalignment": (
+        "it is misaligned: its stretches start or end inside words, so try cutting it at whole "
+        "words, or padding its rows with Stored(multiples={-1: 8})"
+    ),
+    "transpose": (
+        "that is a transpose, so try storing it in the order in which it is read, with "
+        "Stored(order=...), Like or Planned"
+    ),
+    "idle lanes": (
+        "most of that is idle lanes of the matrix unit, which takes 32 bytes of input channels and "
+        "8 or 16 output channels at once, so try channel counts that fill it"
+    ),
+}
 _NOTABLE_SHARE = 0.15
 
 
@@ -243,6 +257,8 @@ def _advise(found: Bottleneck, is_planned: bool) -> str:
         return "try MappingMethod.EDGE or LOCAL"
     if found.padding_method is MappingMethod.EDGE:
         return "try MappingMethod.LOCAL"
+    if found.cause:
+        return _REMEDIES[found.cause]
     ratio = found.cycles / (found.mean_cycles or found.cycles)
     balance = f"that is {ratio:,.1f} times the mean tile"
     if found.idle_tiles and found.activity == "compute":
