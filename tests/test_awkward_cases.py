@@ -140,8 +140,8 @@ def test_a_plan_leaves_room_for_live_results():
 def test_a_grouped_conv_can_take_its_sum_in_parts():
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
     x, w = (
-        graph.add_variable((1, 4096, 12, 12), "float16"),
-        graph.add_variable((16, 2048, 3, 3), "float16"),
+        graph.add_variable((1, 4096, 12, 12), "float16", mapping=tp.mapping.Planned()),
+        graph.add_variable((16, 2048, 3, 3), "float16", mapping=tp.mapping.Planned()),
     )
     tp.ops.conv(x, w, groups=2, padding=1)
     assert "inputs / 2" in tp.simulate(graph).steps[0].plan

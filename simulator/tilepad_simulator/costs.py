@@ -12,6 +12,8 @@ import numpy as np
 from tilepad_simulator.steps import Ints, Port
 from tilepad_simulator.target import Target
 
+SERIAL_WORDS = 2
+"""Assumed: a shifted stretch is shared among the workers only beyond this many words for each."""
 _LONG_MOVE_CYCLES = 5 / 4  # PopLibs' rearranging copy, in poplin/ConvModel.cpp.
 
 
@@ -47,10 +49,11 @@ class Moves:
     """In pieces of many stretches, each of at least `least_long_moves`."""
     long_stretches: Ints
     short: Ints
+    """In shorter stretches; or of a word each, in stretches that are shifted within their words."""
     sub_word: Ints
-    """Those that shift a word, or store part of one."""
+    """In stretches that are narrower than a word."""
     serial: Ints | int = 0
-    """The same, near a word that another vertex might write. One worker makes them all."""
+    """Near a word that another vertex might write. One worker makes them all, as sub-word moves."""
     transposing_cycles: Ints | int = 0
     """Beside these: what transposing kernels take."""
 

@@ -78,7 +78,7 @@ class Target:
     short_move_cycles: float = _real(3.5)
     """Each trip down the data path, in a copy of many short stretches."""
     sub_word_move_cycles: float = _real(10.3)
-    """The same, for one that shifts a word, or stores part of one."""
+    """The same, for stretches that are narrower than a word."""
     kernel_startup_cycles: int = _cycles(82)
     """What hardware takes for an element-wise kernel, or a reduction, beyond PopLibs' estimate."""
 

@@ -77,7 +77,7 @@ def refusal(graph):
 
 
 def test_the_advice_for_large_buffers_works():
-    graph = tp.Graph(attrs.evolve(tp.Target.mk2(1, 16), bytes_per_tile=6000))
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(1, 16), bytes_per_tile=8000))
     x = graph.add_variable((16, 512))
     y = tp.ops.stencil(tp.pad(x, 2, "edge"), np.ones((5, 5)))
     assert "compact blocks" in refusal(graph)

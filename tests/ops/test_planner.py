@@ -111,7 +111,7 @@ def test_the_profile_shows_the_plan():
 def test_channels_are_rounded_up_to_the_matrix_unit(inputs, outputs, partials, passes):
     shapes = (1, inputs, 6000), (outputs, inputs, 1)
     target = attrs.evolve(tp.Target.mk2(tiles_per_ipu=1), bytes_per_tile=10**7)
-    graph = product(target, *shapes, dtype="float16", partials=partials)[0]
+    graph = product(target, *shapes, dtype="float16", partials=partials, operands=PLANNED)[0]
     rounding = outputs / 2 * (partials == "float32")  # A cycle for each vector of partials.
     cycles = tp.simulate(graph).compute_cycles[0]
     assert cycles == pytest.approx(6000 * (4 * passes + rounding), rel=0.03)

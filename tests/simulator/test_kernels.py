@@ -73,7 +73,7 @@ def products(number=F16, kernel=(), partials=None, stride=1, dilation=1, **chang
     counts = {"groups": 1, "positions": 600, "rows": 6, "channels": 16, "summed": 16} | changes
     counts["width"] = counts["positions"] // counts["rows"]
     arrays = {name: np.array([n]) for name, n in counts.items()}
-    work = Products(kernel=kernel, stride=stride, dilation=dilation, **arrays)
+    work = Products(kernel=kernel, stride=stride, dilation=dilation, is_grouped=True, **arrays)
     return kernels.product_cycles(MK2, number, partials or number, work).item()
 
 
@@ -154,7 +154,7 @@ def test_a_7x7_kernel_folds_into_few_channels(summed, move, passes):
 def test_a_block_costs_the_same_whatever_blocks_are_costed_with_it():
     rng = np.random.default_rng(0)
     blocks = {name: rng.integers(1, 25, 100) for name in ("groups", "channels", "summed")}
-    work = Products(kernel=(4, 4), positions=600, rows=6, width=100, **blocks)
+    work = Products(kernel=(4, 4), positions=600, rows=6, width=100, is_grouped=True, **blocks)
     alone = [products(kernel=(4, 4), **{k: v[i] for k, v in blocks.items()}) for i in range(100)]
     assert kernels.product_cycles(MK2, F16, F16, work).tolist() == alone
 
@@ -215,4 +215,6 @@ def test_a_plan_keeps_the_groups_of_one_vector_together(dtype, summed, full):
     x = graph.add_variable((1, groups * summed, 200), dtype, mapping=tp.mapping.Planned())
     w = graph.add_variable((groups * summed, summed, 3), dtype, mapping=tp.mapping.Planned())
     tiles = graph.get_tile_mapping(tp.ops.conv(x, w, groups=groups)).to_array()
-    assert (np.arange(groups) // full == tiles[0, ::summed].T).all()
+    by_group = tiles[0, ::summed]
+    assert (by_group == by_group[np.arange(groups) // full * full]).all()
+    assert len(np.unique(by_group)) == 3

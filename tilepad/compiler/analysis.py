@@ -95,18 +95,21 @@ class _Counter:
                 self._read(buffer, boxes, delivery)
 
     def _gathered(self, gather: Gather) -> Boxes:
-        storage, lanes = self.layouts.storage_of(gather.view), 1
-        if gather.vector_axis is not None:
-            self._turn(gather, storage)
-            lanes = max(1, self.target.datapath_bytes // _main_source(gather.view).dtype.itemsize)
-        return operands.in_buffer(gather, storage, lanes)
+        storage = self.layouts.storage_of(gather.view)
+        self._turn(gather, storage)
+        return operands.in_buffer(gather, storage, self._lanes(_main_source(gather.view)))
+
+    def _lanes(self, buffer: Buffer) -> int:
+        return max(1, self.target.datapath_bytes // buffer.dtype.itemsize)
 
     def _turn(self, gather: Gather, storage: Storage) -> None:
         """Transpose blocks between their stored order and the kernel's, if those differ."""
         if not len(gather.boxes) or not operands.needs_turning(gather, storage):
             return
         buffer = _main_source(gather.view)
-        cycles = operands.turning_cycles(gather, storage, buffer.dtype.itemsize)
+        cycles = operands.turning_cycles(
+            gather, storage, buffer.dtype.itemsize, self._lanes(buffer)
+        )
         counts, tiles = self._tally(buffer.label), gather.boxes[:, HEAD, TAG]
         size_bytes = sizes(gather.boxes) * buffer.dtype.itemsize * (cycles > 0)
         np.add.at(counts[:, tally.COPY, tally.TRANSPOSING], tiles, cycles)

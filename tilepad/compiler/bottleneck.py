@@ -14,6 +14,7 @@ from tilepad.compiler.tally import (
     RECEIVE,
     SEND,
     SERIAL,
+    SHIFTED,
     SUB_WORD,
     TRANSPOSING,
 )
@@ -97,6 +98,7 @@ def _cause(found: Bottleneck, counts: Ints, op: Op, layouts: Layouts) -> Cause:
             if len({layouts.storage_of(view).innermost for view in views}) > 1:
                 return "transpose"
     shifting = (counts[SUB_WORD] + counts[SERIAL] * target.workers) * target.sub_word_move_cycles
+    shifting += counts[SHIFTED] * target.short_move_cycles
     return "misalignment" if is_copy and shifting >= _MOST * found.cycles else ""
 
 

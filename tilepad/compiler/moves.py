@@ -12,6 +12,7 @@ from tilepad.compiler.tally import (
     PIECES,
     RECEIVE,
     SERIAL,
+    SHIFTED,
     SHORT,
     STRAIGHT,
     SUB_WORD,
@@ -24,8 +25,7 @@ from tilepad.views.boxes import COUNT, HEAD, PITCH, PLACE, STEP, Boxes, Ints, qu
 from tilepad_simulator import costs
 
 _RESULT = int(Delivery.RESULT)
-_SERIAL_WORDS = 2
-"""Assumed: a stretch is shared among the workers only beyond this many words for each."""
+_SERIAL_WORDS = costs.SERIAL_WORDS
 _transpose_cycles = inline(costs.transpose_cycles)
 
 
@@ -96,7 +96,7 @@ def add_moves(
             shared += sizes.delivery > _RESULT and (place + width) % word != 0
         if (source - place) % word or width < word:
             serial = min(words, _SERIAL_WORDS * sizes.workers) if shared else 0
-            tally[tile, COPY, SUB_WORD] += many * (words - serial)
+            tally[tile, COPY, SUB_WORD if width < word else SHIFTED] += many * (words - serial)
             tally[tile, RECEIVE, BUFFER_BYTES] += size if arrives else 0
         else:
             serial = min(words, shared)

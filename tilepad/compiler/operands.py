@@ -32,20 +32,25 @@ from tilepad_simulator.costs import ceil_div, transpose_cycles
 
 def in_buffer(gather: Gather, storage: Storage, lanes: int) -> Boxes:
     """The rectangles, placed in a buffer that starts at 0."""
-    boxes, order, inner = gather.boxes.copy(), list(storage.inner_order), storage.innermost
+    boxes, order = gather.boxes.copy(), list(storage.inner_order)
     starts, counts = gather.block or (boxes[:, 1:, START], boxes[:, 1:, COUNT])
-    lengths = counts.copy()
-    if inner is not None:
-        is_whole = counts[:, inner] >= storage.shape[inner]
-        unit = np.where(is_whole, storage.units[inner], 1)
-        if gather.vector_axis == inner:  # The kernel loads whole vectors.
-            unit = np.lcm(unit, lanes)
-        elif needs_turning(gather, storage):
-            unit = np.where(is_whole & (not gather.view.may_alias), unit, lanes)
-        lengths[:, inner] = ceil_div(counts[:, inner], unit) * unit
-    boxes[:, 1:, PITCH][:, order] = dense_pitches(lengths[:, order])
+    boxes[:, 1:, PITCH][:, order] = dense_pitches(
+        _lengths(gather, counts, storage, lanes)[:, order]
+    )
     boxes[:, HEAD, PLACE] = ((boxes[:, 1:, START] - starts) * boxes[:, 1:, PITCH]).sum(axis=1)
     return boxes
+
+
+def _lengths(gather: Gather, counts: Ints, storage: Storage, lanes: int) -> Ints:
+    """Those of the buffer. Its rows start on vectors, unless whole rows can come as they lie."""
+    lengths, inner = counts.copy(), storage.innermost
+    if inner is not None:
+        row = counts[:, inner]
+        is_whole = (row >= storage.shape[inner]) & (not gather.view.may_alias)
+        unit = np.where(is_whole, storage.units[inner], np.where(row > 1, lanes, 1))
+        unit = np.lcm(unit, lanes) if gather.vector_axis == inner else unit
+        lengths[:, inner] = ceil_div(row, unit) * unit
+    return lengths
 
 
 def needs_turning(gather: Gather, storage: Storage) -> bool:
@@ -53,14 +58,25 @@ def needs_turning(gather: Gather, storage: Storage) -> bool:
     return axis is not None and storage.shape[axis] > 1 and storage.innermost != axis
 
 
-def turning_cycles(gather: Gather, storage: Storage, itemsize: int) -> Ints:
-    """For each rectangle: transposing it between its stored order and the kernel's."""
+def turning_cycles(gather: Gather, storage: Storage, itemsize: int, lanes: int) -> Ints:
+    """For each rectangle: transposing its buffer between the stored order and the kernel's."""
     assert gather.vector_axis is not None
-    counts = gather.boxes[:, 1:, COUNT][:, storage.inner_order]
-    at = storage.inner_order.index(gather.vector_axis)
-    rows, columns = counts[:, at], counts[:, at + 1 :].prod(axis=1)
-    cycles = transpose_cycles(itemsize, counts[:, :at].prod(axis=1), rows, columns, True)
-    return ints(cycles * (rows > 1) * (columns > 1))
+    counts, at = gather.boxes[:, 1:, COUNT], storage.inner_order.index(gather.vector_axis)
+    outer, inner = list(storage.inner_order[:at]), list(storage.inner_order[at + 1 :])
+    matrices, rows, columns = (
+        counts[:, outer].prod(axis=1),
+        counts[:, gather.vector_axis],
+        counts[:, inner].prod(axis=1),
+    )
+    # With the slack of both buffers, the quick kernel may apply.
+    padded = (
+        ceil_div(rows, lanes) * lanes,
+        _lengths(gather, counts, storage, lanes)[:, inner].prod(axis=1),
+    )
+    cycles = (
+        transpose_cycles(itemsize, matrices, *sides, True) for sides in ((rows, columns), padded)
+    )
+    return ints(np.minimum(*cycles) * (rows > 1) * (columns > 1))
 
 
 def in_ghost_cells(gather: Gather, layouts: Layouts) -> Boxes | None:

@@ -11,7 +11,7 @@ BYTES, PIECES = range(2)
 WORDS, COLUMNS, OFF_CHIP_BYTES, PAIRED_BYTES, BUFFER_BYTES, FREE_SWITCHES = range(2, 8)
 """The further measures of `SEND` and `RECEIVE`. A switch of sender is free if the data lands where
 the last left off."""
-STRAIGHT, LONG, LONG_STRETCHES, SHORT, SUB_WORD, SERIAL, TRANSPOSING = range(2, 9)
+STRAIGHT, LONG, LONG_STRETCHES, SHORT, SHIFTED, SUB_WORD, SERIAL, TRANSPOSING = range(2, 10)
 """Those of `COPY` and `FILL`: see `tilepad_simulator.costs.Moves`."""
 
 MOST_BANDS = 128
@@ -19,7 +19,7 @@ MOST_BANDS = 128
 
 
 def new_tally(num_tiles: int) -> Ints:
-    return np.zeros((num_tiles, 4, 9), np.int64)
+    return np.zeros((num_tiles, 4, 10), np.int64)
 
 
 @inline

@@ -64,7 +64,7 @@ class Traffic:
             straight=counts[tally.STRAIGHT],
             long=counts[tally.LONG],
             long_stretches=counts[tally.LONG_STRETCHES],
-            short=counts[tally.SHORT],
+            short=counts[tally.SHORT] + counts[tally.SHIFTED],
             sub_word=counts[tally.SUB_WORD],
             serial=counts[tally.SERIAL],
             transposing_cycles=counts[tally.TRANSPOSING],

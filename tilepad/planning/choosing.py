@@ -4,10 +4,12 @@ A planner offers candidates in order of their estimates. Each is then really low
 the next estimate is no better than the best so far, or the effort is spent.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from tilepad.compiler.lowering import lower
 from tilepad.mapping.following import restored
@@ -31,6 +33,8 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
 }
 _LEAST_TRIES, _EFFORT = 2, 0.03
 """Past this many candidates, an op takes no more than this effort: see `Lowered.effort`."""
+_EFFORT_TO_FIT = 0.5
+"""The same, while no candidate has fitted."""
 
 
 @attrs.frozen(eq=False)
@@ -63,20 +67,30 @@ def _key(request: Request) -> Hashable:
 
 @memoised(_key)
 def choose(request: Request) -> Choice:
-    op, best = request.op, None
+    """Of the candidates tried, the quickest of those whose buffers come nearest to fitting."""
+    op, target = request.op, request.layouts.target
+    room_bytes = max(0, 1 - request.held_share / target.ipus) * target.bytes_per_tile
+    best, best_rank = None, (math.inf, 0)
     tried: dict[Hashable, float] = {}
     for estimate, plan, wishes in _PLANNERS[type(op.primitive)](request):
-        is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > _EFFORT
-        if best and (estimate >= best.cycles or is_spent):
+        effort = _EFFORT_TO_FIT if best_rank[0] and room_bytes else _EFFORT
+        is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > effort
+        if is_spent or (0, estimate) >= best_rank:
             break
-        laid_out = {b: from_parts(b, [wishes[b]]) for b in request.free if b in wishes}
-        laid_out |= {
-            b: restored(laid_out[b], s) for b, s in request.free.items() if s and b in wishes
-        }
-        layouts = attrs.evolve(request.layouts, stored={**request.layouts.stored, **laid_out})
+        stored = {**request.layouts.stored}
+        for buffer, storage in request.free.items():
+            if buffer in wishes:
+                layout = from_parts(buffer, [wishes[buffer]])
+                stored[buffer] = restored(layout, storage) if storage else layout
+        layouts = attrs.evolve(request.layouts, stored=stored)
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort
-        if not best or lowered.cycles < best.cycles:
-            best = Choice(plan, tuple(layouts.stored.values()), estimate, lowered.cycles)
+        own = sum(map(layouts.bytes_per_tile, request.free))  # The held share counts its mean.
+        most_bytes = max(
+            (own - np.mean(own) + step.memory.buffer_bytes).max() for step in lowered.steps
+        )
+        rank = max(0, most_bytes - room_bytes), lowered.cycles
+        if rank < best_rank:
+            best, best_rank = Choice(plan, tuple(stored.values()), estimate, lowered.cycles), rank
     assert best is not None
     return attrs.evolve(best, tried=tuple(tried.items()))

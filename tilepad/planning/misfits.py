@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.planning.screening import step_estimate, words_in
+from tilepad.planning.screening import shifting_estimate, step_estimate, words_in
 from tilepad.primitives.contraction import Factor
 from tilepad.primitives.problem import Misfit, Problem, Role
 from tilepad.primitives.regrouping import GRAIN_BYTES
@@ -18,8 +18,6 @@ from tilepad.program import Layouts
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div, transpose_cycles
-
-_SHIFTED_SHARE = 1 / 2  # Of rows that may start inside a word: exact for float16.
 
 
 class Mending(NamedTuple):
@@ -39,11 +37,9 @@ def find_misfit(factor: Factor, itemsize: int, layouts: Layouts) -> Misfit | Non
     if factor.vector_axis is None or (inner := storage.innermost) is None:
         return None
     is_transposed = inner != factor.vector_axis
-    is_misaligned = storage.lengths[inner] * itemsize % layouts.target.exchange_word_bytes > 0
+    shifting = shifting_estimate(factor.view, itemsize, layouts)
     return (
-        Misfit(factor.axes[inner], is_transposed, is_misaligned)
-        if is_transposed or is_misaligned
-        else None
+        Misfit(factor.axes[inner], is_transposed, shifting) if is_transposed or shifting else None
     )
 
 
@@ -63,39 +59,32 @@ def mend(problem: Problem, target: Target, grids: Ints, counts: Ints, budget_byt
         has_room = held_bytes + 2 * share * problem.itemsize <= budget_bytes
         regroups[place] = (by_step < by_readers) & has_room
         copies[place] += ~regroups[place]
-        cycles += target.copy_startup_cycles + np.where(regroups[place], by_step, by_readers)
+        cycles += np.where(regroups[place], by_step, by_readers)
         held_bytes += regroups[place] * share * problem.itemsize
+    cycles += target.copy_startup_cycles * (copies > 1).any(axis=0)
     return Mending(cycles, ints(held_bytes), regroups, copies)
 
 
 def _by_a_step(problem: Problem, target: Target, misfit: Misfit, share: Array) -> Array:
     itemsize, side = problem.itemsize, GRAIN_BYTES // problem.itemsize
-    transposing = share / side**2 * transpose_cycles(itemsize, 1, side, side, True)
-    cycles = misfit.is_transposed * transposing + misfit.is_misaligned * _shifting(
-        problem, target, share
-    )
+    transposing = misfit.is_transposed * transpose_cycles(itemsize, 1, side, side, True) / side**2
+    cycles = target.copy_startup_cycles + ints(share * (transposing + misfit.shifting))
     return step_estimate(target, cycles, words_in(target, share * itemsize))
 
 
 def _by_readers(
     problem: Problem, target: Target, misfit: Misfit, counts: Ints, size: Ints
 ) -> Array:
-    shifting, window = _shifting(problem, target, size), problem.window
     if not misfit.is_transposed:
-        return shifting
+        return misfit.shifting * size
+    itemsize, window, word = problem.itemsize, problem.window, target.exchange_word_bytes
     spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
     row = math.prod(window.kernel) if misfit.axis is None else spans[:, misfit.axis]
     channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
-    transposing = transpose_cycles(
-        problem.itemsize, ceil_div(size, channels * row), channels, row, True
+    cycles = transpose_cycles(itemsize, ceil_div(size, channels * row), channels, row, True)
+    # Halos and strides make rows start inside words, however the source lies.
+    is_offset = (
+        itemsize < word and misfit.axis is not None and math.prod(window.kernel + window.stride) > 1
     )
-    # A halo moves the start of a row, as an odd length does.
-    return np.asarray(
-        transposing + size / row + shifting * (misfit.is_misaligned or window.overlaps)
-    )
-
-
-def _shifting(problem: Problem, target: Target, size: Array) -> Array:
-    is_narrow = problem.itemsize < target.exchange_word_bytes
-    words = words_in(target, size * problem.itemsize)
-    return is_narrow * _SHIFTED_SHARE * words * target.sub_word_move_cycles
+    shifting = max(misfit.shifting, is_offset * target.sub_word_move_cycles * itemsize / word)
+    return np.asarray(cycles + size / row + shifting * size)

@@ -69,9 +69,13 @@ def candidates(request: Request) -> Iterator[Candidate]:
         lays_out_right=lays_out[1],
         misfits=(misfit(0), misfit(1)),
     )
-    for _, estimate, plan in _shortlist(problem, target, request.held_share):
+    shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
+    for rank, (_, estimate, plan) in enumerate(_shortlist(problem, target, request.held_share)):
         wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
+        if shifted and not rank:  # Shifting is hard to estimate, so try the other way too.
+            regrouped = tuple(sorted(shifted ^ set(plan.regrouped)))
+            yield Candidate(estimate, attrs.evolve(plan, regrouped=regrouped), wishes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,14 +106,15 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
     mending = mend(problem, target, grids, counts, budget)
-    received = (mending.copies * _fetched_sizes(problem, grids, counts)).sum(
-        axis=0
-    ) * problem.itemsize
+    spare = np.maximum(budget - sums - mending.held_bytes, 1)
+    fetched, whole = (
+        (mending.copies * sizes).sum(axis=0) * problem.itemsize
+        for sizes in (_fetched_sizes(problem, grids, counts), problem.operand_sizes(counts))
+    )
+    received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
     units = ceil_div(counts[:, -1], grains[-1])
     most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, _MOST_ROUNDS), 1)
-    rounds = np.clip(
-        ceil_div(received, np.maximum(budget - sums - mending.held_bytes, 1)), 1, most_rounds
-    )
+    rounds = np.clip(ceil_div(received, spare), 1, most_rounds)
     share = np.minimum(ceil_div(units, rounds) * grains[-1] / counts[:, -1], 1)
     memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
 

@@ -7,7 +7,13 @@ import numpy as np
 
 from tilepad.mapping import Linear
 from tilepad.mapping.grids import all_grids, in_grains, largest_blocks
-from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
+from tilepad.planning.screening import (
+    Candidate,
+    Request,
+    shifting_estimate,
+    step_estimate,
+    words_in,
+)
 from tilepad.primitives.arithmetic import number_of
 from tilepad.primitives.blocks import totals, vector_grains
 from tilepad.primitives.reduction import Reduction, ReductionPlan
@@ -46,6 +52,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
 
     # The owners do it all. At best, each has a whole share of its terms at hand.
     terms, number = owned * reduction.terms(op), number_of(x.dtype)
+    shifting = shifting_estimate(x.view, x.dtype.itemsize, layouts)
     at_hand = max(int(layouts[b].cell_sizes.max()) for b in op.reads)
     fetched = words_in(target, np.maximum(terms - at_hand, 0) * x.dtype.itemsize)
     found = [
@@ -73,6 +80,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
         rows = terms / counts[:, np.argmax(grains)]
         words = words_in(target, terms * x.dtype.itemsize)
         first = step_estimate(target, reduce_cycles(target, number, outputs, terms), words, rows)
+        first = first + shifting * terms
         parts = np.delete(grids, kept, axis=1).prod(axis=1)
         found += trees(first, outputs, parts, list(map(tuple, grids.tolist())))
 

@@ -14,6 +14,8 @@ from tilepad.mapping.storage import Storage
 from tilepad.program import Buffer, Layouts, Op
 from tilepad.program.layouts import Part
 from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import View, unpadded
+from tilepad.views.resolve import sources
 from tilepad_simulator import Port, Target, costs
 
 
@@ -50,3 +52,24 @@ def step_estimate(
 
 def words_in(target: Target, size_bytes: Any) -> Array:
     return np.asarray(np.ceil(size_bytes / target.exchange_word_bytes))
+
+
+def shifting_estimate(view: View, itemsize: int, layouts: Layouts) -> float:
+    """The cycles for each element that gathering a view spends on stretches that start inside words.
+
+    About half of them are shifted. Where the cause is the cuts between blocks, neighbours share
+    words, so one worker writes the start of each.
+    """
+    target, storage = layouts.target, layouts.storage_of(view)
+    word = target.exchange_word_bytes
+    if itemsize >= word or storage.innermost is None:
+        return 0
+    per_word = target.short_move_cycles * (storage.lengths[storage.innermost] * itemsize % word > 0)
+    for layout in (layouts[buffer] for buffer in sources(unpadded(view))[:1]):
+        if layout.is_blocks and (layout.cuts[-1][:-1] * itemsize % word).any():
+            words = np.diff(layout.cuts[-1]).mean() * itemsize / word
+            serial = min(1, costs.SERIAL_WORDS * target.workers / words)
+            per_word = (
+                target.short_move_cycles + serial * target.workers * target.sub_word_move_cycles
+            )
+    return float(per_word / 2 * itemsize / word)

@@ -52,8 +52,8 @@ class Misfit:
     axis: int | None
     """The axis of the box that is innermost in it. None for one of the kernel's."""
     is_transposed: bool
-    is_misaligned: bool
-    """Whether its rows start inside words."""
+    shifting: float
+    """The cycles for each element that its misalignment costs."""
 
 
 @attrs.frozen(kw_only=True)
