@@ -32,6 +32,20 @@ def test_json_agrees_with_the_library():
     assert (found["shape"], found["pad"], found["target"]) == ([8, 64], [[1, 1], [2, 3]], "Mk1")
 
 
+def test_the_order_is_how_both_tensors_are_stored():
+    graph, stored = tp.Graph(tp.Target.mk2()), tp.mapping.Stored(order=(1, 2, 0))
+    x = graph.add_variable((8, 96, 96), "float16", mapping=stored)
+    tp.ops.copy(tp.pad(x, [(0, 0), (1, 1), (1, 1)], "reflect"), mapping=stored)
+    job = {"shape": "8,96,96", "pad": "0,1,1", "mode": "reflect"}
+    plain, turned = (
+        {row["label"]: row["cycles"] for row in report(**job, **order)["candidates"]}
+        for order in ({}, {"order": "1,2,0"})
+    )
+    assert turned["x Linear, y Linear"] == tp.simulate(graph).cycles
+    assert all(turned[label] != plain[label] for label in plain)
+    assert "order (1, 2, 0)" in invoke(**job, order="1,2,0").stdout
+
+
 @pytest.mark.parametrize("mode", ["constant", "wrap"])
 def test_the_table_has_the_same_rows_best_first(mode):
     found, text = report(mode=mode), invoke(mode=mode).stdout
@@ -52,6 +66,10 @@ def test_the_table_has_the_same_rows_best_first(mode):
         ({"shape": "()", "pad": ""}, "shape", []),
         ({"shape": "0x4"}, "shape", [0, 4]),
         ({"pad": "-1,-2:3"}, "pad", [[-1, -1], [-2, 3]]),
+        ({}, "order", [0, 1]),
+        ({"order": "(1, 0)"}, "order", [1, 0]),
+        ({"order": "-1 -2"}, "order", [1, 0]),
+        ({"shape": "()", "pad": "", "order": "()"}, "order", []),
         ({"mode": "Replicate"}, "mode", "edge"),
         ({"dtype": "half"}, "dtype", "float16"),
         ({"dtype": "BF16"}, "dtype", "bfloat16"),
@@ -71,6 +89,7 @@ def test_options_as_people_type_them(options, key, expected):
         ({"pad": "1"}, "2 axes"),
         ({"pad": "1,1:2:3"}, "'1:2:3'"),
         ({"pad": "-5,0"}, "axis 0"),
+        *(({"order": bad}, "--order") for bad in ["", "0", "1,-1", "0,2", "0,-3", "0,1,2", "h,w"]),
         ({"mode": "reflct"}, "Did you mean 'reflect'"),
         ({"mode": "mean"}, "no view"),
         ({"dtype": "float17"}, "'float17'"),

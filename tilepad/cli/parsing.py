@@ -5,7 +5,7 @@ from pathlib import Path
 
 import attrs
 
-from tilepad.errors import PaddingError, ShapeError
+from tilepad.errors import AxisError, PaddingError, ShapeError
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 
@@ -37,6 +37,18 @@ def parse_widths(text: str) -> list[tuple[int, int]]:
             )
         widths.append((int(match[1]), int(match[2] or match[1])))
     return widths
+
+
+def parse_order(text: str, rank: int) -> Shape:
+    """0,2,3,1 or (0, 2, 3, 1). Negative axes count from the end."""
+    axes = [int(item) if re.fullmatch(_NUMBER, item) else rank for item in _items(text)]
+    order = tuple(axis + rank if axis < 0 else axis for axis in axes)
+    if sorted(order) != list(range(rank)):
+        raise AxisError(
+            f"--order {text!r} must name each of the shape's {rank} axes once, from outermost to "
+            f"innermost; row-major is {','.join(map(str, range(rank))) or '()'}"
+        )
+    return order
 
 
 def parse_target(text: str, ipus: int | None = None) -> Target:
