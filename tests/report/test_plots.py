@@ -1,5 +1,7 @@
 """Each picture draws the right figures, on the axes that it is given, and labels them."""
 
+import itertools
+
 import attrs
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from matplotlib.patches import StepPatch
 
 import tilepad as tp
 from tests.report.samples import SMALL, sample
+from tilepad.mapping import Blocks, Stored
 
 PHASES = ("sync", "exchange", "compute")
 OF_A_PROFILE = ("chip", "timeline", "phases", "traffic", "memory", "memory_over_steps")
@@ -216,9 +219,10 @@ def test_of_more_axes_the_middle_plane_is_shown_and_named(graph, ax, axes, plane
     assert fixed in ax.get_xlabel()
 
 
+@pytest.mark.parametrize("storage", [False, True])
 @pytest.mark.parametrize("shape", [(), (5,), (1, 1, 1)], ids=str)
-def test_a_scalar_or_a_vector_is_one_row(graph, ax, shape):
-    graph.add_variable(shape, mapping=3).plot(ax=ax).figure.canvas.draw()
+def test_a_scalar_or_a_vector_is_one_row(graph, ax, shape, storage):
+    graph.add_variable(shape, mapping=3).plot(ax=ax, storage=storage).figure.canvas.draw()
     assert ax.images[0].get_array().tolist() == [[3] * int(np.prod(shape))]
 
 
@@ -231,12 +235,93 @@ def test_a_huge_tensor_is_sampled(ax):
     assert ax.get_xlim() == (-0.5, 59_999.5)
 
 
+GHOST, SLACK = 1, 2
+
+
+def slots(ax):
+    """The tile of each slot drawn, and whether the legend calls it a ghost cell or slack."""
+    tiles, *masks = (image.get_array() for image in ax.images)
+    labels = [text.get_text() for text in ax.get_legend().texts] if masks else []
+    kinds = np.zeros(tiles.shape, int)
+    for label, mask in zip(labels, masks, strict=True):
+        kinds += mask.filled(0) * (GHOST if "ghost" in label else SLACK)
+    return tiles.tolist(), kinds.tolist()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_storage_has_each_block_in_its_ghost_cells_and_then_the_slack(graph, ax, seed):
+    rng = np.random.default_rng(seed)
+    (rows, columns), (tall, wide) = rng.integers(1, 5, 2), rng.integers(3, size=2)
+    order, multiple = rng.permutation(2), int(rng.integers(1, 6))
+    stored = Stored(Blocks((2, 2)), order=order, multiples={1: multiple}, halo=(tall, wide))
+    graph.add_variable((2 * rows, 2 * columns), mapping=stored).plot(ax, storage=True)
+    block = np.pad(np.zeros((rows, columns), int), [(tall,), (wide,)], constant_values=GHOST)
+    slack = [(0, 0), (0, -2 * columns % multiple)]
+    tiles = np.pad(np.kron([[0, 1], [2, 3]], np.ones_like(block)), slack, "edge")
+    kinds = np.pad(np.tile(block, (2, 2)), slack, constant_values=SLACK)
+    assert slots(ax) == (tiles.transpose(order).tolist(), kinds.transpose(order).tolist())
+    assert ax.get_xlabel() == f"slot on axis {order[1]}"
+
+
+def test_linear_storage_is_cut_as_it_lies(graph, ax):
+    stored = Stored(tp.mapping.Linear(grain=1, min_elements=1), multiples={1: 4})
+    graph.add_variable((2, 3), mapping=stored).plot(ax, storage=True)
+    assert slots(ax) == ([[0, 0, 1, 1], [2, 2, 3, 3]], [[0, 0, 0, SLACK]] * 2)
+
+
+def test_of_a_grouped_axis_the_last_group_is_shown(graph, ax):
+    owners = np.random.default_rng(0).integers(4, size=(10, 3))
+    stored = Stored(owners, group=(0, 4))
+    graph.add_variable(owners.shape, mapping=stored).plot(ax, storage=True)
+    assert slots(ax) == (owners[[8, 9, 9, 9]].T.tolist(), [[0, 0, SLACK, SLACK]] * 3)
+    assert "group at 2" in ax.get_xlabel()
+
+
+@pytest.mark.parametrize(
+    ("axes", "labels"), [(None, ("axis 1", "axis 0")), ((2, 1), ("axis 2", "axis 1"))]
+)
+def test_storage_is_shown_by_its_innermost_axes_or_the_tensors_own(graph, ax, axes, labels):
+    graph.add_variable((2, 3, 9), mapping=Stored(order=(2, 1, 0))).plot(ax, axes, storage=True)
+    assert (ax.get_ylabel()[8:14], ax.get_xlabel()[8:14]) == labels
+
+
+def test_the_middle_plane_of_storage_passes_through_elements(graph, ax):
+    stored = Stored(Blocks((2, 1, 1)), halo=1)
+    graph.add_variable((2, 1, 1), mapping=stored).plot(ax, storage=True)
+    assert slots(ax) == ([[1] * 3] * 3, np.pad([[0]], 1, constant_values=GHOST).tolist())
+
+
+def test_thin_gaps_in_huge_storage_stay_in_sight(ax):
+    stored = Stored(Blocks((1, 3)), multiples={1: 8}, halo=(0, 1))
+    x = tp.Graph(SMALL).add_variable((60_001, 60_001), mapping=stored)
+    tiles, kinds = map(np.array, slots(x.plot(ax, storage=True)))
+    assert max(tiles.shape) <= 600
+    assert [kind for kind, _ in itertools.groupby(kinds[0])] == [GHOST, 0] * 3 + [SLACK]
+
+
+@pytest.mark.parametrize(
+    ("stored", "words"),
+    [
+        (Stored(order=(1, 0)), "order=(1, 0), in 24 slots"),
+        (Stored(group=(1, 4)), "group=(1, 4), in 32 slots"),
+        (Stored(order=(1, 0), multiples={-1: 7}), "order=(1, 0), multiples={1: 7}, in 28 slots"),
+        (Stored(Blocks((2, 1)), halo=(1, 0)), "halo=(1, 0), in 48 slots"),
+        (Stored(order=(0, 1), multiples={1: 3}), ""),
+    ],
+)
+def test_a_mapping_says_how_it_is_stored_unless_that_is_row_major(graph, stored, words):
+    mapping = graph.get_tile_mapping(graph.add_variable((4, 6), mapping=stored))
+    assert mapping.describe().partition("; stored with ")[2] == words
+    assert mapping.describe() in repr(mapping)
+
+
+@pytest.mark.parametrize("storage", [False, True])
 @pytest.mark.parametrize(
     ("shape", "axes"), [((0, 3), None), ((2, 3), (0,)), ((2, 3), (0, 0)), ((2, 3), (0, 2))], ids=str
 )
-def test_a_tensor_with_no_such_plane_is_refused(graph, ax, shape, axes):
+def test_a_tensor_with_no_such_plane_is_refused(graph, ax, shape, axes, storage):
     with pytest.raises(tp.TilepadError):
-        graph.add_variable(shape).plot(ax=ax, axes=axes)
+        graph.add_variable(shape).plot(ax=ax, axes=axes, storage=storage)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,9 @@ class Tensor:
 
         return tensor_html(self)
 
-    def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, axes: Sequence[int] | None = None, *, storage: bool = False
+    ) -> "Axes":
         """Draw the tensor coloured by tile, with its padding marked.
 
         Parameters
@@ -118,6 +120,10 @@ class Tensor:
             The matplotlib axes to draw on; by default, those of a new figure.
         axes
             The two axes of the tensor whose middle plane is drawn; by default, the longest.
+        storage
+            Draw the slots as they lie in memory, with slack and ghost cells marked. The default
+            axes are then those that have some, or else the innermost. A view has the storage that
+            a result `Like` it would get.
 
         Returns
         -------
@@ -129,8 +135,10 @@ class Tensor:
         >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
         >>> x = graph.add_variable((4, 6), name="x")
         >>> ax = tp.pad(x, 1).plot()
+        >>> graph.set_tile_mapping(x, tp.mapping.Stored(tp.mapping.Blocks(), halo=1))
+        >>> ax = x.plot(storage=True)
         """
-        return self.graph.get_tile_mapping(self).plot(ax, axes)
+        return self.graph.get_tile_mapping(self).plot(ax, axes, storage=storage)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -107,7 +107,9 @@ class TileMapping:
         counts = self.elements_per_tile
         return float(counts.max() / counts.mean()) if counts.any() else 1.0
 
-    def plot(self, ax: "Axes | None" = None, axes: Sequence[int] | None = None) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, axes: Sequence[int] | None = None, *, storage: bool = False
+    ) -> "Axes":
         """Draw a plane of the tensor, coloured by tile.
 
         Parameters
@@ -116,6 +118,10 @@ class TileMapping:
             The matplotlib axes to draw on; by default, those of a new figure.
         axes
             The two axes of the tensor whose middle plane is drawn; by default, the longest.
+        storage
+            Draw the slots as they lie in memory, with slack and ghost cells marked. The default
+            axes are then those that have some, or else the innermost. A view has the storage that
+            a result `Like` it would get.
 
         Returns
         -------
@@ -128,9 +134,10 @@ class TileMapping:
         >>> x = graph.add_variable((4, 6), name="x")
         >>> ax = graph.get_tile_mapping(x).plot(axes=(1, 0))
         """
+        from tilepad.report.plots.storage import plot_storage
         from tilepad.report.plots.tensors import plot_mapping
 
-        return plot_mapping(self, ax, axes)
+        return (plot_storage if storage else plot_mapping)(self, ax, axes)
 
     def describe(self) -> str:
         """Sum the mapping up.
@@ -138,19 +145,34 @@ class TileMapping:
         Returns
         -------
         str
-            One line, on how many tiles it uses and how evenly.
+            One line, on how many tiles it uses and how evenly, and on its storage unless that
+            is plain row-major.
 
         Examples
         --------
         >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
         >>> graph.get_tile_mapping(graph.add_variable(8, mapping=0)).describe()
         'on 1 of 4 tiles, at most 8 elements each, imbalance 4.00'
+        >>> x = graph.add_variable(5, mapping=tp.mapping.Stored(0, multiples={0: 8}))
+        >>> graph.get_tile_mapping(x).describe().split("; ")[1]
+        'stored with multiples={0: 8}, in 8 slots'
         """
         counts = self.elements_per_tile
-        return (
+        tiles = (
             f"on {np.count_nonzero(counts):,} of {self.num_tiles:,} tiles, "
             f"at most {counts.max():,} elements each, imbalance {self.imbalance:.2f}"
         )
+        storage = self.layout.storage
+        if not storage or storage.is_row_major:
+            return tiles
+        arguments = {
+            "order": list(storage.order) != sorted(storage.order) and storage.order,
+            "group": storage.group,
+            "multiples": {axis: m for axis, m in enumerate(storage.multiples) if m > 1},
+            "halo": any(storage.halo) and storage.halo,
+        }
+        given = ", ".join(f"{name}={value}" for name, value in arguments.items() if value)
+        return f"{tiles}; stored with {given}, in {self.layout.slots:,} slots"
 
     def __reduce__(self) -> tuple[object, ...]:
         # `view` leads to all the buffers that these follow, and their data.
