@@ -291,6 +291,24 @@ def test_the_middle_plane_of_storage_passes_through_elements(graph, ax):
     assert slots(ax) == ([[1] * 3] * 3, np.pad([[0]], 1, constant_values=GHOST).tolist())
 
 
+def test_a_convolutions_storage_is_shown_in_the_tensors_own_axes(graph, ax):
+    x = graph.add_variable((1, 3, 5, 5), "float16", mapping=tp.mapping.Planned())
+    tp.ops.conv(x, np.ones((8, 3, 3, 3), "float16"))
+    mapping = graph.get_tile_mapping(x)
+    assert "stored with order=(0, 2, 3, 1), multiples={1: 4}" in mapping.describe()
+    tiles, kinds = slots(x.plot(ax, storage=True))
+    assert kinds == [[0, 0, 0, SLACK]] * 5
+    assert [row[:3] for row in tiles] == mapping.to_array()[0, :, 2].T.tolist()
+
+
+def test_storage_that_the_tensors_axes_cannot_express_names_its_own_shape(graph, ax):
+    x = graph.add_variable(6)
+    graph.set_tile_mapping(x.reshape(2, 3), Stored(Blocks((2, 1)), multiples={1: 4}))
+    assert "stored as (2, 3) with multiples={1: 4}" in graph.get_tile_mapping(x).describe()
+    assert slots(x.plot(ax, storage=True)) == ([[0] * 4, [1] * 4], [[0, 0, 0, SLACK]] * 2)
+    assert "(2, 3)" in ax.get_xlabel()
+
+
 def test_thin_gaps_in_huge_storage_stay_in_sight(ax):
     stored = Stored(Blocks((1, 3)), multiples={1: 8}, halo=(0, 1))
     x = tp.Graph(SMALL).add_variable((60_001, 60_001), mapping=stored)

@@ -1,6 +1,7 @@
 """A finished mapping, for users to look at."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,9 @@ from tilepad.errors import MappingError
 from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit, needs_memory
 from tilepad.mapping.assemble import all_stretches
 from tilepad.mapping.layout import FILLED, Layout
+from tilepad.mapping.storage import Storage, storage_of
 from tilepad.views.boxes import Ints
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Shape, View, leaf
 from tilepad.views.spelling import as_int
 
 if TYPE_CHECKING:
@@ -162,8 +164,7 @@ class TileMapping:
             f"on {np.count_nonzero(counts):,} of {self.num_tiles:,} tiles, "
             f"at most {counts.max():,} elements each, imbalance {self.imbalance:.2f}"
         )
-        storage = self.layout.storage
-        if not storage or storage.is_row_major:
+        if (storage := storage_to_show(self)).is_row_major:
             return tiles
         arguments = {
             "order": list(storage.order) != sorted(storage.order) and storage.order,
@@ -172,7 +173,8 @@ class TileMapping:
             "halo": any(storage.halo) and storage.halo,
         }
         given = ", ".join(f"{name}={value}" for name, value in arguments.items() if value)
-        return f"{tiles}; stored with {given}, in {self.layout.slots:,} slots"
+        reshaped = "" if storage.shape == self.shape else f" as {storage.shape}"
+        return f"{tiles}; stored{reshaped} with {given}, in {self.layout.slots:,} slots"
 
     def __reduce__(self) -> tuple[object, ...]:
         # `view` leads to all the buffers that these follow, and their data.
@@ -185,3 +187,16 @@ class TileMapping:
         from tilepad.report.display import mapping_html
 
         return mapping_html(self)
+
+
+def storage_to_show(mapping: TileMapping) -> Storage:
+    """In the tensor's own axes, if they can express it.
+
+    A layout may store a reshaped tensor: a convolution's has an axis for its groups of channels.
+    """
+    storage = mapping.layout.storage
+    if not storage or storage.is_row_major:
+        return Storage.in_order(mapping.shape)
+    own = storage_of(leaf(None, mapping.shape), lambda _: storage)
+    is_same = not own.is_row_major and math.prod(own.lengths) == mapping.layout.slots
+    return own if is_same and not (storage.group or any(storage.halo)) else storage

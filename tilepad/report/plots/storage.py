@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from tilepad.dtypes import Array
 from tilepad.mapping import TileMapping
 from tilepad.mapping.storage import Storage
+from tilepad.mapping.tile_mapping import storage_to_show
 from tilepad.report.plots.planes import Mark, Plane
 from tilepad.report.plots.style import RED
 from tilepad.report.plots.tensors import plot_mapping
@@ -20,23 +21,23 @@ _SLACK = Mark(label="slack (redder)", tint="red", outline=RED)
 
 
 def plot_storage(mapping: TileMapping, ax: Axes | None, axes: Sequence[int] | None) -> Axes:
-    if not mapping.shape:
+    storage = storage_to_show(mapping)
+    shape, space = storage.shape, storage.space_shape
+    if not shape:
         return plot_mapping(mapping, ax, axes)
-    storage = mapping.layout.storage or Storage.in_order(mapping.shape)
-    space = storage.space_shape
     names = [f"axis {axis}" for axis in storage.order]
     in_space = {axis: i for i, axis in enumerate(storage.order)}
-    middle = [n // 2 for n in mapping.shape]
+    middle = [n // 2 for n in shape]
     if storage.group:  # Its members stand for the axis, in the last group, which has the slack.
         axis = storage.group[0]
         names[in_space[axis]] = f"axis {axis}'s group"
         names.append(f"axis {axis}, within a group")
-        in_space[axis], middle[axis] = len(space) - 1, mapping.shape[axis] - 1
+        in_space[axis], middle[axis] = len(space) - 1, shape[axis] - 1
     if axes is not None:
-        axes = [in_space[axis] for axis in as_axes(axes, len(mapping.shape), "the tensor")]
-    has_gaps = [in_space[a] for a, n in enumerate(mapping.shape) if storage.lengths[a] > n]
+        axes = [in_space[axis] for axis in as_axes(axes, len(shape), "the tensor")]
+    has_gaps = [in_space[a] for a, n in enumerate(shape) if storage.lengths[a] > n]
     plane = Plane.of(space, axes, [(n > 1) + (axis in has_gaps) for axis, n in enumerate(space)])
-    slot = storage.slots(ints(np.ravel_multi_index(middle, mapping.shape)))
+    slot = storage.slots(ints(np.ravel_multi_index(middle, shape)))
     picks = plane.picks(through=[int(i) for i in np.unravel_index(slot, space)])
 
     samples = [ints(pick) for pick in picks]
@@ -48,7 +49,10 @@ def plot_storage(mapping: TileMapping, ax: Axes | None, axes: Sequence[int] | No
     slots = np.ravel_multi_index(grid, plane.shape)
     tiles = attrs.evolve(mapping.layout, storage=None).tiles_at(slots)
     is_slack, is_ghost = _gaps(storage, grid[added:], slots.shape)
-    return plane.draw(ax, picks, tiles, {_GHOSTS: is_ghost, _SLACK: is_slack}, "slot", names)
+    ax = plane.draw(ax, picks, tiles, {_GHOSTS: is_ghost, _SLACK: is_slack}, "slot", names)
+    if shape != mapping.shape:
+        ax.set_xlabel(f"{ax.get_xlabel()}\nof the tensor as it is stored, in the shape {shape}")
+    return ax
 
 
 def _gaps(storage: Storage, grid: Sequence[Ints], shape: Sequence[int]) -> tuple[Array, Array]:
