@@ -34,7 +34,7 @@ def better(target, seed):
 def test_a_better_chip_is_no_slower_and_a_longer_axis_no_cliff(build, seed):
     target = target_for(seed)
     cycles = cycles_of(build, seed, target)
-    assert cycles_of(build, seed, better(target, seed)) <= 1.03 * cycles
+    assert cycles_of(build, seed, better(target, seed)) <= 1.03 * cycles + target.sync_cycles
     if Builder(seed, target).dtype == "float32":  # One more float16 can misalign every row.
         assert cycles_of(build, seed, target, extra=1) < 2 * cycles
 

@@ -97,7 +97,7 @@ def _cause(found: Bottleneck, counts: Ints, op: Op, layouts: Layouts) -> Cause:
             views = (y.view, *(x.view for x in op.inputs if x.shape == y.shape))
             if len({layouts.storage_of(view).innermost for view in views}) > 1:
                 return "transpose"
-    shifting = (counts[SUB_WORD] + counts[SERIAL] * target.workers) * target.sub_word_move_cycles
+    shifting = counts[SERIAL] * target.workers * target.sub_word_move_cycles
     shifting += counts[SHIFTED] * target.short_move_cycles
     return "misalignment" if is_copy and shifting >= _MOST * found.cycles else ""
 

@@ -114,7 +114,9 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> I
     received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
     units = ceil_div(counts[:, -1], grains[-1])
     most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, _MOST_ROUNDS), 1)
-    rounds = np.clip(ceil_div(received, spare), 1, most_rounds)
+    rounds = np.clip(
+        ceil_div(units, np.maximum(units * spare // np.maximum(received, 1), 1)), 1, most_rounds
+    )
     share = np.minimum(ceil_div(units, rounds) * grains[-1] / counts[:, -1], 1)
     memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
 
