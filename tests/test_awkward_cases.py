@@ -59,8 +59,8 @@ def test_unstored_padding_has_no_size_limit(graph):
 def test_outputs_stay_in_memory(graph):
     first = tp.ops.copy(graph.add_variable(1000))
     last = tp.ops.copy(tp.ops.copy(tp.ops.copy(first)))
-    assert tp.simulate(graph, outputs=[first, last]).peak_bytes.max() == 4000
-    assert tp.simulate(graph, outputs=[last]).peak_bytes.max() == 3000
+    assert tp.simulate(graph, outputs=[first, last]).peak_bytes.max() == 4000 + 4 * 30
+    assert tp.simulate(graph, outputs=[last]).peak_bytes.max() == 3000 + 4 * 30
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,10 @@ class Target:
     """The exchange moves whole words, so a fragment is rounded up to them."""
     exchange_fragment_cycles: int = _cycles(1)
     """The control instruction that each change of source or address takes."""
-    exchange_code_bytes: int = _number(0, 1024, default=0)
-    """The memory for that instruction. No measurement fixes it, so presets leave it out."""
+    exchange_code_bytes: int = _number(0, 1024, default=10)
+    """The memory for a fragment's instructions, at each end."""
+    vertex_state_bytes: int = _number(0, 1024, default=30)
+    """The memory for the arguments of one kernel call, copy or fill."""
 
     sync_hop_seconds: float = _real(60e-9)
     """What a sync of several chips takes more, for each hop between them."""

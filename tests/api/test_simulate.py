@@ -28,7 +28,7 @@ def test_outputs_keep_earlier_writes_and_drop_later_ones(graph):
 def test_outputs_keep_a_result_like_a_tensor_that_is_dropped(graph):
     guide = graph.add_variable(8, mapping=3)
     y = tp.ops.copy(graph.add_variable(8, mapping=0), mapping=tp.mapping.Like(guide))
-    assert tp.simulate(graph, outputs=[y]).peak_bytes.tolist() == [32, 0, 0, 32]
+    assert tp.simulate(graph, outputs=[y]).peak_bytes.tolist() == [42, 0, 0, 42]
 
 
 def test_outputs_are_planned_without_what_is_dropped():

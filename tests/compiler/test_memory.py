@@ -1,3 +1,5 @@
+"""Memory for data. test_overheads.py has that for exchange code and vertex state."""
+
 import re
 
 import attrs
@@ -6,9 +8,16 @@ import pytest
 
 import tilepad as tp
 
+DATA_ONLY = attrs.evolve(tp.Target.mk2(1, 4), exchange_code_bytes=0, vertex_state_bytes=0)
+
+
+@pytest.fixture
+def graph():
+    return tp.Graph(DATA_ONLY)
+
 
 def graph_with(bytes_per_tile):
-    return tp.Graph(attrs.evolve(tp.Target.mk2(tiles_per_ipu=2), bytes_per_tile=bytes_per_tile))
+    return tp.Graph(attrs.evolve(DATA_ONLY, tiles_per_ipu=2, bytes_per_tile=bytes_per_tile))
 
 
 def step_peaks(graph):

@@ -1,6 +1,5 @@
 """Traffic between chips and with the host."""
 
-import attrs
 import numpy as np
 import pytest
 
@@ -72,7 +71,7 @@ def test_streams_carry_values_and_take_no_tile_memory(graph):
     profile = result.profile
     assert profile.traffic_bytes == {"on-chip": 0, "link": 0, "host": 16_000}
     assert (profile.bytes_received.tolist(), profile.bytes_sent.tolist()) == ([2000] * 4,) * 2
-    assert profile.peak_bytes.tolist() == [4000] * 4
+    assert profile.peak_bytes.tolist() == [4000 + 2 * 10 + 30] * 4  # Two streams, and an add
     assert profile.steps[0].exchange_cycles == pytest.approx(1.33e9 * (8.81e-6 + 8000 / 8e9), abs=2)
     assert "the host link carries 8 KB" in profile.explain()
 
@@ -89,9 +88,3 @@ def test_only_streams_reach_the_host(graph):
     tp.ops.copy(host)
     with pytest.raises(tp.TilepadError, match="'h' is on the host"):
         tp.simulate(graph)
-
-
-def test_exchange_code_takes_memory_if_the_target_says_so():
-    graph = tp.Graph(attrs.evolve(tp.Target.mk2(tiles_per_ipu=2), exchange_code_bytes=4))
-    tp.ops.copy(graph.add_variable(20, mapping=0)[::2], mapping=1)
-    assert tp.simulate(graph).peak_bytes.tolist() == [80 + 40, 40 + 40]  # 10 fragments at each end

@@ -60,7 +60,7 @@ def test_the_frame_has_figures_that_can_be_worked_by_hand(copy):
     assert frame["cycles"].tolist() == cycles.tolist()
     assert frame["ratio"].tolist() == pytest.approx(cycles / cycles[0])
     assert frame["bytes_received"].tolist() == [0, 4_000, 0]
-    assert frame["peak_bytes"].tolist() == [2_000, 4_000, 8_000]
+    assert frame["peak_bytes"].tolist() == [2_030, 4_010, 8_030]
     assert frame["fits"].tolist() == [True, True, False]
     assert frame["balance"][["spread", "crowded"]].tolist() == [1, 1 / 4]
     phases = frame[["sync_cycles", "exchange_cycles", "compute_cycles"]]
@@ -73,7 +73,7 @@ def test_the_table_has_a_ranked_row_for_each_candidate(copy):
     assert header == "cycles ratio sync exchange compute moved peak tile balance"
     spread, apart = comparison["spread"].cycles, comparison["apart"].cycles
     assert rows[-3].startswith(f"spread {spread:,} 1.00x ")
-    assert rows[-3].endswith(" 0 B 2 KB 100%")
+    assert rows[-3].endswith(" 0 B 2.03 KB 100%")
     assert rows[-2].startswith(f"apart {apart:,} {apart / spread:.2f}x ")
 
 

@@ -264,7 +264,7 @@ def test_it_makes_an_overflowing_graph_fit():
 
 @pytest.mark.parametrize("full_tile", [3, 0])
 def test_fitting_comes_before_speed_so_a_result_leaves_a_full_tile(full_tile):
-    graph = tp.Graph(with_memory(4_000))
+    graph = tp.Graph(with_memory(4_100))
     x = graph.add_variable(1000, "float32", mapping=full_tile)
     y = tp.ops.copy(x, mapping=full_tile)
     assert tp.simulate(graph, {y: 1}).fits

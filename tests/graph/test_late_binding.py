@@ -38,7 +38,7 @@ def test_edge_padding_follows_its_nearest_element(graph):
 def test_like_follows_the_mappings_of_one_call(graph):
     padded = tp.pad(x := graph.add_variable(4, "uint8", mapping=0), 1, mapping_method="EDGE")
     tp.ops.copy(padded, mapping=Like(padded))
-    assert tp.simulate(graph, {x: 2}).peak_bytes.tolist() == [0, 0, 12, 0]
+    assert tp.simulate(graph, {x: 2}).peak_bytes.tolist() == [0, 0, 12 + 30, 0]  # And a vertex
 
 
 @pytest.mark.parametrize(

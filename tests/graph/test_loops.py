@@ -50,7 +50,7 @@ def record(graph, body, unrolled):
 @pytest.mark.parametrize("seed", range(30))
 def test_nested_loops_equal_their_unrolling(seed):
     def outcome(unrolled):
-        world = World(seed, "int32")
+        world = World(seed, "int32", vertex_state_bytes=0)  # Which unrolling multiplies.
         variables = [world.variable((5, 5)).tensor for _ in range(3)]
         record(world.graph, random_body(world, variables, 1 + seed % 3), unrolled)
         result = tp.run(world.graph, world.inputs)
@@ -96,7 +96,7 @@ def test_a_result_made_before_a_loop_lives_through_it(graph, made_inside, peak):
     with graph.repeat(3):
         tp.ops.copy(u + 1 if made_inside else early, u)
         tp.ops.copy(u.broadcast_to((10, 100)), mapping=0)
-    assert tp.simulate(graph).peak_bytes[0] == peak
+    assert tp.simulate(graph).peak_bytes[0] == peak + 3 * 30  # And three vertices
 
 
 def test_outputs_keeps_what_earlier_rounds_pass_on(graph):
@@ -128,7 +128,7 @@ def test_a_block_that_raises_is_dropped_and_the_outer_loop_goes_on(graph):
     result = tp.run(graph, {u: 1})
     assert result[u] == 4
     assert [step.runs for step in result.profile.steps] == [3, 3]
-    assert result.profile.peak_bytes[0] == 8
+    assert result.profile.peak_bytes[0] == 8 + 2 * 30  # And two vertices
 
 
 def test_the_result_of_a_dropped_op_cannot_be_read(graph):

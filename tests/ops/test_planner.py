@@ -11,7 +11,7 @@ from tilepad.views.resolve import resolve
 from tilepad.views.stretches import stretches
 
 PLANNED = tp.mapping.Planned()
-SMALL = attrs.evolve(WHAT_IF, tiles_per_ipu=16, bytes_per_tile=9000, float32_macs=1)
+SMALL = attrs.evolve(WHAT_IF, tiles_per_ipu=16, bytes_per_tile=9200, float32_macs=1)
 
 
 def product(target, *shapes, dtype="float32", operands=None, **options):

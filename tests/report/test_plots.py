@@ -158,7 +158,7 @@ def test_traffic_on_16_whole_ipus_is_drawn_at_its_tiles(ax):
 def test_memory_is_stacked_by_category_against_capacity(ax):
     profile = one_copy(attrs.evolve(SMALL, bytes_per_tile=3_000))
     layers = stacked(profile.plot_memory(ax=ax))
-    assert sorted(layers.values()) == [[0, 0, 4000, 0], [0, 4000, 0, 0]]
+    assert sorted(layers.values()) == [[0, 0, 4000, 0], [0, 10, 10, 0], [0, 4000, 0, 0]]
     assert layers == {name: profile.memory_bytes[name].tolist() for name in layers}
     assert legend(ax) == {*layers, "capacity"}
     assert list(ax.lines[0].get_ydata()) == [3_000, 3_000]
@@ -173,7 +173,7 @@ def test_one_full_tile_among_thousands_still_shows(ax):
     layers = stacked(one_copy(tp.Target.mk2(16), 12_345, 12_345).plot_memory(ax=ax))
     totals = np.sum(list(layers.values()), axis=0)
     assert len(totals) <= 200
-    assert totals[totals > 0].tolist() == [8_000]
+    assert totals[totals > 0].tolist() == [8_030]
     edges = ax.patches[0].get_data().edges
     assert edges[totals.argmax()] < 12_345 < edges[totals.argmax() + 1]
 
@@ -182,7 +182,7 @@ def test_memory_over_steps_rises_and_falls_with_the_live_results(graph, ax):
     x = graph.add_variable(1000, "float32", mapping=0)
     tp.ops.copy(tp.ops.copy(tp.ops.copy(x, mapping=0)[:100], mapping=0), mapping=0)
     layers = stacked(tp.simulate(graph).plot_memory_over_steps(ax=ax))
-    assert np.sum(list(layers.values()), axis=0).tolist() == [8_000, 8_400, 4_800]
+    assert np.sum(list(layers.values()), axis=0).tolist() == [8_090, 8_490, 4_890]
 
 
 def test_a_comparison_has_a_bar_for_each_candidate_with_the_best_on_top(ax):

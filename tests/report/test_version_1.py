@@ -41,6 +41,16 @@ def test_a_version_1_profile_loads():
     assert profile.peak_bytes.tolist() == [172, 76, 80, 80]
     assert profile.traffic_bytes == {"on-chip": 220, "link": 232, "host": 0}
     assert "the link from IPU 0 to 1 carries 60 B" in profile.explain()
+    assert (profile.target.exchange_code_bytes, profile.target.vertex_state_bytes) == (0, 0)
+    assert [step.memory_bytes["vertex state"] for step in profile.steps] == [0, 0]
+
+
+def test_a_version_2_profile_loads():
+    profile = tp.Profile.load(SAVED / "profile-2.json")
+    assert (profile.cycles, profile.target.vertex_state_bytes) == (4306, 30)
+    assert [(s.name, s.op, s.runs) for s in profile.steps] == [("y", "copy", 3), ("z", "copy", 1)]
+    assert profile.steps[1].by_tile["bytes_received"].tolist() == [4, 0, 8, 8]
+    assert profile.memory_bytes["vertex state"].tolist() == [30, 30, 0, 30]
 
 
 def test_version_1_mappings_load():

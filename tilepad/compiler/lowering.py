@@ -1,7 +1,7 @@
 """`lower`: an op's steps. It is a pure function of the op, its layouts and its plan."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import attrs
@@ -23,7 +23,7 @@ from tilepad.compiler.tally import (
 from tilepad.compiler.traffic import Traffic
 from tilepad.dtypes import Array
 from tilepad.memo import memoised
-from tilepad.program import Buffer, Layouts, Op, Stage
+from tilepad.program import Buffer, Layouts, Op, Stage, Work
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Port, Step, Target, Transfer
 
@@ -41,6 +41,10 @@ class StepMemory(NamedTuple):
     buffer_bytes: Array
     """On each tile: received data that waits, and partial results."""
     code_bytes: Array
+    code_key: Hashable
+    """Equal for steps that share their code: an op's rounds, and the same step of like ops."""
+    state_bytes: Array
+    """The state of its vertices. That points at the op's own buffers, so no other op shares it."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -110,9 +114,12 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     """`layouts` are those of the op's `buffers`, in order."""
     steps, effort = [], _EFFORT_A_CELL * sum(len(each.tiles) for each in layouts.stored.values())
     scratch: dict[Buffer, range] = {}  # The steps that each lives through.
+    key = lowering_key(op, layouts, plan)
     for place, stage in enumerate(op.primitive.stages(op, layouts, plan)):
-        traffic = analyse(stage, layouts, op)
-        steps.append(_step(op, layouts, stage, traffic))
+        calls = np.zeros(layouts.target.num_tiles, np.int64)
+        traffic = analyse(attrs.evolve(stage, work=_counted(stage.work, calls)), layouts, op)
+        code_key = key, None if stage.is_round else place
+        steps.append(_step(op, layouts, stage, traffic, calls, code_key))
         effort += _effort(traffic)
         for buffer in (*stage.scratch, *(b for b in traffic.read if b in scratch)):
             scratch[buffer] = range(
@@ -122,13 +129,23 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
         held = sum(layouts.bytes_per_tile(b) for b, life in scratch.items() if place in life)
         memory = step.memory._replace(buffer_bytes=_narrow(held + ints(step.memory.buffer_bytes)))
         steps[place] = attrs.evolve(step, memory=memory)
-    return Lowered(lowering_key(op, layouts, plan), layouts.target, tuple(steps), effort)
+    return Lowered(key, layouts.target, tuple(steps), effort)
 
 
-def _step(op: Op, layouts: Layouts, stage: Stage, traffic: Traffic) -> LoweredStep:
+def _counted(work: Iterable[Work], calls: Ints) -> Iterator[Work]:
+    """Add each tile's kernel calls to `calls` on the way past, since work can be walked only once."""
+    for share in work:
+        np.add.at(calls, share.tiles[share.cycles > 0], 1)
+        yield share
+
+
+def _step(
+    op: Op, layouts: Layouts, stage: Stage, traffic: Traffic, calls: Ints, code_key: Hashable
+) -> LoweredStep:
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
     ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
+    vertices = calls + (traffic.cycles[COPY] > 0) + (traffic.cycles[FILL] > 0)
     by_tile = {
         "compute_cycles": traffic.kernel_cycles + copying,
         "port_cycles": np.maximum(traffic.cycles[SEND], traffic.cycles[RECEIVE]),
@@ -149,6 +166,8 @@ def _step(op: Op, layouts: Layouts, stage: Stage, traffic: Traffic) -> LoweredSt
             writes_outputs=stage.writes_outputs,
             buffer_bytes=_narrow(received[BUFFER_BYTES]),
             code_bytes=_narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
+            code_key=code_key,
+            state_bytes=_narrow(target.vertex_state_bytes * vertices),
         ),
         by_tile={name: _narrow(figures) for name, figures in by_tile.items()},
         ports=_narrow(

@@ -2,19 +2,22 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import StepMemory
+from tilepad.dtypes import Array
 from tilepad.errors import GraphError
 from tilepad.program import Buffer, Kind, Layouts, Op, Program
 from tilepad.views.boxes import Ints, ints
 
-CATEGORIES = ("variables", "constants", "padding", "results", "buffers", "exchange code")
+CATEGORIES = (
+    "variables", "constants", "padding", "results", "buffers", "exchange code", "vertex state",
+)  # fmt: skip
 """Buffers are those for received data and for partial sums."""
-_BUFFERS, _CODE = CATEGORIES.index("buffers"), CATEGORIES.index("exchange code")
+_BUFFERS = CATEGORIES.index("buffers")
 _CATEGORY_OF = {Kind.VARIABLE: 0, Kind.CONSTANT: 1, Kind.PADDING: 2, Kind.RESULT: 3}
 
 
@@ -65,8 +68,8 @@ class Memory:
             changes[life.start].append((buffer, 1))
             changes[life.stop].append((buffer, -1))
         held = np.zeros((len(CATEGORIES), self.layouts.target.num_tiles), np.int64)
-        for _, step in self.steps:
-            held[_CODE] += step.code_bytes
+        for category, sizes in self._overheads().items():
+            held[CATEGORIES.index(category)] = sizes
         for place in range(max(1, len(self.steps))):
             for buffer, sign in changes[place]:
                 held[_CATEGORY_OF[buffer.kind]] += sign * self.layouts.bytes_per_tile(buffer)
@@ -78,7 +81,7 @@ class Memory:
 
     def occupants(self, tile: int, step: int) -> collections.Counter[str]:
         """The bytes on a tile in a step, by what they are."""
-        occupants: collections.Counter[str] = collections.Counter()
+        occupants = collections.Counter({k: int(v[tile]) for k, v in self._overheads().items()})
         for buffer, life in self.lives.items():
             if step in life:
                 occupants[buffer.label] += int(self.layouts.bytes_per_tile(buffer)[tile])
@@ -86,3 +89,16 @@ class Memory:
             in_transit = int(self.steps[step][1].buffer_bytes[tile])
             occupants["buffers for data in transit and partial results"] = in_transit
         return occupants
+
+    def _overheads(self) -> dict[str, Ints]:
+        """What the steps themselves take of each tile, from the start of the program to the end."""
+        code = ((step.code_key, step.code_bytes) for _, step in self.steps)
+        state = (((op, step.code_key), step.state_bytes) for op, step in self.steps)
+        return {"exchange code": self._shared(code), "vertex state": self._shared(state)}
+
+    def _shared(self, sizes: Iterable[tuple[Hashable, Array]]) -> Ints:
+        """The sum on each tile, where sizes with the same key take the room of the largest."""
+        largest: dict[Hashable, Array] = {}
+        for key, size in sizes:
+            largest[key] = np.maximum(largest.get(key, size), size)
+        return sum(largest.values(), np.zeros(self.layouts.target.num_tiles, np.int64))

@@ -12,6 +12,7 @@ _WAYS_OUT = {
     "does, or let a conv, matmul, pool or reduction plan itself, by giving it no mapping",
     "padding": "Give the padded view MappingMethod.LOCAL, which stores no padding",
     "exchange code": "Choose mappings with longer rows, which are sent in fewer fragments",
+    "vertex state": "Use fewer ops or vertices: a loop holds the state of its ops only once",
 }
 _SPREAD = (
     "Spread the tensors over other tiles, with a mapping such as Blocks() or Linear(offset=...)"

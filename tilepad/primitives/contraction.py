@@ -118,6 +118,7 @@ class Contraction(Primitive):
                 [self._products(op, blocks, target, finishes=finishes)],
                 scratch=copies if in_place else [*copies, partials],
                 writes_outputs=finishes or in_place,
+                is_round=True,
                 plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
             )
         if parts > 1:

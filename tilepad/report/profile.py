@@ -296,7 +296,7 @@ class Profile(Tabular):
 
         with reading_json(path, "profile", FORMAT_VERSION) as (version, data):
             if version == 1:
-                data["steps"] = list(map(_from_version_1, data["steps"]))
+                data = _from_version_1(data)
             profile = serial.from_data(data, cls)
             lengths = {len(figures) for step in profile.steps for figures in step.by_tile.values()}
             if lengths - {profile.target.num_tiles}:
@@ -427,10 +427,23 @@ def clocks_differ(profiles: Iterable[Profile]) -> bool:
     return len({profile.target.clock_hz for profile in profiles}) > 1
 
 
-def _from_version_1(step: dict[str, Any]) -> dict[str, Any]:
+def _from_version_1(profile: dict[str, Any]) -> dict[str, Any]:
+    """That version counted no vertex state."""
+    no_state = [0] * len(profile["sync_cycles"])
+    return {
+        **profile,
+        "target": {**profile["target"], "vertex_state_bytes": 0},
+        "steps": list(map(_step_from_version_1, profile["steps"])),
+        "memory_bytes": {**profile["memory_bytes"], "vertex state": no_state},
+    }
+
+
+def _step_from_version_1(step: dict[str, Any]) -> dict[str, Any]:
     names = {"subject": "what", "subject_bytes": "size_bytes", "subject_pieces": "pieces"}
     bottleneck = {names.get(key, key): value for key, value in step["bottleneck"].items()}
-    return {**step, "bottleneck": bottleneck, "op": "", "origin": [], "scope": [], "packed": {}}
+    unknown = {"op": "", "origin": [], "scope": [], "packed": {}}
+    memory = {**step["memory_bytes"], "vertex state": 0}
+    return {**step, **unknown, "bottleneck": bottleneck, "memory_bytes": memory}
 
 
 def _times(step: StepProfile) -> str:

@@ -18,7 +18,9 @@ from tilepad.report.tables import format_share
 if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
-_MEMORY_COLOURS = (style.BLUE, style.SKY, style.ORANGE, style.GREEN, style.PINK, style.YELLOW)
+_MEMORY_COLOURS = (
+    style.BLUE, style.SKY, style.ORANGE, style.GREEN, style.PINK, style.YELLOW, style.GREY,
+)  # fmt: skip
 _MOST_BARS = 200  # So that one tall bar is still a pixel wide.
 _CHARACTERS_ACROSS = 55
 
