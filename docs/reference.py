@@ -11,8 +11,9 @@ MODULES = [
     "tilepad.onnx",
     "tilepad.torch",
     "tilepad.validation",
-    "tilepad.report.step",  # This and the next hold the types of results.
+    "tilepad.report.step",  # This and the next two hold the types of results.
     "tilepad.explore.layers",
+    "tilepad.explore.padding_cost",
     "tilepad_simulator",
 ]
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tilepad.api.execution import Result, run
     from tilepad.api.simulation import simulate
     from tilepad.explore.comparison import Comparison, compare
+    from tilepad.explore.padding_cost import PaddingCost, padding_cost
     from tilepad.explore.saved import load_mappings, save_mappings
     from tilepad.explore.search import Optimized, optimize
     from tilepad.explore.sweeps import Sweep, sweep
@@ -37,6 +38,7 @@ __all__ = [
     "Optimized",
     "PadOperator",
     "Padder",
+    "PaddingCost",
     "Profile",
     "ReflectPadder",
     "Result",
@@ -59,6 +61,7 @@ __all__ = [
     "pad",
     "pad_backward",
     "pad_to_multiple",
+    "padding_cost",
     "run",
     "save_mappings",
     "set_num_threads",
@@ -71,6 +74,7 @@ _LATER = {
     "api.execution": ("Result", "run"),
     "api.simulation": ("simulate",),
     "explore.comparison": ("Comparison", "compare"),
+    "explore.padding_cost": ("PaddingCost", "padding_cost"),
     "explore.saved": ("load_mappings", "save_mappings"),
     "explore.search": ("Optimized", "optimize"),
     "explore.sweeps": ("Sweep", "sweep"),

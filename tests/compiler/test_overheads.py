@@ -58,7 +58,7 @@ def test_a_loop_holds_them_once_and_all_steps_bear_them(graph):
 def test_a_product_in_many_rounds_holds_the_code_of_one():
     graph = tp.Graph(attrs.evolve(tp.Target.mk2(1, 16), bytes_per_tile=9200))
     graph.add_variable((64, 150)) @ graph.add_variable((150, 64))
-    profile = tp.simulate(graph)
+    profile = tp.simulate(graph, allow_overflow=True)
     assert len(profile.steps) > 10
     assert profile.memory_bytes["vertex state"].max() <= 3 * 30
 

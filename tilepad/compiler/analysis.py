@@ -34,6 +34,7 @@ from tilepad.views.boxes import (
 )
 from tilepad.views.nodes import View, unpadded
 from tilepad.views.resolve import Query, resolve, resolve_whole, sources
+from tilepad.views.unpadding import without_padding
 from tilepad_simulator import HOST, Transfer, costs
 
 _MOST_TENSORS = 16
@@ -68,7 +69,7 @@ class _Counter:
         self.pieces = 0
         self.seen: dict[Buffer, tuple[Seen, Array]] = {}
         """For each buffer: who has had each element, and for which owners that must be tracked."""
-        self.read_once = stage.read_once
+        self.read_once, self.reads_padding = stage.read_once, stage.reads_padding
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
@@ -91,7 +92,8 @@ class _Counter:
         if placed and any(placed.intersection(sources(view)) for view, _ in queries):
             queries, in_ghost_cells = queries + in_ghost_cells, []
         for some, delivery in (queries, self.delivery), (in_ghost_cells, Delivery.GHOST_CELLS):
-            for buffer, boxes in resolve(some):
+            kept = some if self.reads_padding else without_padding(some, closes_up=some is queries)
+            for buffer, boxes in resolve(kept):
                 self._read(buffer, boxes, delivery)
 
     def _gathered(self, gather: Gather) -> Boxes:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import attrs
 
 from tilepad.api.simulation import simulate
+from tilepad.explore.padding_cost import border_bytes, halos, owed_to
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.placement import Placement
-from tilepad.program import Op
+from tilepad.program import Loop, Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, StepProfile
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
-from tilepad.views.padding_mask import count_padding
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -129,15 +129,9 @@ def _layer(
 ) -> Layer:
     target = placement.target
     phases = {f"{p}_cycles": sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
-    cycles, halo_bytes, halo_cycles = sum(phases.values()), 0, 0
-    for op in ops:
-        if (bare := op.primitive.without_halos()) != op.primitive:
-            runs, whole = placement.program.runs[op], placement.lower(op)
-            core = placement.lower(attrs.evolve(op, primitive=bare), like=op)
-            halo_cycles += runs * (whole.cycles - core.cycles)
-            halo_bytes += runs * (whole.bytes_received - core.bytes_received)
+    cycles, runs = sum(phases.values()), placement.program.runs
+    owed = owed_to(halos, [Loop(runs[op], (op,)) for op in ops], placement)
     work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
-    inputs = [x for op in ops for x in op.inputs]
     return Layer(
         name=name,
         op_type=op_type,
@@ -145,7 +139,7 @@ def _layer(
         **phases,
         utilisation=work_cycles / target.num_tiles / max(1, cycles),
         peak_bytes=max((step.peak_bytes for step in steps), default=0),
-        padding_bytes=sum(count_padding(x.view) * x.dtype.itemsize for x in inputs),
-        halo_bytes=max(0, halo_bytes),
-        halo_cycles=max(0, halo_cycles),
+        padding_bytes=sum(map(border_bytes, ops)),
+        halo_bytes=owed.bytes,
+        halo_cycles=owed.cycles,
     )

@@ -78,16 +78,18 @@ class Placement:
         is_free = op.writes and self.program.is_planned(op.writes[0])
         return self._ask(op) if is_free and self._planner_of(op.writes[0]) is op else None
 
-    def lower(self, op: Op, like: Op | None = None) -> Lowered:
-        """An op's steps, under its own plan or that of the op that it is `like`."""
-        if (like or op) not in self.program.runs:
+    def lower(self, op: Op) -> Lowered:
+        return lower(op, *self.layouts_and_plan(op))
+
+    def layouts_and_plan(self, op: Op) -> tuple[Layouts, Any]:
+        if op not in self.program.runs:
             raise GraphError(
                 f"{op.name!r} is no op of the program that was placed, and so has no plan; "
                 "a pass that rewrites ops must come before the Placement is made"
             )
         layouts = self.layouts(op.buffers, anchored=op.primitive.needs_anchors)
-        choice = self.choice(like or op)
-        return lower(op, layouts, choice.plan if choice else None)
+        choice = self.choice(op)
+        return layouts, choice.plan if choice else None
 
     def check(self, changes: Sequence[Assignment]) -> None:
         """Refuse a circle, and a mapping that gives an element two tiles or a variable's none."""

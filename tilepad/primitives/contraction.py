@@ -12,6 +12,7 @@ from tilepad.dtypes import DType, is_float
 from tilepad.mapping.following import grid_in
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
+from tilepad.primitives.lanes import idle_lanes
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import regrouped
 from tilepad.program import Buffer, Layouts, Op, Primitive, Stage, Work
@@ -48,6 +49,8 @@ class Contraction(Primitive):
     """Sums of products of two inputs, and then the sum with a third, if there is one."""
 
     partials: Number
+    has_idle_lanes: bool = True
+    """If not, it is costed as if every pass of the matrix unit were full."""
 
     @abc.abstractmethod
     def problem(self, op: Op) -> Problem:
@@ -128,6 +131,8 @@ class Contraction(Primitive):
 
     def _products(self, op: Op, blocks: WorkBlocks, target: Target, *, finishes: bool) -> Work:
         cycles = self.problem(op).product_cycles(target, blocks.counts)
+        if not self.has_idle_lanes:
+            cycles = cycles - idle_lanes(self.problem(op), target, blocks.counts)[0]
         work = Work(self.read_products(op, blocks), blocks.tiles, cycles)
         return self._finished(op, work, blocks, target) if finishes else work
 

@@ -120,6 +120,12 @@ class Problem:
 
     def product_cycles(self, target: Target, counts: Ints) -> Ints:
         """For blocks of the box, with a row of `counts` each."""
+        options = self.arrangements(counts)
+        cycles = (product_cycles(target, self.number, self.partials, work) for work in options)
+        return functools.reduce(np.minimum, cycles)
+
+    def arrangements(self, counts: Ints) -> list[Products]:
+        """The ways in which a kernel may take those blocks."""
         positions, channels = (self.extent(counts, role) for role in (Role.POSITION, Role.CHANNEL))
         window = self.window
         sliding = counts[:, -1 - window.rank : -1]
@@ -134,11 +140,9 @@ class Problem:
         )
         if window.rank:
             stride, dilation = window.stride[-1], window.dilation[-1]
-            work = attrs.evolve(work, width=sliding[:, -1], stride=stride, dilation=dilation)
-            return product_cycles(target, self.number, self.partials, work)
+            return [attrs.evolve(work, width=sliding[:, -1], stride=stride, dilation=dilation)]
         swapped = attrs.evolve(work, positions=channels, channels=positions)  # Either can stream.
-        cycles = product_cycles(target, self.number, self.partials, work)
-        return np.minimum(cycles, product_cycles(target, self.number, self.partials, swapped))
+        return [work, swapped]
 
     def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
         """Rounding the sums and adding the bias, if there is either to do."""

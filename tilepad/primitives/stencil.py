@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
+from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
 from tilepad.program.primitive import Gather
 from tilepad.views.boxes import Ints, ints, join, rectangles
@@ -22,6 +24,7 @@ from tilepad_simulator.kernels import lanes, stencil_cycles
 class Stencil(Primitive):
     weights: Array = attrs.field(eq=lambda weights: (weights.shape, weights.tobytes()))
     """With as many axes as the input. Those that are zero are not read."""
+    has_halos: bool = True
 
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         lengths = zip(inputs[0].shape, self.weights.shape, strict=True)
@@ -46,6 +49,8 @@ class Stencil(Primitive):
             row = blocks.counts[:, along_rows].prod(axis=1)
             rows = blocks.sizes // row
             cycles = self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
+            if not self.has_halos:
+                return Work(self._window.core_reads(blocks, view, None), blocks.tiles, cycles)
             return Work([self._reads(blocks, view)], blocks.tiles, cycles)
 
         return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
@@ -53,6 +58,14 @@ class Stencil(Primitive):
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
         return int(share and self._cycles(op, target, share, ints(1)))
+
+    def without_halos(self) -> Self:
+        return attrs.evolve(self, has_halos=False) if self._window.overlaps else self
+
+    @property
+    def _window(self) -> Window:
+        ones = (1,) * self.weights.ndim
+        return Window(self.weights.shape, ones, ones)
 
     def _cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
         taps = ints(np.count_nonzero(self.weights))

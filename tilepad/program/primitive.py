@@ -163,6 +163,8 @@ class Stage:
     read_in_place: Sequence[Buffer] = ()
     """What it reads beside the reads in `work`, with no exchange between tiles and no copy."""
     writes_outputs: bool = True
+    reads_padding: bool = True
+    """If not, what Padders added is left out of its reads. Only for costing."""
     is_round: bool = False
     """Whether it is one of the op's rounds, which run as a loop and so share code and vertices."""
     plan: str = ""

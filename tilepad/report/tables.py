@@ -109,7 +109,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_share(part: float, whole: float) -> str:
-    return f"{part / whole if whole else 0:.0%}"
+    return f"{part / whole if whole else 0:z.0%}"
 
 
 def _scaled(amount: float, units: dict[str, float]) -> str:

@@ -99,10 +99,10 @@ def _push_down(queries: Sequence[Query]) -> dict[Hashable, list[Boxes]]:
             found.setdefault(view.source, []).append(flat.flatten(boxes, view.shape))
             queries = []
         else:
-            queries = _step_down(view, boxes)
+            queries = step_down(view, boxes)
 
 
-def _step_down(view: View, boxes: Boxes) -> list[Query]:
+def step_down(view: View, boxes: Boxes) -> list[Query]:
     if isinstance(view, Strided):
         new = sum(axis == NEW and n > 1 for axis, n in zip(view.axes, view.shape, strict=True))
         moves = ints(view.origin), ints(view.axes), ints(view.steps)

@@ -1,0 +1,238 @@
+"""`padding_cost`: what each kind of padding costs, by costing the program again without it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+import tilepad_simulator as simulator
+from tilepad.api.simulation import simulate
+from tilepad.compiler.lowering import Lowered, lower
+from tilepad.dtypes import Array
+from tilepad.errors import LabelError
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.mapping.following import restored
+from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.layout import Layout
+from tilepad.mapping.storage import Storage
+from tilepad.planning.placement import Placement
+from tilepad.primitives.contraction import Contraction
+from tilepad.primitives.lanes import idle_lanes
+from tilepad.program import Item, Layouts, Loop, Op, Primitive, Stage
+from tilepad.program.program import walk
+from tilepad.report.profile import Profile
+from tilepad.report.tables import Table, Tabular, format_bytes, format_share, to_frame
+from tilepad.views.boxes import ints
+from tilepad.views.padding_mask import count_padding
+from tilepad_simulator.names import suggest
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["Owed", "PaddingCost", "padding_cost"]
+
+
+@attrs.frozen(kw_only=True)
+class Owed:
+    """What one kind of padding costs."""
+
+    cycles: int
+    """What the program would save without it. Negative for storage that pays for itself."""
+    bytes: int
+    """Its size: `padding_cost` says what that is for each kind."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class PaddingCost(Tabular, Mapping[str, Owed]):
+    """The `cycles` and `bytes` owed to "borders", "halos", "storage" and "lanes".
+
+    `padding_cost` makes one. It is a read-only dict, and prints as a table.
+    """
+
+    _owed: dict[str, Owed]
+    profile: Profile
+    """The profile of the program with all its padding."""
+
+    def __getitem__(self, kind: str) -> Owed:
+        if kind not in self._owed:
+            raise LabelError(f"no kind of padding is called {kind!r}. {suggest(kind, [*self])}")
+        return self._owed[kind]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owed)
+
+    def __len__(self) -> int:
+        return len(self._owed)
+
+    def to_pandas(self) -> "DataFrame":
+        """Give the table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The "cycles" and "bytes", indexed by kind.
+
+        Examples
+        --------
+        >>> list(tp.padding_cost(tp.Graph(tp.Target.mk2())).to_pandas().index)
+        ['borders', 'halos', 'storage', 'lanes']
+        """
+        rows = [{"kind": kind, **attrs.asdict(owed)} for kind, owed in self.items()]
+        return to_frame(rows).set_index("kind")
+
+    def tables(self) -> list[Table]:
+        total = self.profile.cycles
+        rows = [
+            [kind, f"{owed.cycles:,}", format_share(owed.cycles, total), format_bytes(owed.bytes)]
+            for kind, owed in self.items()
+        ]
+        return [Table(["Padding", "cycles", f"of {total:,}", "bytes"], rows)]
+
+
+def padding_cost(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None = None) -> PaddingCost:
+    """Say what each kind of padding costs. Touches no data, and the graph need not fit.
+
+    A kind's `cycles` are what removing it alone would save, with every element on the same tile
+    and every op under the same plan. Kinds overlap, so they need not add up.
+
+    Parameters
+    ----------
+    graph
+        The graph to cost.
+    mappings
+        `{tensor: mapping}`, for this call only.
+
+    Returns
+    -------
+    PaddingCost
+        With `cycles` and `bytes` for each kind. Loops count each round, but for storage's bytes.
+
+        * "borders": what Padders added to the ops' inputs, and its size.
+        * "halos": what windows fetch from past their own stride, and the bytes received for it.
+        * "storage": slack and ghost cells, and their memory. Its cycles may be negative.
+        * "lanes": idle parts of the matrix unit, and the zero weights that would fill them.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=2))
+    >>> x = graph.add_variable((8, 8), "float32", mapping=tp.mapping.Blocks((2, 1)))
+    >>> y = tp.ops.stencil(tp.pad(x, 1), np.ones((3, 3)), mapping=tp.mapping.Like(x))
+    >>> cost = tp.padding_cost(graph)
+    >>> cost["borders"].bytes, cost["halos"].bytes, cost["lanes"].cycles
+    (144, 64, 0)
+    """
+    profile = simulate(graph, mappings, allow_overflow=True)
+    placement = recorder_of(graph).placement(mappings)
+    body = placement.program.body
+    owed = {
+        "borders": owed_to(borders, body, placement),
+        "halos": owed_to(halos, body, placement),
+        "storage": _owed_to_storage(placement),
+        "lanes": owed_to(lanes, body, placement),
+    }
+    return PaddingCost(owed, profile)
+
+
+_Removal = tuple[int, Lowered] | None
+"""The bytes of a kind of padding in one run of an op, and its steps without them, if it has any."""
+
+
+def owed_to(
+    kind: Callable[[Op, Placement], _Removal], body: Sequence[Item], placement: Placement
+) -> Owed:
+    """An op that would be slower without its padding could keep it, so it saves nothing."""
+    size_bytes, quicker = 0, {}
+    for op, _ in walk(body):
+        if removal := kind(op, placement):
+            size_bytes += placement.program.runs[op] * removal[0]
+            if removal[1].cycles < placement.lower(op).cycles:
+                quicker[op] = removal[1]
+    return Owed(cycles=max(0, _cycles_saved(body, placement, quicker)), bytes=size_bytes)
+
+
+def borders(op: Op, placement: Placement) -> _Removal:
+    size_bytes = border_bytes(op)
+    return (size_bytes, _lower(op, placement, _Borderless(of=op.primitive))) if size_bytes else None
+
+
+def border_bytes(op: Op) -> int:
+    return sum(count_padding(x.view) * x.dtype.itemsize for x in op.inputs)
+
+
+def halos(op: Op, placement: Placement) -> _Removal:
+    if (bare := op.primitive.without_halos()) == op.primitive:
+        return None
+    lowered = _lower(op, placement, bare)
+    size_bytes = placement.lower(op).bytes_received - lowered.bytes_received
+    return (size_bytes, lowered) if size_bytes > 0 else None
+
+
+def lanes(op: Op, placement: Placement) -> _Removal:
+    if not isinstance(op.primitive, Contraction) or not all(x.size for x in op.inputs):
+        return None
+    problem = op.primitive.problem(op)
+    _, size_bytes = idle_lanes(problem, placement.target, ints([problem.shape]))
+    full = attrs.evolve(op.primitive, has_idle_lanes=False)
+    return int(size_bytes[0]), _lower(op, placement, full)
+
+
+def _owed_to_storage(placement: Placement) -> Owed:
+    """Ops share their tensors, so either all do without slack and ghost cells, or none does."""
+    program, others = placement.program, {}
+    for op in program.runs:
+        layouts, plan = placement.layouts_and_plan(op)
+        stored = {buffer: _packed(layout) for buffer, layout in layouts.stored.items()}
+        if stored != layouts.stored:
+            others[op] = lower(op, attrs.evolve(layouts, stored=stored), plan)
+    held = placement.layouts([*(b for b in program.buffers if b.is_resident), *program.lifetimes])
+    return Owed(
+        cycles=_cycles_saved(program.body, placement, others),
+        bytes=sum(int(held.bytes_per_tile(b).sum()) - b.size_bytes for b in held.stored),
+    )
+
+
+def _packed(layout: Layout) -> Layout:
+    """The same tiles and order, with no slack and no ghost cells."""
+    storage = layout.storage
+    if not (storage and storage.has_gaps):
+        return layout
+    packed = attrs.evolve(Storage.in_order(storage.shape, storage.order), group=storage.group)
+    if packed.has_gaps:  # The last group is short.
+        packed = Storage.in_order(storage.shape, storage.inner_order)
+    return restored(layout, packed)
+
+
+@attrs.frozen(kw_only=True)
+class _Borderless(Primitive):
+    """It computes as much as the primitive that it is `of`, and reads no padding."""
+
+    of: Primitive
+
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        return self.of.evaluate(op, *inputs)
+
+    def stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterator[Stage]:
+        for stage in self.of.stages(op, layouts, plan):
+            yield attrs.evolve(stage, reads_padding=False)
+
+
+def _lower(op: Op, placement: Placement, primitive: Primitive) -> Lowered:
+    """The steps of another primitive, with an op's operands, layouts and plan."""
+    return lower(attrs.evolve(op, primitive=primitive), *placement.layouts_and_plan(op))
+
+
+def _cycles_saved(body: Sequence[Item], placement: Placement, others: Mapping[Op, Lowered]) -> int:
+    """By giving some ops other steps. IPUs overlap, so this is no sum over the ops."""
+
+    def steps(items: Iterable[Item], given: Mapping[Op, Lowered]) -> Iterator[Any]:
+        for item in items:
+            if isinstance(item, Loop):
+                yield simulator.Repeat(item.count, steps(item.body if item.count else (), given))
+            else:
+                lowered = given.get(item) or placement.lower(item)
+                yield from (step.for_machine() for step in lowered.steps)
+
+    if not others:
+        return 0
+    before, after = (simulator.run(placement.target, steps(body, given)) for given in ({}, others))
+    return before.cycles - after.cycles
