@@ -5,6 +5,7 @@ takes 200 and its moves of 8 bytes; a fill, 2 workers' start-up and its moves. A
 single stretch, 2 in many short ones, 5 below a word, and 5/4 in many long ones, which start in 6.
 """
 
+import attrs
 import numpy as np
 import pytest
 
@@ -113,3 +114,58 @@ def test_steps_add_up(graph):
     steps = tp.simulate(graph).steps
     assert [(step.start_cycle, step.cycles) for step in steps] == [(0, 65), (65, 218)]
     assert phases(graph) == (20, 55, 208)
+
+
+@pytest.mark.parametrize(
+    ("start", "tile", "expected"),
+    [
+        (0, 0, (10, 0, 208)),  # 200 + 64 / 8
+        (2, 0, (10, 0, 216)),  # On a word, but not on a vector: 200 + 16 words
+        (1, 0, (10, 0, 232)),  # Inside a word: 200 + 16 words shifted * 2
+        (2, 1, (10, 55, 0)),  # 16 * 2 + 3 + 20, and it lands.
+        (1, 1, (10, 57, 232)),  # It touches 17 words, and is then shifted.
+    ],
+)
+def test_a_misaligned_copy_of_32_float16s(graph, start, tile, expected):
+    tp.ops.copy(graph.add_variable(40, "float16", mapping=0)[start : start + 32], mapping=tile)
+    assert phases(graph) == expected
+
+
+def test_words_that_stretches_share_are_written_by_one_worker(graph):
+    x = graph.add_variable(32, "float16", mapping=np.repeat([1, 2], [15, 17]))
+    tp.ops.copy(x, mapping=0)
+    # Tile 2's part starts inside word 7. Of its 9 words, 2 workers * 2 go at 2 workers * 5, and 5 at 2.
+    assert phases(graph) == (10, (8 + 9) * 2 + 3 + 20, 200 + 4 * 10 + 5 * 2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "compute"),
+    [
+        ("float16", (8, 12), 250),  # 200 + 18 + 8 / 4 * (4 + 12)
+        ("float16", (6, 12), 448),  # 200 + 8 + 12 * (5 + 2.5 * 6)
+        ("float32", (6, 12), 274),  # 200 + 11 + 6 / 2 * (3 + 1.5 * 12)
+        ("float32", (5, 12), 388),  # 200 + 8 + 12 * (5 + 2 * 5)
+    ],
+)
+def test_a_transpose_is_quick_only_in_whole_vectors(graph, dtype, shape, compute):
+    tp.ops.copy(graph.add_variable(shape, dtype, mapping=0).T, mapping=0)
+    assert phases(graph) == (10, 0, compute)
+
+
+@pytest.mark.parametrize(
+    ("halo", "copying", "buffer_bytes"),
+    [
+        # 4 rows of its own, into aligned rows of a buffer: 200 + 4 * 4 moves * 2
+        (None, 232, (4 * 8 + 8 + 16) * 4),
+        (1, 0, 0),
+    ],
+)
+def test_a_halo_step(halo, copying, buffer_bytes):
+    graph = tp.Graph(attrs.evolve(WHAT_IF, tiles_per_ipu=2, stretch_startup_cycles=100))
+    x = graph.add_variable((8, 8), mapping=tp.mapping.Stored(tp.mapping.Blocks((2, 1)), halo=halo))
+    tp.ops.stencil(tp.pad(x, 1), [[0, 1, 0], [1, 1, 1], [0, 1, 0]], mapping=tp.mapping.Like(x))
+    (step,) = tp.simulate(graph).steps
+    assert step.exchange_cycles == 8 * 2 + 3 + 20  # One row from the neighbour.
+    fill = 2 * 23 + 4 + 8 * 2  # A row in one stretch; two columns.
+    assert step.copy_cycles == copying + fill
+    assert step.memory_bytes["buffers"] == buffer_bytes

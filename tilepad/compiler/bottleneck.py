@@ -15,7 +15,6 @@ from tilepad.compiler.tally import (
     SEND,
     SERIAL,
     SHIFTED,
-    SUB_WORD,
     TRANSPOSING,
 )
 from tilepad.compiler.traffic import Traffic

@@ -85,6 +85,10 @@ def add_moves(
     row, whole, stored = stretches.last_row, stretches.elements, stored_width(pieces, i, itemsize)
     unit = word if arrives else max(word, path)
     is_single = width >= whole * itemsize
+    # A stretch's last word is its own, unless rows are ragged or it is among data to be kept.
+    has_neighbours = sizes.delivery > _RESULT or (
+        row > 0 and pieces[i, row, PITCH] * itemsize % word != 0
+    )
     in_all = max(1, quotient(whole * itemsize + width - 1, width))
     for kind in range(count_kinds(pieces, i, row, itemsize, unit)):
         many, source, place = nth_kind(pieces, i, row, itemsize, unit, kind)
@@ -93,7 +97,7 @@ def add_moves(
         shared = 0
         if stored <= width:  # Or else the same kernel writes what lies beside it.
             shared += place % word != 0
-            shared += sizes.delivery > _RESULT and (place + width) % word != 0
+            shared += has_neighbours and (place + width) % word != 0
         if (source - place) % word or width < word:
             serial = min(words, _SERIAL_WORDS * sizes.workers) if shared else 0
             tally[tile, COPY, SUB_WORD if width < word else SHIFTED] += many * (words - serial)
@@ -142,7 +146,9 @@ def _add_loops(
 @inline
 def stored_width(pieces: Boxes, i: int, itemsize: int) -> int:
     """The bytes in each unbroken stretch of the destination."""
-    for row in range(1, pieces.shape[1]):
-        if abs(pieces[i, row, PITCH]) == 1:
-            return int(pieces[i, row, COUNT] * itemsize)
-    return itemsize
+    length = 1
+    for _ in range(1, pieces.shape[1]):
+        for row in range(1, pieces.shape[1]):
+            if abs(pieces[i, row, PITCH]) == length:
+                length *= pieces[i, row, COUNT]
+    return int(length * itemsize)

@@ -81,7 +81,7 @@ def turning_cycles(gather: Gather, storage: Storage, itemsize: int, lanes: int) 
 
 def in_ghost_cells(gather: Gather, layouts: Layouts) -> Boxes | None:
     """The rectangles, placed round their readers' own blocks; or None unless all have room."""
-    source, origin = _beneath(gather.view)
+    source, axes, origin = _beneath(gather.view)
     if not isinstance(source, Leaf) or source.source not in layouts.stored:
         return None
     layout = layouts[source.source]
@@ -92,28 +92,36 @@ def in_ghost_cells(gather: Gather, layouts: Layouts) -> Boxes | None:
     tiles = gather.boxes[:, HEAD, TAG]
     own = own[np.searchsorted(own[:, HEAD, TAG], tiles).clip(max=len(own) - 1)]
     (starts, counts), (firsts, sizes) = (bounds(b, len(origin)) for b in (gather.boxes, own))
-    starts = starts + origin - firsts
+    as_stored = np.argsort(axes)
+    starts, counts = (starts + origin)[:, as_stored] - firsts, counts[:, as_stored]
     has_room = (starts >= -ints(storage.halo)) & (starts + counts <= sizes + storage.halo)
-    if needs_turning(gather, storage) or (own[:, HEAD, TAG] != tiles).any() or not has_room.all():
+    is_turned = needs_turning(gather, layouts.storage_of(gather.view))
+    if is_turned or (own[:, HEAD, TAG] != tiles).any() or not has_room.all():
         return None
     slack = np.where(firsts + sizes == storage.shape, storage.slack, 0)
     order, pitches = list(storage.order), np.empty_like(sizes)
     pitches[:, order] = dense_pitches((sizes + slack + 2 * ints(storage.halo))[:, order])
     boxes = gather.boxes.copy()
-    boxes[:, 1:, PITCH] = pitches * boxes[:, 1:, STEP]
+    boxes[:, 1:, PITCH] = pitches[:, axes] * boxes[:, 1:, STEP]
     boxes[:, HEAD, PLACE] = own[:, HEAD, PLACE] + (starts * pitches).sum(axis=1)
     return boxes
 
 
-def _beneath(view: View) -> tuple[View, Ints]:
-    """The view beneath any pads and plain slices, and where in that this one starts."""
-    axes, origin = tuple(range(len(view.shape))), np.zeros(len(view.shape), np.int64)
+def _beneath(view: View) -> tuple[View, Ints, Ints]:
+    """The view beneath any pads, transposes and plain slices.
+
+    With it, for each axis of this view: which of its axes that is, and where along it this starts.
+    """
+    axes, origin = np.arange(len(view.shape)), np.zeros(len(view.shape), np.int64)
     while True:
         if isinstance(view, Concat) and view.source_part is not None:
-            view, origin = nodes.unpadded(view), origin - nodes.low_widths(view)
-        elif isinstance(view, Strided) and view.axes == axes and set(view.steps) == {1}:
-            if len(view.origin) != len(axes):
-                return view, origin
-            origin, view = origin + view.origin, view.child
+            origin, view = origin - ints(nodes.low_widths(view))[axes], nodes.unpadded(view)
+        elif isinstance(view, Strided) and _is_plain(view):
+            axes = ints(view.axes)[axes]
+            origin, view = origin + ints(view.origin)[axes], view.child
         else:
-            return view, origin
+            return view, axes, origin
+
+
+def _is_plain(view: Strided) -> bool:
+    return set(view.steps) == {1} and sorted(view.axes) == list(range(len(view.origin)))

@@ -213,7 +213,8 @@ class Like:
 class Planned:
     """Lets the op that makes a tensor, or the first that reads it, lay it out.
 
-    Conv and matmul do so for their operands. Where no op has a preference, it is `Linear()`.
+    Conv, matmul and the pools do so for their operands, storage included. Where no op has a
+    preference, it is `Linear()`.
 
     Examples
     --------

@@ -17,7 +17,6 @@ from tilepad.mapping.layout import Layout
 from tilepad.memo import memoised
 from tilepad.planning import pools, products, reductions
 from tilepad.planning.screening import Candidate, Request
-from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.pool import Pool
@@ -57,7 +56,7 @@ def can_lay_out(op: Op) -> Sequence[Buffer | None]:
     """The buffers that an op has a preference for, if they are `Planned`."""
     if type(op.primitive) not in _PLANNERS or not all(x.size for x in op.inputs + op.outputs):
         return ()
-    return op.whole_buffers if isinstance(op.primitive, Contraction) else op.whole_buffers[-1:]
+    return op.whole_buffers if not isinstance(op.primitive, Reduction) else op.whole_buffers[-1:]
 
 
 def _key(request: Request) -> Hashable:

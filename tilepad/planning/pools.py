@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from tilepad.mapping.following import grid_in
+from tilepad.mapping.following import bringing_storage, grid_in
 from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_blocks
 from tilepad.mapping.storage import in_vectors
 from tilepad.planning import reductions
@@ -14,6 +14,9 @@ from tilepad.planning.screening import Candidate, Request, step_estimate, words_
 from tilepad.primitives.arithmetic import number_of
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.primitives.pool import Pool
+from tilepad.program import Buffer
+from tilepad.program.layouts import Part
+from tilepad.views.nodes import Leaf, unpadded
 from tilepad_simulator.costs import transpose_cycles
 from tilepad_simulator.kernels import lanes
 
@@ -38,17 +41,29 @@ def _grids(request: Request, pool: Pool) -> Iterator[Candidate]:
     grids = all_grids(in_grains(y.shape, grains), target.num_tiles, _MOST_GRIDS)
     counts = largest_blocks(y.shape, grids, grains)
     read, source = pool.window.reach(counts), request.layouts.storage_of(x.view)
-    size, inner = read.prod(axis=1), source.innermost
+    size, channels = read.prod(axis=1), [] if axis is None else [axis]
+    lays_out = op.whole_buffers[0] if op.whole_buffers[0] in request.free else None
+    inner = axis if lays_out and not request.free[lays_out] else source.innermost
     cycles = pool.block_cycles(op, target, WorkBlocks(counts[:, 0], counts, counts))
     if axis is not None and inner != axis:
         cycles += transpose_cycles(y.dtype.itemsize, 1, read[:, axis], size // read[:, axis], True)
     rows = size if inner is None else size // read[:, inner]
     cycles = step_estimate(target, cycles, words_in(target, size * y.dtype.itemsize), rows)
-    storage = in_vectors(y.shape, [] if axis is None else [axis], width)
     for i in np.argsort(cycles, kind="stable")[:_GRIDS_TRIED]:
-        grid = grids[i].tolist()
-        layout = grid_in(
-            storage, list(map(even_cuts, y.shape, grid, grains)), np.arange(grids[i].prod())
-        )
+        grid, tiles = grids[i].tolist(), np.arange(grids[i].prod())
+        cuts = list(map(even_cuts, y.shape, grid, grains))
+        wishes: dict[Buffer | None, Part] = {
+            op.writes[0]: (y.view, grid_in(in_vectors(y.shape, channels, width), cuts, tiles))
+        }
+        if lays_out:  # Each block of the input goes with the block of outputs in the same place.
+            view = unpadded(x.view)
+            ends = zip(cuts, view.shape, y.shape, strict=True)
+            layout = grid_in(
+                in_vectors(view.shape, channels, width), [c * n // m for c, n, m in ends], tiles
+            )
+            wishes[lays_out] = (
+                view,
+                layout if isinstance(view, Leaf) else bringing_storage(layout, view.shape),
+            )
         plan = f"{grids[i].prod():,} tiles: a grid of {' x '.join(map(str, grid))}"
-        yield Candidate(cycles[i], plan, {op.writes[0]: (y.view, layout)})
+        yield Candidate(cycles[i], plan, wishes)

@@ -14,7 +14,7 @@ from tilepad.mapping.storage import Storage
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
 from tilepad.primitives.lanes import idle_lanes
 from tilepad.primitives.problem import Plan, Problem, Role
-from tilepad.primitives.regrouping import regrouped
+from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
 from tilepad.program import Buffer, Layouts, Op, Primitive, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
@@ -78,36 +78,43 @@ class Contraction(Primitive):
         return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)), channels)
 
     def stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
-        return self._by_plan(op, layouts, plan) if plan else [self._by_owners(op, layouts)]
+        return self._by_plan(op, layouts, plan) if plan else self._by_owners(op, layouts)
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         problem = self.problem(op)
         macs = math.prod(problem.shape) * math.prod(problem.window.kernel)
         return macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
 
-    def _by_owners(self, op: Op, layouts: Layouts) -> Stage:
+    def _by_owners(self, op: Op, layouts: Layouts) -> Iterator[Stage]:
         problem, result, output = self.problem(op), self.result(op), op.outputs[0]
         boxes = (
             b.along([*result.axes, None], problem.shape) for b in owned_blocks(layouts, result.view)
         )
-        work = (self._products(op, blocks, layouts.target, finishes=True) for blocks in boxes)
-        if problem.partial_itemsize == problem.result_itemsize or not output.size:
-            return Stage(work, plan=OWNERS_COMPUTE)
-        partials = op.scratch(output.shape, problem.partial_dtype, layouts.of_view(output.view))
-        return Stage(work, scratch=[partials], plan=OWNERS_COMPUTE)
+        if (first := next(boxes, None)) is None:
+            yield Stage([], plan=OWNERS_COMPUTE)
+            return
+        layout, axes = layouts.of_view(output.view), self.vector_axes(op)
+        tiles = np.unique(layout.tiles)
+        fetched = (int(sizes.max()) for sizes in problem.operand_sizes(first.counts))
+        places = [
+            place
+            for place, size in enumerate(fetched)
+            if is_worth_regrouping(op.inputs[place], axes[place], size, len(tiles), layouts)
+        ]
+        op, scratch = yield from regrouping(op, {p: axes[p] for p in places}, tiles, layouts)
+        if problem.partial_itemsize != problem.result_itemsize:
+            scratch += (op.scratch(output.shape, problem.partial_dtype, layout),)
+        work = (
+            self._products(op, blocks, layouts.target, finishes=True)
+            for blocks in itertools.chain([first], boxes)
+        )
+        yield Stage(work, scratch=scratch, plan=OWNERS_COMPUTE)
 
     def _by_plan(self, op: Op, layouts: Layouts, plan: Plan) -> Iterator[Stage]:
         problem, target, parts = plan.problem, layouts.target, plan.grid[-1]
         cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
-        copies: tuple[Buffer, ...] = ()  # Each is one of its own step's buffers, and is then kept.
-        for place in plan.regrouped:
-            copying, copy, op = regrouped(
-                op, place, self.vector_axes(op)[place], layouts, plan.tiles
-            )
-            yield Stage(
-                [copying], scratch=copies, writes_outputs=False, plan="regrouping an operand"
-            )
-            copies += (copy,)
+        axes = {place: self.vector_axes(op)[place] for place in plan.regrouped}
+        op, copies = yield from regrouping(op, axes, np.sort(plan.tiles, axis=None), layouts)
         shape, tiles = (parts, *problem.shape[:-1]), np.moveaxis(plan.tiles, -1, 0).ravel()
         order = layouts.storage_of(self.result(op).view).inner_order
         storage = Storage.in_order(shape, (0, *(axis + 1 for axis in order)))
@@ -130,11 +137,15 @@ class Contraction(Primitive):
             yield Stage(work, read_once=once, plan=f"adding {parts} partial sums")
 
     def _products(self, op: Op, blocks: WorkBlocks, target: Target, *, finishes: bool) -> Work:
-        cycles = self.problem(op).product_cycles(target, blocks.counts)
+        problem = self.problem(op)
+        cycles, idle_cycles = problem.product_cycles(target, blocks.counts), 0
         if not self.has_idle_lanes:
-            cycles = cycles - idle_lanes(self.problem(op), target, blocks.counts)[0]
+            cycles = cycles - idle_lanes(problem, target, blocks.counts)[0]
+        elif problem.is_thin and len(cycles):
+            idle_cycles = int(idle_lanes(problem, target, blocks.counts[[cycles.argmax()]])[0][0])
         work = Work(self.read_products(op, blocks), blocks.tiles, cycles)
-        return self._finished(op, work, blocks, target) if finishes else work
+        work = self._finished(op, work, blocks, target) if finishes else work
+        return attrs.evolve(work, idle_cycles=idle_cycles)
 
     def _reduction(self, op: Op, layouts: Layouts, partials: Buffer) -> Iterator[Work]:
         target, parts, result = layouts.target, partials.shape[0], self.result(op)

@@ -87,6 +87,12 @@ class Problem:
     def partial_dtype(self) -> DType:
         return np.dtype(f"u{self.partial_itemsize}")
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether it has so few channels that half of the matrix unit might be idle."""
+        outputs = self.extent(ints([self.shape]), Role.CHANNEL)[0]
+        return bool(outputs < 2 * HALF_UNIT or self.shape[-1] * self.itemsize < 2 * PASS_BYTES)
+
     def extent(self, counts: Ints, *roles: Role) -> Ints:
         return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
 

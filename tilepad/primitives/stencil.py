@@ -44,6 +44,10 @@ class Stencil(Primitive):
         sliding = (i for i, axis in enumerate(order) if self.weights.shape[axis] > 1)
         along_rows = list(order[max(sliding, default=0) :])
         width = lanes(target, number_of(op.inputs[0].dtype))
+        # The buffer starts so that the tile's own part is aligned, and not its halo.
+        lead = ints(
+            [-(taps // 2) % width * (a == order[-1]) for a, taps in enumerate(self.weights.shape)]
+        )
 
         def work(blocks: WorkBlocks) -> Work:
             row = blocks.counts[:, along_rows].prod(axis=1)
@@ -51,7 +55,7 @@ class Stencil(Primitive):
             cycles = self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
             if not self.has_halos:
                 return Work(self._window.core_reads(blocks, view, None), blocks.tiles, cycles)
-            return Work([self._reads(blocks, view)], blocks.tiles, cycles)
+            return Work([self._reads(blocks, view, lead)], blocks.tiles, cycles)
 
         return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
 
@@ -71,7 +75,7 @@ class Stencil(Primitive):
         taps = ints(np.count_nonzero(self.weights))
         return stencil_cycles(target, number_of(op.inputs[0].dtype), outputs, rows, taps)
 
-    def _reads(self, blocks: WorkBlocks, view: View) -> Gather:
+    def _reads(self, blocks: WorkBlocks, view: View, lead: Ints) -> Gather:
         """Disjoint rectangles that hold exactly what each block reads.
 
         . a a a .       The outline depends on a block's size only until that reaches the
@@ -96,7 +100,7 @@ class Stencil(Primitive):
         by_tile = np.argsort(which, kind="stable")
         operands = blocks[which[by_tile]]
         return Gather(
-            view, join(found)[by_tile], block=(operands.starts, operands.counts + kernel - 1)
+            view, join(found)[by_tile], block=(operands.starts - lead, operands.counts + kernel - 1)
         )
 
     def _outline(self, counts: Array) -> Array:
