@@ -81,6 +81,58 @@ def as_intervals(owner, tiles):
 
 
 @dataclass
+class Storage:
+    """The arguments of `Stored`, with every axis counted from the front."""
+
+    order: tuple | None = None
+    group: tuple | None = None
+    multiples: dict | None = None
+    halo: tuple | None = None
+
+    def lay_out(self, ids, tiles):
+        """Each slot in stored order: the id in it or NOWHERE, and its nearest element's tile."""
+        for axis, length in enumerate(ids.shape):
+            nearest, is_element = self._along(axis, length, tiles)
+            ids, tiles = ids.take(nearest, axis), tiles.take(nearest, axis)
+            np.moveaxis(ids, axis, 0)[~is_element] = NOWHERE
+        return self._in_order(ids), self._in_order(tiles)
+
+    def _along(self, axis, length, tiles):
+        width = self.halo[axis] if self.halo else 0
+        unit = (self.multiples or {}).get(axis, 1)
+        if self.group and self.group[0] == axis:
+            unit = math.lcm(unit, self.group[1])
+        slots = []
+        for i in range(length):
+            starts, ends = (
+                not 0 <= j < length or (tiles.take(i, axis) != tiles.take(j, axis)).any()
+                for j in (i - 1, i + 1)
+            )
+            slots += [(i, 0)] * (width * starts) + [(i, 1)] + [(i, 0)] * (width * ends)
+        slots += [(length - 1, 0)] * (-length % unit)
+        nearest, is_element = np.array(slots, int).reshape(-1, 2).T
+        return nearest, is_element == 1
+
+    def _in_order(self, array):
+        order = list(self.order or range(array.ndim))
+        if self.group:
+            axis, size = self.group
+            members = [array.take(range(m, array.shape[axis], size), axis) for m in range(size)]
+            array, order = np.stack(members, -1), [*order, array.ndim]
+        return array.transpose(order).ravel()
+
+    def transposed(self, axes):
+        """The same storage, for an array whose axis i is the old axis `axes[i]`."""
+        new = list(axes).index
+        return Storage(
+            tuple(map(new, self.order or range(len(axes)))),
+            self.group and (new(self.group[0]), self.group[1]),
+            {new(axis): multiple for axis, multiple in (self.multiples or {}).items()},
+            self.halo and tuple(self.halo[axis] for axis in axes),
+        )
+
+
+@dataclass
 class Twin:
     """A tensor, and the ids of the elements that it should stand for."""
 
@@ -252,3 +304,95 @@ class World:
         received = np.bincount([t for t, _ in remote], minlength=self.tiles)
         sent = np.bincount([self.owner(i) for i in {i for _, i in remote}], minlength=self.tiles)
         return np.array([sent, received]) * self.dtype.itemsize
+
+
+@dataclass
+class Held:
+    """How a variable or a result should lie in memory."""
+
+    ids: np.ndarray
+    """Its elements, in the shape that `storage` was given for."""
+    storage: Storage
+    slot_tiles: np.ndarray | None = None
+    """Under `Linear`, the tile of each slot. Otherwise slack goes with its nearest element."""
+
+
+class StoredWorld(World):
+    """One whose tensors have random storage."""
+
+    def __init__(self, seed, dtype=None, ipus=1, halos=True):
+        super().__init__(seed, dtype, ipus)
+        self.held, self.halos = {}, halos
+
+    def random_storage(self, rank, halo):
+        rng, storage = self.rng, Storage()
+        if rng.random() < 0.7:
+            storage.order = tuple(rng.permutation(rank).tolist())
+        if rank and rng.random() < 0.4:
+            storage.group = int(rng.integers(rank)), int(rng.integers(1, 5))
+        if rng.random() < 0.5:
+            storage.multiples = {a: self.pick([1, 2, 3, 8]) for a in range(rank) if rng.random() < 0.5}
+        if halo:
+            grouped = storage.group and storage.group[0]
+            storage.halo = tuple(0 if a == grouped else self.pick([0, 1, 1, 2]) for a in range(rank))
+        return storage
+
+    def stored_mapping(self, ids, like=None):
+        """A `Stored` for these elements, their homes, and how they should lie."""
+        mapping, owner = self.random_mapping(ids.shape)
+        homes, slot_tiles = list(owner.flat), None
+        if like is not None and self.rng.random() < 0.3:
+            mapping, homes = tp.mapping.Like(like.tensor), [("EDGE", i) for i in like.ids.flat]
+        halo = self.halos and isinstance(mapping, tp.mapping.Blocks) and self.rng.random() < 0.7
+        storage = self.random_storage(ids.ndim, halo)
+        if isinstance(mapping, tp.mapping.Linear):
+            slots, _ = storage.lay_out(ids, owner)
+            rule = mapping.grain, mapping.min_elements, mapping.offset
+            slot_tiles = linear_tiles(len(slots), self.tiles, *rule)
+            tile_of = dict(zip(slots, slot_tiles, strict=True))
+            homes = [tile_of[i] for i in ids.flat]
+        return tp.mapping.Stored(mapping, **vars(storage)), homes, Held(ids, storage, slot_tiles)
+
+    def made(self, make, values, like=None):
+        """The tensor that `make(mapping)` gives, stored at random. It should hold `values`."""
+        ids = self.new_ids(values, [NOWHERE] * values.size)
+        mapping, homes, held = self.stored_mapping(ids, like)
+        twin = Twin(make(mapping), ids)
+        self.settle(twin.tensor, ids, homes, held)
+        return twin
+
+    def settle(self, tensor, ids, homes, held):
+        self.held[tensor] = held
+        for element, home in zip(ids.flat, homes, strict=True):
+            self.home[element] = home
+
+    def variable(self, shape=None, like=None):
+        if shape is None:
+            shape = tuple(self.rng.integers(1, 7, self.pick([0, 1, 2, 2, 3, 3, 4])).tolist())
+        values = np.asarray(self.rng.integers(1, 100, shape)).astype(self.dtype)
+        add = self.graph.add_variable
+        twin = self.made(lambda mapping: add(shape, self.dtype, mapping=mapping), values, like)
+        self.inputs[twin.tensor] = values
+        return twin
+
+    def transposed(self, twin):
+        axes = self.rng.permutation(twin.ids.ndim).tolist()
+        return Twin(twin.tensor.transpose(axes), twin.ids.transpose(axes)), axes
+
+    def reshaped(self, twin):
+        shape, left = [], twin.ids.size
+        for _ in range(self.rng.integers(3)):
+            shape.append(self.pick([n for n in range(1, left + 1) if left % n == 0]))
+            left //= shape[-1]
+        return Twin(twin.tensor.reshape(*shape, left), twin.ids.reshape(*shape, left))
+
+    def memories(self, tensor):
+        """For each tile, what is at each address from its base: an id, or NOWHERE."""
+        held = self.held[tensor]
+        slots, tiles = held.storage.lay_out(held.ids, self.owners(held.ids))
+        tiles = tiles if held.slot_tiles is None else held.slot_tiles
+        return [slots[tiles == tile] for tile in range(self.tiles)]
+
+    def bytes_held(self, tensors):
+        slots = [[len(memory) for memory in self.memories(tensor)] for tensor in tensors]
+        return np.sum(slots, axis=0) * self.dtype.itemsize

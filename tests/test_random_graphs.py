@@ -86,7 +86,10 @@ def test_a_mapping_costs_the_same_however_it_is_spelled(seed):
     world = World(seed)
     x = world.variable()
     src = world.chain(x, world.view, most=3)
-    y = tp.ops.copy(src.tensor, mapping=world.result_mapping(src)[0])
+    mapping = world.result_mapping(src)[0]
+    if isinstance(mapping, tp.mapping.Like):  # It brings a storage, which an array cannot spell.
+        mapping = tp.mapping.Stored(mapping)
+    y = tp.ops.copy(src.tensor, mapping=mapping)
     graph, expected = world.graph, tp.simulate(world.graph)
 
     found = {t: graph.get_tile_mapping(t) for t in (x.tensor, y)}
