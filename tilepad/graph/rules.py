@@ -6,12 +6,12 @@ import attrs
 
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.graph.tensor import Tensor, check_tensors
-from tilepad.mapping import Like, MappingMethod, Planned, Stored
+from tilepad.mapping import Like, MappingMethod, Planned, Stored, TileMapping
 from tilepad.mapping.following import bringing_storage
 from tilepad.mapping.forms import MappingLike, as_layout
 from tilepad.program import Assignment, Follow, Rule
 from tilepad.program.buffer import Kind, PlannedTiles
-from tilepad.views.nodes import Leaf
+from tilepad.views.nodes import Leaf, Strided
 from tilepad.views.resolve import sources
 
 
@@ -34,7 +34,12 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
             "give it a strategy such as tp.mapping.Linear()"
         )
     if isinstance(mapping, Stored):
-        return _stored_rule(mapping, tensor)
+        _check_whole(mapping, tensor)
+        if isinstance(tiles := _innermost(mapping), Like | Planned):
+            rule, storage = as_rule(tiles, tensor), mapping.storage_for(tensor.shape)
+            if isinstance(rule, Follow):
+                return attrs.evolve(rule, storage=storage)
+            return PlannedTiles(storage)
     if isinstance(mapping, Planned):
         if not isinstance(tensor.view, Leaf):
             raise MappingError(f"Planned() is for a whole tensor, not for a view of {tensor.label}")
@@ -42,7 +47,9 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
     if isinstance(mapping, Follow):
         return mapping
     if not isinstance(mapping, Like):
-        return as_layout(mapping, tensor.shape, tensor.dtype, tensor.graph.target, tensor.label)
+        layout = as_layout(mapping, tensor.shape, tensor.dtype, tensor.graph.target, tensor.label)
+        brings = isinstance(mapping, Stored | TileMapping) and not isinstance(tensor.view, Leaf)
+        return bringing_storage(layout, tensor.shape) if brings and tensor.size else layout
     check_tensors(tensor, mapping.tensor)
     if mapping.tensor.view.shape != tensor.shape:
         raise MappingError(
@@ -52,21 +59,18 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
     return Follow(mapping.tensor.view)
 
 
-def _stored_rule(stored: Stored, tensor: Tensor) -> Rule:
-    view, target = tensor.view, tensor.graph.target
+def _check_whole(stored: Stored, tensor: Tensor) -> None:
+    view = tensor.view
+    beneath = view.child if isinstance(view, Strided) else view
     buffers = [] if isinstance(view, Leaf) else sources(view)
     if any(view.may_alias or b.size != view.size or b.kind is Kind.PADDING for b in buffers):
-        raise MappingError(
-            f"cannot map {tensor.label} by {stored}: storage belongs to a whole variable, and this "
-            "is part of one or a padded view; map the variable itself"
-        )
-    tiles = stored.mapping
-    while isinstance(tiles, Stored):
-        tiles = tiles.mapping
-    if not isinstance(tiles, Like | Planned):
-        layout = as_layout(stored, tensor.shape, tensor.dtype, target, tensor.label)
-        return bringing_storage(layout, tensor.shape) if buffers else layout
-    rule, storage = as_rule(tiles, tensor), stored.storage_for(tensor.shape)
-    return (
-        attrs.evolve(rule, storage=storage) if isinstance(rule, Follow) else PlannedTiles(storage)
-    )
+        problem = "storage belongs to a whole variable, and this is part of one or a padded view"
+    elif buffers and not isinstance(beneath, Leaf):
+        problem = "this view reshapes a transposed or flipped one, so its axes are not in memory"
+    else:
+        return
+    raise MappingError(f"cannot map {tensor.label} by {stored}: {problem}; map the variable itself")
+
+
+def _innermost(mapping: MappingLike) -> MappingLike:
+    return _innermost(mapping.mapping) if isinstance(mapping, Stored) else mapping

@@ -10,11 +10,11 @@ from tilepad.errors import MappingError
 from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.mapping import assemble
 from tilepad.mapping.layout import ALIGNMENT, Layout
-from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.locate import in_slots, places_by_tile
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import HEAD, PLACE, Boxes, Ints, ints, join
-from tilepad.views.nodes import Leaf, Shape, View
+from tilepad.views.nodes import Leaf, Shape, Strided, View
 from tilepad.views.resolve import resolve_whole
 
 
@@ -23,13 +23,17 @@ def layout_of(view: View, layouts: Mapping[Any, Layout], storage: Storage | None
     own = storage or storage_of(
         view, lambda source: (source in layouts and layouts[source].storage) or None
     )
+    if not storage and isinstance(view, Strided) and isinstance(view.child, Leaf):
+        source = layouts[view.child.source]
+        if source.storage and _is_transpose_of(view, source.storage.shape) and not any(own.halo):
+            return attrs.evolve(source, storage=own)  # The same space, so slack stays where it is.
     if any(own.halo):
         tiles = layout_of(view, layouts, Storage.in_order(view.shape))
         if ghosted := _with_ghosts(tiles, own):
             return ghosted
         if storage:
             raise MappingError(
-                "halo= needs one block a tile, in a grid, as Blocks() gives; this mapping has not"
+                "the ghost cells of halo= need one block a tile, in a grid, as Blocks() gives"
             )
         own = attrs.evolve(own, halo=(0,) * len(view.shape), blocks=())
     return _in_space(own.spread(view), layouts, own)
@@ -40,6 +44,21 @@ def restored(layout: Layout, storage: Storage) -> Layout:
     if not layout.slots or (layout.storage == storage if layout.storage else storage.is_row_major):
         return layout
     return layout_of(nodes.leaf(layout, storage.shape), {layout: layout}, storage)
+
+
+def repainted(layout: Layout, shape: Shape, layers: Sequence[Boxes]) -> Layout:
+    """The same storage, with flat boxes of the tensor moved to the tiles that tag them.
+
+    They are painted over the space, where the cells are few, whatever the order of the axes.
+    """
+    if not (storage := layout.storage):
+        return assemble.painted(shape, [layout.flat_cells(), *layers])
+    space = attrs.evolve(layout, storage=None)
+    slots = (batch for layer in layers for batch in in_slots(layer, storage))
+    painted = assemble.painted(space.shape, [space.flat_cells(), *slots])
+    painted = attrs.evolve(painted, storage=storage)
+    whole = nodes.leaf(painted, storage.shape)  # Slack and ghost cells then follow their elements.
+    return layout_of(whole, {painted: painted}, attrs.evolve(storage, blocks=()))
 
 
 def stored_as(space: Layout, storage: Storage) -> Layout:
@@ -77,6 +96,11 @@ def pieces_of(view: View, layouts: Mapping[Any, Layout]) -> Boxes:
             count += len(chunk)
             check_limit(count, MAX_PIECES, "pieces in the mapping of a view")
     return flat.tidy(join(pieces))
+
+
+def _is_transpose_of(view: Strided, shape: Shape) -> bool:
+    is_whole = view.child.shape == shape and view.size == view.child.size
+    return is_whole and sorted(view.axes) == [*range(len(shape))] and set(view.steps) == {1}
 
 
 def _in_space(space: View, layouts: Mapping[Any, Layout], storage: Storage) -> Layout:

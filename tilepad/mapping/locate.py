@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilepad.jit import inline, kernel
+from tilepad.mapping.storage import Storage
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -40,9 +41,14 @@ def locate(boxes: Boxes, layout: "Layout") -> Iterator[Boxes]:
     if not (storage := layout.storage):
         yield from _in_cells(boxes, layout)
         return
+    for slots in in_slots(boxes, storage):
+        yield from _in_cells(by_tag(slots) if any(storage.halo) else slots, layout)
+
+
+def in_slots(boxes: Boxes, storage: Storage) -> Iterator[Boxes]:
+    """Tidy flat boxes of a tensor, as those of its storage's space, in chunks."""
     for rectangles in flat.unflatten(boxes, storage.shape):
-        for _, slots in resolve([(storage.view, rectangles)]):
-            yield from _in_cells(by_tag(slots) if any(storage.halo) else slots, layout)
+        yield from (slots for _, slots in resolve([(storage.view, rectangles)]))
 
 
 def _in_cells(boxes: Boxes, layout: "Layout") -> Iterator[Boxes]:

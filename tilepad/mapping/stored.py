@@ -9,6 +9,7 @@ import numpy as np
 
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
+from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
 from tilepad.mapping.following import restored, stored_as
 from tilepad.mapping.forms import layout_from
 from tilepad.mapping.layout import Layout
@@ -16,7 +17,7 @@ from tilepad.mapping.method import MappingMethod
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.strategies import Like, Linear, Planned, Strategy
 from tilepad.views.nodes import Shape
-from tilepad.views.spelling import as_int, as_ints, check_size
+from tilepad.views.spelling import as_int, as_ints
 from tilepad_simulator import Target
 
 
@@ -130,7 +131,7 @@ class Stored(Strategy):
         def axis_in(argument: str, axis: int) -> int:
             if not -rank <= axis < rank:
                 raise MappingError(
-                    f"{argument} names axis {axis}, and the shape {shape} has {rank}"
+                    f"{argument} names axis {axis}, and the shape {shape} has {rank} axes"
                 )
             return axis % rank
 
@@ -154,7 +155,8 @@ class Stored(Strategy):
             tuple(multiples.get(axis, 1) for axis in range(rank)),
             halo,
         )
-        check_size(storage.lengths, f"the storage of {self}")
+        gaps = math.prod(storage.lengths) - math.prod(shape)
+        check_limit(gaps, MAX_SIMULATED_ELEMENTS, f"slots of slack and ghost cells in {self}")
         return storage
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ import attrs
 
 from tilepad.errors import MappingError
 from tilepad.mapping import assemble
-from tilepad.mapping.following import layout_of, pieces_of, restored
+from tilepad.mapping.following import layout_of, pieces_of, repainted
 from tilepad.mapping.layout import Layout, on_one_tile
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.memo import memoised
@@ -114,9 +114,7 @@ def from_parts(buffer: Buffer, parts: Sequence[Part]) -> Layout:
         whole = assemble.from_cover(buffer.shape, cells_beneath(buffer, view, layout))
     if len(parts) == 1:
         return whole
-    layers = [whole.flat_cells(), *(cells_beneath(buffer, *part) for part in parts[1:])]
-    painted = assemble.painted(buffer.shape, layers)
-    return restored(painted, attrs.evolve(whole.storage, blocks=())) if whole.storage else painted
+    return repainted(whole, buffer.shape, [cells_beneath(buffer, *part) for part in parts[1:]])
 
 
 def cells_beneath(buffer: Buffer, view: View, layout: Layout) -> Boxes:
