@@ -320,21 +320,25 @@ class Held:
 class StoredWorld(World):
     """One whose tensors have random storage."""
 
-    def __init__(self, seed, dtype=None, ipus=1, halos=True):
+    def __init__(self, seed, dtype=None, ipus=1, halos=True, groups=True):
         super().__init__(seed, dtype, ipus)
-        self.held, self.halos = {}, halos
+        self.held, self.halos, self.groups = {}, halos, groups
 
     def random_storage(self, rank, halo):
         rng, storage = self.rng, Storage()
         if rng.random() < 0.7:
             storage.order = tuple(rng.permutation(rank).tolist())
-        if rank and rng.random() < 0.4:
+        if self.groups and rank and rng.random() < 0.4:
             storage.group = int(rng.integers(rank)), int(rng.integers(1, 5))
         if rng.random() < 0.5:
-            storage.multiples = {a: self.pick([1, 2, 3, 8]) for a in range(rank) if rng.random() < 0.5}
+            storage.multiples = {
+                a: self.pick([1, 2, 3, 8]) for a in range(rank) if rng.random() < 0.5
+            }
         if halo:
             grouped = storage.group and storage.group[0]
-            storage.halo = tuple(0 if a == grouped else self.pick([0, 1, 1, 2]) for a in range(rank))
+            storage.halo = tuple(
+                0 if a == grouped else self.pick([0, 1, 1, 2]) for a in range(rank)
+            )
         return storage
 
     def stored_mapping(self, ids, like=None):

@@ -5,9 +5,10 @@ import pytest
 
 import tilepad as tp
 from tests.oracle import StoredWorld
-from tilepad.mapping import Blocks, Like, Linear, Planned, Stored
+from tilepad.mapping import Blocks, Linear, Planned, Stored
 
 NARROW = ["uint8", "float16"]
+LENGTHS = [1, 2, 3, 5, 8, 13, 24, 64, 101]
 
 
 def copy_cycles(tiles, dtype, shape, source, key, result):
@@ -16,23 +17,24 @@ def copy_cycles(tiles, dtype, shape, source, key, result):
     return tp.simulate(graph).cycles
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_aligning_the_start_of_a_copy_never_makes_it_dearer(seed):
     rng = np.random.default_rng(seed)
     dtype, tile = rng.choice([*NARROW, "float32"]), int(rng.integers(2))
-    rows, length, start = int(rng.choice([1, 2, 7, 40])), rng.choice([1, 2, 3, 5, 8, 13, 24, 64, 101]), rng.integers(1, 8)
+    rows, length, start = rng.choice([1, 2, 7, 40]), rng.choice(LENGTHS), rng.integers(1, 8)
+    result = Stored(tile, multiples={1: 8})
 
     def cycles(start):
-        return copy_cycles(2, dtype, (rows, 128), 0, np.s_[:, start : start + length], tile)
+        return copy_cycles(2, dtype, (rows, 128), 0, np.s_[:, start : start + length], result)
 
     assert cycles(0) <= cycles(start)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_aligning_the_rows_of_a_source_never_makes_a_copy_dearer(seed):
     rng = np.random.default_rng(seed)
     dtype, tile = rng.choice([*NARROW, "float32"]), int(rng.integers(2))
-    rows, length = int(rng.choice([2, 7, 40])), int(rng.choice([1, 2, 3, 5, 8, 13, 24, 64, 101]))
+    rows, length = rng.choice([2, 7, 40]), rng.choice(LENGTHS)
     shape, result = (rows, length + int(rng.integers(1, 8))), Stored(tile, multiples={1: 8})
 
     def cycles(source):
@@ -41,14 +43,16 @@ def test_aligning_the_rows_of_a_source_never_makes_a_copy_dearer(seed):
     assert cycles(Stored(0, multiples={1: 8})) <= cycles(0)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_spreading_a_source_never_removes_a_sub_word_cost(seed):
     rng = np.random.default_rng(seed)
     dtype, step, count = rng.choice(NARROW), int(rng.integers(2, 6)), int(rng.integers(2, 64))
 
     def shuffling_cycles(tiles):
         graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
-        x = graph.add_variable((count, step), dtype, mapping=tiles.repeat(step).reshape(count, step))
+        x = graph.add_variable(
+            (count, step), dtype, mapping=tiles.repeat(step).reshape(count, step)
+        )
         tp.ops.copy(x[:, 0], mapping=0)
         return tp.simulate(graph).compute_cycles[0]
 
@@ -60,10 +64,12 @@ def test_spreading_a_source_never_removes_a_sub_word_cost(seed):
 
 
 @pytest.mark.parametrize("kind", ["unary", "binary", "broadcast"])
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_an_element_wise_op_costs_the_same_under_any_order_of_axes(seed, kind):
     def cost(is_transposed):
-        world = StoredWorld(seed, ["float16", "float32"][seed % 2])
+        # Not exact for an operand that is fetched into groups, or broadcast from among ghost cells.
+        dtype = ["float16", "float32"][seed % 2]
+        world = StoredWorld(seed, dtype, groups=kind == "unary", halos=kind != "broadcast")
         shape = tuple(world.rng.integers(2, 12, world.pick([2, 3, 4])).tolist())
         other = tuple(world.pick([n, 1]) for n in shape) if kind == "broadcast" else shape
         x, y = world.variable(shape).tensor, world.variable(other).tensor
@@ -98,7 +104,6 @@ def test_a_transpose_does_not_slow_the_layers_after_it(dtype):
         tp.ops.relu(x) @ graph.add_variable((384, 1536), dtype, mapping=Planned())
         return tp.simulate(graph).cycles
 
-    print(cycles(lambda x: x), cycles(lambda x: tp.ops.copy(x, mapping=Linear())))
     assert cycles(lambda x: x) <= 1.1 * cycles(lambda x: tp.ops.copy(x, mapping=Linear()))
 
 

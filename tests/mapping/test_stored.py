@@ -9,6 +9,7 @@ import pytest
 import tilepad as tp
 from tests.internals import buffer_of
 from tests.oracle import NOWHERE, Held, Storage, StoredWorld, Twin, block_tiles, pad_array
+from tilepad.errors import MappingError
 from tilepad.graph import recorder_of
 from tilepad.mapping import BlockCyclic, Blocks, Like, Linear, Planned, Stored
 from tilepad.mapping.locate import locate
@@ -216,7 +217,9 @@ def test_windows_over_a_padded_tensor(seed, kind):
     x = world.variable(tuple(world.rng.integers(3, 9, world.pick([2, 3])).tolist()))
     mode, widths = world.pick(["edge", "wrap", "reflect"]), [(0, 0), (1, 1), (1, 1)][-x.ids.ndim :]
     weights = np.ones((3, 3)) if kind == "pool" else world.pick([np.eye(3), 1 - np.eye(3)])
-    windows = np.lib.stride_tricks.sliding_window_view(pad_array(x.ids, widths, mode), (3, 3), (-2, -1))
+    windows = np.lib.stride_tricks.sliding_window_view(
+        pad_array(x.ids, widths, mode), (3, 3), (-2, -1)
+    )
     read = windows[..., weights != 0]
     values = world.read(read).sum(-1) if kind == "stencil" else world.read(read).max(-1)
     padded = tp.pad(x.tensor, widths, mode)
@@ -243,7 +246,9 @@ def test_ghost_cells_change_no_value_and_no_payload(seed, kind):
     x = graph.add_variable(shape, mapping=Stored(Blocks(grid), **vars(storage)))
     padded = tp.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], world.pick(["constant", "edge", "wrap"]))
     if kind == "conv":
-        y = tp.ops.conv(padded, rng.integers(3, size=(3, 3, 3, 3)).astype("float32"), mapping=Like(x))
+        y = tp.ops.conv(
+            padded, rng.integers(3, size=(3, 3, 3, 3)).astype("float32"), mapping=Like(x)
+        )
     else:
         y = slide(kind, padded, np.ones((3, 3)), Like(x))
     inputs = {x: rng.integers(9, size=shape).astype("float32")}
@@ -265,3 +270,113 @@ def test_the_oracle_on_a_case_worked_by_hand():
     slots, owners = Storage(halo=(1,)).lay_out(ids[0], tiles[0])
     assert slots.tolist() == [-1, 0, 1, -1, -1, 2, -1]
     assert owners.tolist() == [0, 0, 0, 0, 1, 1, 1]
+
+
+def test_a_snapshot_of_a_view_that_is_row_major_keeps_the_storage_beneath_it(graph):
+    x = graph.add_variable((6, 8), mapping=Stored(Blocks(), order=(1, 0)))
+    before = graph.get_tile_mapping(x)
+    graph.set_tile_mapping(x.T, graph.get_tile_mapping(x.T))
+    assert graph.get_tile_mapping(x) == before
+
+
+def test_slack_stays_where_linear_put_it_under_a_transpose(graph):
+    x = graph.add_variable((2, 3), "uint8", mapping=Stored(Linear(1, 1), multiples={1: 8}))
+    tp.ops.copy(x.T, mapping=Like(x.T))
+    assert tp.simulate(graph).memory_bytes["results"].tolist() == [4, 4, 4, 4]
+
+
+def test_ghost_cells_move_with_a_whole_block():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=5))
+    x = graph.add_variable((4, 6), "uint8", mapping=Stored(Blocks((2, 2)), halo=1))
+    graph.set_tile_mapping(x[:2, :3], 4)
+    assert tp.simulate(graph).peak_bytes.tolist() == [0, 20, 20, 20, 20]
+
+
+@pytest.mark.parametrize(
+    ("argument", "values"),
+    {
+        "order": [(0, 0), (0, 2), (1, -1), (0, 1, 2), (), "ab", 1.5],
+        "group": [(0, 0), (0, -4), (2, 2), 3, (0, 1, 2), (0, 1.5), (0, 10**12), (0, 10**30)],
+        "multiples": [8, {0: 0}, {2: 8}, {0: 2.5}, {1: 2, -1: 4}, {0: 10**12}, {0: 10**30}],
+        "halo": [-1, (1, -1), (1,), (1, 1, 1), 1.5, "a", 10**6, 10**30],
+    }.items(),
+)
+@pytest.mark.parametrize("form", ["blocks", "like", "planned"])
+def test_a_bad_argument_is_named_and_changes_nothing(graph, form, argument, values):
+    x, leader = (graph.add_variable((6, 8), mapping=Blocks()) for _ in range(2))
+    tp.ops.copy(x)
+    before, tiles = tp.simulate(graph), {"blocks": Blocks(), "like": Like(leader)}
+    calls = [
+        lambda mapping: graph.add_variable((6, 8), mapping=mapping),
+        lambda mapping: tp.ops.copy(x, mapping=mapping),
+        lambda mapping: graph.set_tile_mapping(x, mapping),
+        lambda mapping: tp.simulate(graph, {x: mapping}),
+    ]
+    for call, value in itertools.product(calls, values):
+        with pytest.raises(tp.TilepadError, match=argument):
+            call(Stored(tiles.get(form, Planned()), **{argument: value}))
+    assert tp.simulate(graph) == before
+
+
+@pytest.mark.parametrize("tiles", [Linear(), BlockCyclic((1, 1)), np.eye(6, 8, dtype=int)])
+def test_ghost_cells_need_blocks(graph, tiles):
+    x = graph.add_variable((6, 8), name="x")
+    before = tp.simulate(graph)
+    with pytest.raises(MappingError, match=r"'x'.*halo=.*one block a tile"):
+        graph.set_tile_mapping(x, Stored(tiles, halo=1))
+    assert tp.simulate(graph) == before
+
+
+def test_ghost_cells_need_a_leader_that_stays_in_blocks(graph):
+    leader = graph.add_variable((6, 8), mapping=Blocks())
+    graph.add_variable((6, 8), mapping=Stored(Like(leader), halo=1))
+    before = tp.simulate(graph)
+    with pytest.raises(MappingError, match=r"halo=.*one block a tile"):
+        tp.simulate(graph, {leader: BlockCyclic((1, 1))})
+    assert tp.simulate(graph) == before
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[1:],
+        lambda x: x[0].broadcast_to((6, 8)),
+        lambda x: tp.pad(x, 1),
+        lambda x: tp.pad(x, ((1, -1), (0, 0)), "edge"),
+        lambda x: tp.concat([x[3:], x[:3]], 0),
+        lambda x: x.T.reshape(4, 12),
+    ],
+)
+def test_storage_is_for_a_whole_variable(graph, view):
+    x = graph.add_variable((6, 8), name="x")
+    before = tp.simulate(graph)
+    with pytest.raises(MappingError, match=r"'x' by Stored.*map the variable itself"):
+        graph.set_tile_mapping(view(x), Stored(multiples={1: 16}))
+    assert tp.simulate(graph) == before
+
+
+@pytest.mark.parametrize(
+    ("mapping", "slots"),
+    [
+        (Stored(order=(1, 0)), 40_000 * 50_001),
+        (Stored(multiples={-1: 8}), 40_000 * 50_008),
+        (Stored(group=(1, 16)), 40_000 * 50_016),
+        (Stored(Blocks(), order=(1, 0), multiples={0: 7}), 40_005 * 50_001),
+        (Stored(Blocks((100, 200)), halo=1), 40_200 * 50_401),
+    ],
+)
+def test_billions_of_elements(mapping, slots):
+    graph = tp.Graph(tp.Target.mk2(16))
+    x = graph.add_variable((40_000, 50_001), "uint8", mapping=mapping)
+    _ = x.T + 1
+    profile = tp.simulate(graph)
+    assert graph.get_tile_mapping(x.T).elements_per_tile.sum() == x.size
+    assert profile.peak_bytes.sum() == 2 * slots
+    assert not profile.bytes_received.any()
+
+
+def test_one_row_of_a_huge_column_major_tensor_can_be_mapped(graph):
+    x = graph.add_variable((40_000, 50_000), mapping=Stored(order=(1, 0)))
+    graph.set_tile_mapping(x[0], 3)
+    expected = [499_987_500, 499_987_500, 499_987_500, 500_037_500]
+    assert graph.get_tile_mapping(x).elements_per_tile.tolist() == expected
