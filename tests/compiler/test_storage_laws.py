@@ -17,12 +17,12 @@ def copy_cycles(tiles, dtype, shape, source, key, result):
     return tp.simulate(graph).cycles
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(200))
 def test_aligning_the_start_of_a_copy_never_makes_it_dearer(seed):
     rng = np.random.default_rng(seed)
     dtype, tile = rng.choice([*NARROW, "float32"]), int(rng.integers(2))
     rows, length, start = rng.choice([1, 2, 7, 40]), rng.choice(LENGTHS), rng.integers(1, 8)
-    result = Stored(tile, multiples={1: 8})
+    result = Stored(tile, multiples={1: 8}) if seed % 2 else tile
 
     def cycles(start):
         return copy_cycles(2, dtype, (rows, 128), 0, np.s_[:, start : start + length], result)

@@ -380,3 +380,34 @@ def test_one_row_of_a_huge_column_major_tensor_can_be_mapped(graph):
     graph.set_tile_mapping(x[0], 3)
     expected = [499_987_500, 499_987_500, 499_987_500, 500_037_500]
     assert graph.get_tile_mapping(x).elements_per_tile.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda graph, x, cyclic: graph.add_variable((6, 8), mapping=Stored(Like(cyclic), halo=1)),
+        lambda graph, x, cyclic: tp.ops.copy(x, mapping=Stored(Like(cyclic), halo=1)),
+        lambda graph, x, cyclic: graph.set_tile_mapping(x, Stored(Like(cyclic), halo=1)),
+        lambda graph, x, cyclic: graph.set_tile_mapping(x[0], 3),
+        lambda graph, x, cyclic: graph.set_tile_mapping(graph.tensors[-1][0], 3),
+    ],
+)
+def test_ghost_cells_round_no_block_are_refused_at_once(graph, call):
+    x = graph.add_variable((6, 8), mapping=Stored(Blocks((2, 2)), halo=1))
+    cyclic = graph.add_variable((6, 8), mapping=BlockCyclic((1, 3)))
+    graph.add_variable((6, 8), mapping=Like(x))
+    before = tp.simulate(graph)
+    with pytest.raises(MappingError, match=r"halo=.*one block a tile"):
+        call(graph, x, cyclic)
+    assert tp.simulate(graph) == before
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_planned_tensor_may_have_ghost_cells(seed):
+    world = StoredWorld(seed)
+    mapping = Stored(Planned(), halo=1)
+    x = world.graph.add_variable(world.rng.integers(3, 9, 4), mapping=mapping)
+    y = tp.ops.sum(x, 1, mapping=mapping)
+    result = tp.run(world.graph, {x: np.ones(x.shape, "float32")})
+    np.testing.assert_array_equal(result[y], x.shape[1])
+    assert result.profile.memory_bytes["variables"].sum() > 4 * x.size

@@ -11,7 +11,7 @@ from tilepad.compiler.lowering import Lowered, lower
 from tilepad.dtypes import Array
 from tilepad.errors import LabelError
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.mapping.following import restored
+from tilepad.mapping.following import with_storage
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
@@ -199,7 +199,7 @@ def _packed(layout: Layout) -> Layout:
     packed = attrs.evolve(Storage.in_order(storage.shape, storage.order), group=storage.group)
     if packed.has_gaps:  # The last group is short.
         packed = Storage.in_order(storage.shape, storage.inner_order)
-    return restored(layout, packed)
+    return with_storage(layout, packed)
 
 
 @attrs.frozen(kw_only=True)

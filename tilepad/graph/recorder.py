@@ -111,10 +111,13 @@ class Recorder:
             changes = self._as_changes(mappings)
             for change in changes:
                 self._assign(reassigned(self._mappings.program, change))
-            try:
-                self._mappings.check(changes)
-            except NeedsPlanError:
-                self.placement().check(changes)
+            self._check(changes)
+
+    def _check(self, changes: Sequence[Assignment]) -> None:
+        try:
+            self._mappings.check(changes)
+        except NeedsPlanError:
+            self.placement().check(changes)
 
     def adopt_mappings(self, program: Program) -> None:
         """Take the mappings of a program that a pass has made from this graph's own."""
@@ -170,6 +173,8 @@ class Recorder:
                 buffer = Buffer(kind, name, shape, dtype, rule, data)
                 if isinstance(rule, Layout) and not rule.is_stored:
                     check_stored(buffer, buffer.view, rule)
+                if isinstance(rule, Follow) and rule.storage and any(rule.storage.halo):
+                    self._check([Assignment(buffer.view, rule)])
                 tensor = unplaced.with_view(buffer.view)
                 self.declared[tensor] = buffer
                 self.counts[kind.value] += 1

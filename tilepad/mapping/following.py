@@ -39,7 +39,7 @@ def layout_of(view: View, layouts: Mapping[Any, Layout], storage: Storage | None
     return _in_space(own.spread(view), layouts, own)
 
 
-def restored(layout: Layout, storage: Storage) -> Layout:
+def with_storage(layout: Layout, storage: Storage) -> Layout:
     """The same tiles, with another storage."""
     if not layout.slots or (layout.storage == storage if layout.storage else storage.is_row_major):
         return layout

@@ -10,7 +10,7 @@ import numpy as np
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
-from tilepad.mapping.following import restored, stored_as
+from tilepad.mapping.following import stored_as, with_storage
 from tilepad.mapping.forms import layout_from
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.method import MappingMethod
@@ -103,7 +103,7 @@ class Stored(Strategy):
         if isinstance(self.mapping, Like | Planned):
             raise MappingError(f"a strategy cannot hand over to {type(self.mapping).__name__}")
         if not isinstance(self.mapping, Linear):
-            return restored(layout_from(self.mapping, shape, dtype, target), storage)
+            return with_storage(layout_from(self.mapping, shape, dtype, target), storage)
         if any(storage.halo):
             raise MappingError("halo= needs one block a tile, as Blocks() gives, and not Linear()")
         return in_stored_order(self.mapping, storage, dtype, target)

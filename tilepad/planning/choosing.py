@@ -4,6 +4,7 @@ A planner offers candidates in order of their estimates. Each is then really low
 the next estimate is no better than the best so far, or the effort is spent.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -12,7 +13,8 @@ import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import lower
-from tilepad.mapping.following import restored
+from tilepad.errors import MappingError
+from tilepad.mapping.following import with_storage
 from tilepad.mapping.layout import Layout
 from tilepad.memo import memoised
 from tilepad.planning import pools, products, reductions
@@ -80,7 +82,8 @@ def choose(request: Request) -> Choice:
         for buffer, storage in request.free.items():
             if buffer in wishes:
                 layout = from_parts(buffer, [wishes[buffer]])
-                stored[buffer] = restored(layout, storage) if storage else layout
+                with contextlib.suppress(MappingError):  # Ghost cells need a grid: keep Blocks().
+                    stored[buffer] = with_storage(layout, storage) if storage else layout
         layouts = attrs.evolve(request.layouts, stored=stored)
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort

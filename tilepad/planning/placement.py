@@ -13,7 +13,7 @@ import numpy as np
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.errors import GraphError, MappingError
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, TileMapping, assemble
-from tilepad.mapping.following import bringing_storage, restored
+from tilepad.mapping.following import bringing_storage, with_storage
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
@@ -92,7 +92,7 @@ class Placement:
         return layouts, choice.plan if choice else None
 
     def check(self, changes: Sequence[Assignment]) -> None:
-        """Refuse a circle, and a mapping that gives an element two tiles or a variable's none."""
+        """Refuse a circle, an element on two tiles or none, and ghost cells round no block."""
         for change in changes:
             for buffer in sources(change.view):
                 for leader in _leaders(buffer, change.rule):  # Any new circle passes through one.
@@ -100,6 +100,10 @@ class Placement:
                 may_clash = change.view.may_alias or _is_unstored(change.rule)
                 if may_clash and isinstance(change.rule, Layout | Follow):
                     check_stored(buffer, *self._part(buffer, change))
+                whole, *parts = self.program.assignments_of(buffer)
+                inherits = parts and isinstance(whole.rule, Follow)
+                if _has_ghosts(self._part(buffer, whole)[1] if inherits else whole.rule):
+                    self._ask(buffer)
 
     def _ask(self, question: _Question) -> Any:
         if question not in self._answers:
@@ -220,7 +224,7 @@ class Placement:
         if storage is None:
             return Linear().place(buffer.shape, buffer.dtype, self.target)
         if any(storage.halo):
-            return restored(Blocks().place(storage.shape, buffer.dtype, self.target), storage)
+            return with_storage(Blocks().place(storage.shape, buffer.dtype, self.target), storage)
         return in_stored_order(Linear(), storage, buffer.dtype, self.target)
 
     def _given_storage(self, buffer: Buffer) -> Storage | None:
@@ -248,6 +252,10 @@ def check_stored(buffer: Buffer, view: View, layout: Layout) -> None:
             f"cannot map {buffer.label} by a TileMapping that stores some elements on no tile, "
             "as LOCAL and NONE padding does; use Like"
         )
+
+
+def _has_ghosts(rule: Rule) -> bool:
+    return bool(isinstance(rule, Layout | Follow) and rule.storage and any(rule.storage.halo))
 
 
 def _is_unstored(rule: Rule) -> bool:
