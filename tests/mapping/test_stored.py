@@ -371,7 +371,7 @@ def test_billions_of_elements(mapping, slots):
     _ = x.T + 1
     profile = tp.simulate(graph)
     assert graph.get_tile_mapping(x.T).elements_per_tile.sum() == x.size
-    assert profile.peak_bytes.sum() == 2 * slots
+    assert (profile.memory_bytes["variables"] + profile.memory_bytes["results"]).sum() == 2 * slots
     assert not profile.bytes_received.any()
 
 

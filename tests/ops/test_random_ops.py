@@ -86,7 +86,9 @@ def test_a_plan_reads_all_that_is_needed_and_changes_no_value(make, seed):
     np.testing.assert_allclose(result[y], expected(world, case), rtol=1e-5)
     np.testing.assert_array_equal(result[y], tp.run(world.graph, world.inputs, {y: 0})[y])
     needed = {e for index in np.ndindex(y.shape) for e in case.reads(index)} - {NOWHERE}
-    assert {element for _, element in fetched(world)} == needed
+    read = {element for _, element in fetched(world)}
+    is_regrouped = any("regrouping" in step.plan for step in result.profile.steps)
+    assert read >= needed if is_regrouped else read == needed  # A regrouping takes a whole operand.
 
 
 @every_op
