@@ -18,14 +18,22 @@ def accuracy():
 @pytest.mark.parametrize(
     ("where", "most"),
     [
-        ({"origin": "hardware"}, 0.035),
-        ({"origin": "ipumodel"}, 0.06),
-        ({"origin": "hardware", "role": "held out"}, 0.11),
-        ({"origin": "ipumodel", "role": "held out"}, 0.065),
+        ({"origin": "hardware"}, 0.045),
+        ({"origin": "ipumodel"}, 0.05),
+        ({"origin": "hardware", "role": "held out"}, 0.06),
+        ({"origin": "ipumodel", "role": "held out"}, 0.04),
     ],
 )
 def test_the_medians_get_no_worse(accuracy, where, most):
     assert accuracy.median_error(**where) <= most
+
+
+def test_the_rows_on_storage_and_alignment_are_near(accuracy):
+    errors = {row.id: row.error for row in accuracy.rows}
+    assert -0.5 < errors["sdk_relayout_copy"] < 1
+    convs = [name for name in errors if name.startswith("conv_pad1")]
+    assert len(convs) == 4
+    assert max(abs(errors[name]) for name in ["jia_gather_1216", "blur_f32_post", *convs]) < 0.2
 
 
 def test_no_kind_of_workload_hides_behind_the_others(accuracy):
@@ -44,6 +52,6 @@ def test_the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
 def test_the_command_lists_every_row_with_its_source():
     rows = json.loads(CliRunner().invoke(main, ["validate", "--json"]).stdout)
     text = CliRunner().invoke(main, ["validate"]).stdout
-    assert len(rows) == 63
+    assert len(rows) == 67
     assert all(row["source"] and row["id"] in text for row in rows)
     assert "no cycle counter" in text

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tilepad.compiler.lowering import lower
+from tilepad.compiler.lowering import Lowered, lower
 from tilepad.errors import MappingError
 from tilepad.mapping.following import with_storage
 from tilepad.mapping.layout import Layout
@@ -23,7 +23,7 @@ from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
-from tilepad.program import Buffer, Op, Primitive
+from tilepad.program import Buffer, Layouts, Op, Primitive
 from tilepad.program.layouts import from_parts
 
 _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
@@ -87,12 +87,18 @@ def choose(request: Request) -> Choice:
         layouts = attrs.evolve(request.layouts, stored=stored)
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort
-        own = sum(map(layouts.bytes_per_tile, request.free))  # The held share counts its mean.
-        most_bytes = max(
-            (own - np.mean(own) + step.memory.buffer_bytes).max() for step in lowered.steps
-        )
-        rank = max(0, most_bytes - room_bytes), lowered.cycles
+        rank = max(0, _most_bytes(request, layouts, lowered) - room_bytes), lowered.cycles
         if rank < best_rank:
             best, best_rank = Choice(plan, tuple(stored.values()), estimate, lowered.cycles), rank
     assert best is not None
     return attrs.evolve(best, tried=tuple(tried.items()))
+
+
+def _most_bytes(request: Request, layouts: Layouts, lowered: Lowered) -> float:
+    """What a plan takes of its fullest tile, beyond an even share of the tensors."""
+    own = sum(map(layouts.bytes_per_tile, request.free))
+    memories = (step.memory for step in lowered.steps)
+    uneven = own - np.mean(own)
+    return float(
+        max((uneven + m.buffer_bytes + m.code_bytes + m.state_bytes).max() for m in memories)
+    )

@@ -25,6 +25,8 @@ from tilepad_simulator.kernels import (
     product_cycles,
 )
 
+_WORD_BYTES = 4
+
 
 class Role(enum.Enum):
     """Which operands an axis of the work runs along."""
@@ -122,7 +124,12 @@ class Problem:
         if has_unit and self.window.rank:  # Groups of few channels share a vector.
             sizes[Role.GROUP] = max(1, NARROW_BYTES // max(1, self.shape[-1] * self.itemsize))
         last = {role: axis for axis, role in enumerate(self.roles)}
-        return tuple(sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles))
+        grains = [sizes.get(r, 1) if last[r] == axis else 1 for axis, r in enumerate(self.roles)]
+        for axis in (m.axis for m in self.misfits if m and m.axis is not None and has_unit):
+            grains[axis] = max(
+                grains[axis], _WORD_BYTES // self.itemsize
+            )  # Cuts fall between words.
+        return tuple(grains)
 
     def product_cycles(self, target: Target, counts: Ints) -> Ints:
         """For blocks of the box, with a row of `counts` each."""
