@@ -39,13 +39,19 @@ def nth_kind(
 @inline
 def units_spanned(start: int, size: int, unit: int) -> int:
     """How many aligned words or vectors a stretch touches. All three are in bytes."""
-    return quotient(start % unit + size + unit - 1, unit)
+    return quotient(_phase(start, unit) + size + unit - 1, unit)
 
 
 @inline
 def _period(pieces: Boxes, i: int, row: int, itemsize: int, unit: int) -> int:
     count, period = pieces[i, row, COUNT], 1
     step, pitch = pieces[i, row, STEP] * itemsize, pieces[i, row, PITCH] * itemsize
-    while period < count and (period * step % unit or period * pitch % unit):
+    while period < count and (_phase(period * step, unit) or _phase(period * pitch, unit)):
         period += 1
     return period
+
+
+@inline
+def _phase(address: int, unit: int) -> int:
+    """`address % unit`, without a division if the unit is a power of two, as on every real chip."""
+    return address % unit if unit & (unit - 1) else address & (unit - 1)
