@@ -13,10 +13,11 @@ from tilepad.explore import bounds
 from tilepad.explore.comparison import Comparison
 from tilepad.explore.proposals import Proposals
 from tilepad.explore.saved import nameable, save_mappings
+from tilepad.explore.saved.values import without_like
 from tilepad.explore.scoring import Mappings, Scorer, Trial
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
-from tilepad.mapping import Like, MappingMethod, TileMapping
+from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
@@ -234,9 +235,7 @@ class _Search:
 def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
     """A trial's mappings, with each `Like` a snapshot, so that they can be saved."""
     return {
-        tensor: trial.placement.snapshot(mapping.tensor.view, anchored=True)
-        if isinstance(mapping, Like)
-        else mapping
+        tensor: without_like(mapping, tensor, trial.placement)
         for tensor, mapping in trial.mappings.items()
     }
 

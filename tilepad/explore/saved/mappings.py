@@ -1,39 +1,30 @@
 """Mappings as JSON: a list of entries, each a tensor and its mapping."""
 
-import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tilepad.errors import FormatError, SavedMappingWarning
-from tilepad.explore.saved import version_1
+from tilepad.explore.saved import values, version_1
 from tilepad.explore.saved.catalogue import Catalogue, Match
 from tilepad.explore.saved.identity import BufferId, Identities, ViewId
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.rules import check_mappings
 from tilepad.graph.tensor import check_tensors
-from tilepad.mapping import BlockCyclic, Blocks, Linear, MappingMethod, Planned, TileMapping
-from tilepad.mapping.assemble import canonical, from_grid
 from tilepad.mapping.forms import MappingLike
-from tilepad.mapping.layout import UNMAPPED, from_intervals
 from tilepad.program import buffers_of
 from tilepad.report import serial
 from tilepad.report.files import PathLike, reading_json, write_json
-from tilepad.views.nodes import Shape
 
 VERSION = 2
-_BY_VALUE: dict[str, type] = {
-    kind.__name__: kind for kind in (Linear, Blocks, BlockCyclic, Planned, MappingMethod)
-}
 
 
 def save_mappings(path: PathLike, mappings: Mapping[Tensor, MappingLike]) -> None:
     """Write mappings as JSON, for `load_mappings`.
 
-    A mapping that is no stock strategy is kept as a snapshot. A view that no op uses is kept as
-    snapshots of the tensors and sides of padding beneath it.
+    A stock strategy is kept by value, as is `Stored` round one. Any other mapping is kept as a
+    snapshot, with its storage. A view that no op uses is kept as snapshots of the tensors and sides
+    of padding beneath it.
 
     Parameters
     ----------
@@ -71,17 +62,11 @@ def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     placement, catalogue = recorder_of(graph).placement(given), Catalogue(graph)
     identities = Identities(catalogue)
     for tensor, mapping in nameable(given, graph).items():
-        if type(mapping) in _BY_VALUE.values():
-            kind, value = type(mapping).__name__, serial.to_data(mapping)
-        else:
-            is_snapshot = isinstance(mapping, TileMapping)
-            found: Any = mapping if is_snapshot else placement.snapshot(tensor.view, anchored=True)
-            cuts = [axis_cuts.tolist() for axis_cuts in found.layout.cuts]
-            kind, value = "TileMapping", {"cuts": cuts, "tiles": found.layout.tiles.tolist()}
+        data = values.to_data(values.without_like(mapping, tensor, placement), tensor, placement)
         identity = identities.describe(tensor)
         key = "view" if isinstance(identity, ViewId) else "buffer"
         is_inner = tensor not in catalogue.declared or catalogue.is_shared(tensor.name)
-        yield {key: serial.to_data(identity), "is_inner": is_inner, "kind": kind, "value": value}
+        yield {key: serial.to_data(identity), "is_inner": is_inner, **data}
 
 
 def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
@@ -130,7 +115,7 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
         for entry, match in zip(entries, matches, strict=True):
             if match.tensor is not None:
                 mappings.pop(match.tensor, None)  # Where entries overlap, the later one wins.
-                mappings[match.tensor] = _mapping(entry, match.tensor)
+                mappings[match.tensor] = values.from_data(entry, match.tensor)
     recorder_of(graph).placement(mappings)  # Refuses what does not suit the target.
     _warn(lost, f"these entries of {name} are left out, as this graph has no sure match for them")
     _warn(
@@ -155,29 +140,3 @@ def _warn(matches: Sequence[Match], message: str) -> None:
     if matches:
         listed = "".join(f"\n  {match.label}" for match in matches)
         warnings.warn(f"{message}:{listed}", SavedMappingWarning, stacklevel=3)
-
-
-def _mapping(entry: Any, tensor: Tensor) -> Any:
-    if entry["kind"] == "TileMapping":
-        return _snapshot(tensor.shape, tensor.graph.target.num_tiles, **entry["value"])
-    return serial.from_data(entry["value"], _BY_VALUE[entry["kind"]])
-
-
-def _snapshot(shape: Shape, num_tiles: int, cuts: Any, tiles: Any) -> TileMapping:
-    cuts, tiles = [serial.as_ints(axis_cuts) for axis_cuts in cuts], serial.as_ints(tiles)
-    lengths = shape if len(cuts) > 1 else (math.prod(shape),)
-    ends = [(axis_cuts[0], axis_cuts[-1]) for axis_cuts in cuts]
-    if (
-        ends != [(0, length) for length in lengths]
-        or any((np.diff(axis_cuts) <= 0).any() for axis_cuts in cuts)
-        or tiles.shape != (math.prod(len(axis_cuts) - 1 for axis_cuts in cuts),)
-        or (tiles < UNMAPPED).any()
-    ):
-        raise ValueError(f"its cuts and tiles are no layout of the shape {shape}")
-    if (tiles >= num_tiles).any():
-        raise FormatError(
-            f"the mappings use tile {tiles.max()}, and the target has {num_tiles} tiles"
-        )
-    if len(cuts) > 1:
-        return TileMapping(shape, num_tiles, from_grid(shape, cuts, tiles))
-    return TileMapping(shape, num_tiles, canonical(shape, from_intervals(cuts[0], tiles)))
