@@ -10,6 +10,7 @@ from tilepad.graph import Tensor
 from tilepad.mapping import Blocks, Like, Linear, Strategy, TileMapping
 from tilepad.mapping.grids import all_grids, balanced_grid
 from tilepad.mapping.layout import from_intervals
+from tilepad.mapping.storage import Storage
 from tilepad.padding import EdgePadder
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
@@ -26,13 +27,13 @@ _MOST_HALVINGS = 6  # Of the number of tiles.
 
 
 def strategies(
-    x: Tensor, rng: np.random.Generator, draws: int, *, shifted: bool = False
+    x: Tensor, storage: Storage, rng: np.random.Generator, draws: int, *, shifted: bool = False
 ) -> list[Strategy]:
     """Grids, grains, offsets and fewer tiles: the plain ones, and then some drawn at random."""
-    tiles = x.graph.target.num_tiles
+    tiles, space = x.graph.target.num_tiles, storage.space_shape
     found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(x.shape, tiles, rng, draws))]
     # Padding shifts a result against its source, which a shift by one tile can make up for.
-    rows = [math.prod(x.shape[axis:]) for axis in range(x.ndim, 0, -1)]
+    rows = [math.prod(space[axis:]) for axis in range(len(space), 0, -1)]
     offsets = (0, 1, -1) if shifted else (0,)
     found += [Linear(grain, 1, offset) for offset in offsets for grain in rows]
     found.append(Blocks((1,) * x.ndim))

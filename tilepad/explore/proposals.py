@@ -5,15 +5,17 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
 from tilepad.errors import LimitError
-from tilepad.explore import candidates
+from tilepad.explore import candidates, storages
+from tilepad.explore.saved.values import without_like
 from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, Strategy
+from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
-from tilepad.mapping.storage import storage_of
+from tilepad.mapping.storage import Storage, storage_of
 from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.nodes import unpadded
 from tilepad_simulator.partition import partition
@@ -21,7 +23,6 @@ from tilepad_simulator.partition import partition
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
 _FAMILY_DRAWS, _TENSOR_DRAWS = 10, 2
 _OPERANDS_ALIGNED = 3
-_MOST_STRETCHES = 1 << 16
 _CHANGES_A_JUMP = 3
 
 
@@ -52,7 +53,14 @@ class Proposals:
         recorder = recorder_of(graph)
         self.declared = recorder.declared
         self._program = scorer.best.placement.program
-        self.ops = [_Use.of(op, recorder.tensors_of[op]) for op in self._program.runs]
+        held = {x.operand: x for xs in (*recorder.tensors_of.values(), self.declared) for x in xs}
+        self.ops = []
+        for op in self._program.runs:  # One that a pass has made may have operands that are new.
+            tensors = recorder.tensors_of.get(op) or [
+                held.get(x) or Tensor(graph, x.view, x.dtype, op.name)
+                for x in op.inputs + op.outputs
+            ]
+            self.ops.append(_Use.of(op, tensors))
         self.free = {
             buffer: tensor
             for tensor, buffer in self.declared.items()
@@ -74,7 +82,15 @@ class Proposals:
 
     def stock(self) -> Iterator[Mappings]:
         """Each stock strategy with each placement of padding: on what is not planned, on
-        everything, and on what is no result."""
+        everything, and on what is no result. Before them, transposes that move nothing."""
+        if still := {
+            op.outputs[0]: Like(x)
+            for op in self.ops
+            for x in op.inputs[:1]
+            if self.declared.get(op.outputs[0]) in self.free and x.shape == op.outputs[0].shape
+            if not _keeps_order(x) and set(op.op.reads) <= set(op.op.buffers)
+        }:
+            yield still
         unplanned = tuple(t for b, t in self.free.items() if not self._program.is_planned(b))
         inputs = tuple(t for b, t in self.free.items() if b.kind is not Kind.RESULT)
         groups = dict.fromkeys([unplanned, tuple(self.free.values()), inputs])
@@ -86,12 +102,16 @@ class Proposals:
         """One pass: over whole families, then the costliest ops, and then the largest tensors."""
         self.offer({t: Planned() for b, t in self.free.items() if self._wants_plan(b)})
         for family in self.families:
+            self._store(family)
+        for family in self.families:
             self._together(family)
+            self._store(family)
         for op in self._costliest_first():
             for x, method in itertools.product(op.inputs, METHODS):
                 if x in self.padded:
                     self.offer({x: method})
             self._align(op)
+            self._store_for(op)
         used = set(buffers_of(*(x for op in self.ops for x in (*op.inputs, *op.outputs))))
         for buffer in sorted(self.free, key=lambda buffer: -buffer.size):
             tensor, best = self.free[buffer], self.scorer.best
@@ -100,6 +120,7 @@ class Proposals:
                 self.offer({tensor: candidates.where_there_is_room(tensor, others)})
             if best.score.excess_bytes or buffer in used:
                 self.offer({tensor: Planned()})
+                self._store([tensor])
                 for strategy in self._strategies(tensor, _TENSOR_DRAWS):
                     self.offer({tensor: strategy})
 
@@ -121,7 +142,7 @@ class Proposals:
         return sorted(self.ops, key=lambda use: self.scorer.best.cycles_by_op[use.op], reverse=True)
 
     def _pair(self, result: Tensor, x: Tensor, padded: Sequence[Tensor]) -> None:
-        def cycles_if_followed(strategy: Strategy) -> float:
+        def cycles_if_followed(strategy: MappingLike) -> float:
             return self.offer({result: strategy, x: candidates.aligned(x, result) or Linear()})
 
         results, inputs = (self._strategies(tensor, _FAMILY_DRAWS) for tensor in (result, x))
@@ -129,14 +150,62 @@ class Proposals:
             for other, method in itertools.product(inputs, METHODS[: 2 if padded else 1]):
                 self.offer({result: strategy, x: other} | dict.fromkeys(padded, method))
 
-    def _strategies(self, tensor: Tensor, draws: int) -> list[Strategy]:
-        return candidates.strategies(tensor, self.rng, draws, shifted=True)
+    def _strategies(self, tensor: Tensor, draws: int) -> list[MappingLike]:
+        found = candidates.strategies(tensor, self._storage(tensor), self.rng, draws, shifted=True)
+        return [self._keeping_storage(tensor, strategy) for strategy in found]
+
+    def _storage(self, x: Tensor) -> Storage:
+        return storages.storage_in(self.scorer.best.placement, x)
+
+    def _keeping_storage(self, x: Tensor, strategy: Strategy) -> Any:
+        is_plain = all(self._storage(t) == Storage.in_order(t.shape) for t in self._free_of(x))
+        return strategy if is_plain else storages.stored_like(self._storage(x), strategy)
+
+    def _restore(self, wish: storages.Wish) -> None:
+        """Give tensors another storage, on the tiles that they have."""
+        best = self.scorer.best
+        if changes := {
+            x: storages.with_storage(best.placement, x, best.mappings.get(x), storage)
+            for x, storage in wish.items()
+            if storage != attrs.evolve(self._storage(x), blocks=())
+        }:
+            self.offer(changes)
+
+    def _store(self, tensors: Sequence[Tensor]) -> None:
+        """For all of these at once: row-major order, padded rows, and ghost cells."""
+        self._restore({x: Storage.in_order(x.shape) for x in tensors})
+        for wish in storages.with_padded_rows(self.scorer.best.placement, tensors):
+            self._restore(wish)
+        members = set(tensors)
+        halos = {
+            x: attrs.evolve(self._storage(x), halo=halo, blocks=())
+            for op in self.ops
+            for x in self._free_of(*op.inputs[:1])
+            if x in members and (halo := storages.halo_for(op.op, x))
+        }
+        self._restore(halos)
+        if halos and len(tensors) > 1:  # They need blocks, with the readers' blocks laid over them.
+            blocks = {x: storages.stored_like(self._storage(x), Blocks()) for x in tensors}
+            blocks |= {x: storages.stored_like(storage, Blocks()) for x, storage in halos.items()}
+            self.offer(blocks)
+            self.offer(blocks | self._followers(blocks))
+
+    def _store_for(self, op: _Use) -> None:
+        """What lies beneath each operand, stored as the op would have it."""
+        inputs = enumerate(op.inputs[:_OPERANDS_ALIGNED])
+        for place, operand in *inputs, (len(op.inputs), op.outputs[0]):
+            for x in self._free_of(operand)[:_OPERANDS_ALIGNED]:
+                for storage in storages.wanted_by(op.op, place, x, self.scorer.best.placement):
+                    self._restore({x: storage})
 
     def _together(self, members: Sequence[Tensor]) -> None:
         """One strategy for a whole family; and then a walk downhill from the best of the grids."""
         largest = max((self._as_read.get(t, t) for t in members), key=lambda tensor: tensor.size)
         family = [tensor for tensor in members if tensor.ndim == largest.ndim]
-        untried: Iterable[Strategy] = candidates.strategies(largest, self.rng, _FAMILY_DRAWS)
+        storage = self._storage(largest)
+        untried: Iterable[Strategy] = candidates.strategies(
+            largest, storage, self.rng, _FAMILY_DRAWS
+        )
         cycles: dict[Strategy, float] = {}
         while fresh := [strategy for strategy in dict.fromkeys(untried) if strategy not in cycles]:
             cycles |= {strategy: self._alike(family, strategy) for strategy in fresh}
@@ -146,17 +215,19 @@ class Proposals:
     def _alike(self, family: Sequence[Tensor], strategy: Strategy) -> float:
         """`strategy` for all; and the same, with each result laid over what its op reads."""
         is_grid = isinstance(strategy, Blocks)
-        alike: dict[Tensor, MappingLike] = {
-            self._as_read.get(t, t) if is_grid else t: strategy for t in family
-        }
+        mapped = (self._as_read.get(t, t) if is_grid else t for t in family)
+        alike = {x: self._keeping_storage(x, strategy) for x in mapped}
+        return min(self.offer(alike), self.offer(alike | self._followers(alike)))
+
+    def _followers(self, tensors: Collection[Tensor]) -> Mappings:
+        """Each result among `tensors`, laid over what its op reads."""
         follows = {}
         for op in self.ops:
             result = op.outputs[0]
-            is_made_here = result in alike and self.declared[result].kind is Kind.RESULT
-            if is_made_here and op.inputs and (is_grid or _keeps_order(op.inputs[0])):
-                follows[result] = candidates.aligned(result, op.inputs[0])
-        overlaid = alike | {result: like for result, like in follows.items() if like}
-        return min(self.offer(alike), self.offer(overlaid))
+            is_made_here = result in tensors and self.declared[result].kind is Kind.RESULT
+            if is_made_here and op.inputs and (like := candidates.aligned(result, op.inputs[0])):
+                follows[result] = like
+        return follows
 
     def _align(self, op: _Use) -> None:
         """Each side of an op, laid over where the other side is now."""
@@ -169,19 +240,12 @@ class Proposals:
 
     def _lay_over(self, moved: Tensor, other: Tensor) -> None:
         placement = self.scorer.best.placement
-        # Seen across its rows, a tensor in intervals has as many stretches as elements.
-        shatters = not (_keeps_order(moved) and _keeps_order(other)) and any(
-            buffer.size > _MOST_STRETCHES and not placement.layouts([buffer])[buffer].is_blocks
-            for buffer in buffers_of(other)
-        )
-        if shatters:
-            return
         is_plain_view = not moved.view.may_alias and all(b in self.free for b in buffers_of(moved))
         for tensor in [moved] if is_plain_view else self._free_of(moved):
             tensor = self._as_read.get(tensor, tensor)
             if like := candidates.aligned(tensor, other):
                 with contextlib.suppress(LimitError):
-                    self.offer({tensor: placement.snapshot(like.tensor.view, anchored=True)})
+                    self.offer({tensor: without_like(like, tensor, placement)})
 
     def _free_of(self, *tensors: Tensor) -> list[Tensor]:
         return [self.free[buffer] for buffer in buffers_of(*tensors) if buffer in self.free]

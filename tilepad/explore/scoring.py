@@ -8,10 +8,11 @@ import numpy as np
 
 from tilepad.compiler.lowering import StepMemory
 from tilepad.compiler.memory import Memory
+from tilepad.explore.saved.values import with_its_storage
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.placement import Placement
-from tilepad.program import Kind, Op, buffers_of
+from tilepad.program import Op
 from tilepad.views.boxes import Ints
 
 Mappings = Mapping[Tensor, MappingLike]
@@ -43,8 +44,7 @@ class Scorer:
         self.effort = 0.0
         self._recorder = recorder_of(graph)
         self._as_mapped = self._recorder.placement()
-        on_tiles = (x for x in fixed if any(b.kind is not Kind.HOST for b in buffers_of(x)))
-        self._fixed = {x: self._as_mapped.snapshot(x.view) for x in on_tiles}
+        self._fixed = {x: self._as_mapped.snapshot(x.view) for x in fixed}
         self._counted: set[Hashable] = set()
         self.best = self._trial({}, self._as_mapped, *self._costs(self._as_mapped))
 
@@ -69,13 +69,13 @@ class Scorer:
         self, mappings: Mappings, placement: Placement, changes: Mappings
     ) -> tuple[Mappings, Placement]:
         """Make changes, and then put back any fixed elements that they carried along."""
+        unmoved = dict(self._fixed)  # What has been put back is a snapshot, and so stays.
         while changes:
             # The changes go last, so that they win wherever two views share elements.
             mappings = {**{x: m for x, m in mappings.items() if x not in changes}, **changes}
             placement = self._recorder.remapped(placement, changes)
-            changes = {
-                x: was for x, was in self._fixed.items() if placement.snapshot(x.view) != was
-            }
+            moved = [x for x, was in unmoved.items() if placement.snapshot(x.view) != was]
+            changes = {x: with_its_storage(unmoved.pop(x), x) for x in moved}
         return mappings, placement
 
     def _trial(

@@ -14,11 +14,13 @@ from tilepad.explore.comparison import Comparison
 from tilepad.explore.proposals import Proposals
 from tilepad.explore.saved import nameable, save_mappings
 from tilepad.explore.saved.values import without_like
+from tilepad.explore.savings import weigh
 from tilepad.explore.scoring import Mappings, Scorer, Trial
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
 from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
+from tilepad.program import Kind, buffers_of
 from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
@@ -45,6 +47,8 @@ class Optimized(Tabular):
     """The graph under `mappings`."""
     baseline: Profile
     """The graph as it was mapped."""
+    savings: tuple[str, ...]
+    """A sentence for each tensor that is stored anew: how, and what that alone saves."""
     lower_bound: int
     """Cycles that no mapping can beat."""
     stopped: Ending
@@ -94,7 +98,8 @@ class Optimized(Tabular):
             rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS:,} more", ""]]
         facts = [["Lower bound", f"{self.lower_bound:,} cycles"], ["Search", self.stopped]]
         changes = [Table(["Tensor", "mapping"], rows, 2)] if rows else []
-        return [*self.comparison().tables(), Table([], facts, 2), *changes]
+        advice = [Table([], [[saving] for saving in self.savings], 1)] if self.savings else []
+        return [*self.comparison().tables(), Table([], facts, 2), *changes, *advice]
 
 
 def optimize(
@@ -105,8 +110,8 @@ def optimize(
     effort: float = 1.0,
     progress: bool = True,
 ) -> Optimized:
-    """Search the mappings of variables and results, and the placement of padding, for fewest
-    cycles.
+    """Search the mappings and storage of variables and results, and the placement of padding, for
+    fewest cycles.
 
     The result depends only on the graph, `fixed`, `seed` and `effort`. Ctrl-C stops the search with
     the best that it has found.
@@ -116,7 +121,7 @@ def optimize(
     graph
         The graph, which is left as it is.
     fixed
-        Tensors or views whose elements stay where they are.
+        Tensors or views whose elements stay on their tiles. A whole tensor keeps its storage too.
     seed
         Of the search's random choices.
     effort
@@ -151,6 +156,7 @@ def optimize(
     if not isinstance(effort, int | float) or not 0 < effort < math.inf or as_int(seed, "seed") < 0:
         raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
     whole = {b for x in fixed for b, boxes in resolve_whole(x.view) if covers(boxes, b.size)}
+    fixed = [x for x in fixed if any(b.kind is not Kind.HOST for b in buffers_of(x))]
     program = recorder.placement().program
     bounds.check_can_fit(recorder.placement(), whole)
     baseline = simulate(graph, allow_overflow=True)
@@ -173,6 +179,12 @@ def optimize(
         stopped, finalists = "interrupted", [simulated(scorer.best)] if scorer else []
     finalists.insert(0, ({}, baseline))
     mappings, profile = min(finalists, key=lambda pair: (not pair[1].fits, pair[1].cycles))
+    savings: list[str] = []
+    try:
+        if stopped != "interrupted":
+            (mappings, profile), savings = weigh(graph, (mappings, profile), fixed)
+    except KeyboardInterrupt:
+        stopped = "interrupted"
     if not profile.fits and stopped != "interrupted":
         lack = "things to try" if stopped == "converged" else "budget, so raise effort="
         nearest = min(int(profile.peak_bytes.max()) for _, profile in finalists)
@@ -182,7 +194,12 @@ def optimize(
         )
     bound = bounds.least_cycles(program)
     return Optimized(
-        mappings=mappings, profile=profile, baseline=baseline, lower_bound=bound, stopped=stopped
+        mappings=mappings,
+        profile=profile,
+        baseline=baseline,
+        savings=tuple(savings),
+        lower_bound=bound,
+        stopped=stopped,
     )
 
 
@@ -201,7 +218,7 @@ class _Search:
 
     def run(self, proposals: Proposals) -> Ending:
         for mappings in proposals.stock():
-            with contextlib.suppress(LimitError):
+            with contextlib.suppress(MappingError, LimitError):
                 self.stock.append(self.scorer.offer_afresh(mappings))
             self._report()
         idle_rounds = 0

@@ -1,0 +1,118 @@
+"""Storage worth trying for a tensor, as the ops that use it suggest."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from tilepad.graph import Tensor
+from tilepad.mapping import Blocks, Linear, Planned, Stored
+from tilepad.mapping.storage import Storage, storage_of
+from tilepad.planning.placement import Placement
+from tilepad.primitives.contraction import Contraction
+from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.pool import Pool
+from tilepad.primitives.stencil import Stencil
+from tilepad.program import Op, Operand, buffers_of
+from tilepad.views.nodes import Shape, low_widths, unpadded
+
+_ROW_BYTES = (4, 8, 16)  # A word, a vector, and what the quickest kernels take at once.
+_GROUP_BYTES = 32  # Of channels, which the matrix unit takes at once.
+
+Wish: TypeAlias = dict[Tensor, Storage]
+"""A storage for each of some tensors, to be tried at once."""
+
+
+def storage_in(placement: Placement, x: Tensor | Operand) -> Storage:
+    return placement.layouts(buffers_of(x)).storage_of(x.view)
+
+
+def stored_like(storage: Storage, tiles: Any) -> Any:
+    """`tiles`, in a `Stored` with only the arguments that `storage` needs; or bare, if none."""
+    halo = storage.halo if any(storage.halo) and not isinstance(tiles, Linear) else None
+    stored = Stored(
+        tiles,
+        order=None if storage.order == tuple(sorted(storage.order)) else storage.order,
+        group=storage.group,
+        multiples={axis: m for axis, m in enumerate(storage.multiples) if m > 1},
+        halo=halo,
+    )
+    is_bare = isinstance(tiles, Linear | Blocks) and stored == Stored(tiles)
+    return tiles if is_bare else stored
+
+
+def with_storage(placement: Placement, x: Tensor, mapping: object, storage: Storage) -> Any:
+    """A mapping that changes the storage of `x`, which has `mapping`, and keeps its tiles if it can."""
+    tiles = mapping.mapping if isinstance(mapping, Stored) else mapping
+    if placement.program.is_planned(*buffers_of(x)):
+        tiles = Planned()
+    elif not isinstance(tiles, Linear | Blocks):
+        tiles = placement.snapshot(x.view, anchored=True)
+        # Stretches of one order are crumbs in another, so they are cut afresh.
+        if not tiles.layout.is_blocks and len(tiles.layout.tiles) > 1:
+            tiles = Linear()
+    return stored_like(storage, Blocks() if any(storage.halo) and tiles == Linear() else tiles)
+
+
+def with_padded_rows(placement: Placement, tensors: Sequence[Tensor]) -> Iterator[Wish]:
+    """Rows that start on words, and on vectors, where they do not yet."""
+    for size_bytes in _ROW_BYTES:
+        wish = {}
+        for x in tensors:
+            now, unit = storage_in(placement, x), max(1, size_bytes // x.dtype.itemsize)
+            axis = now.innermost
+            if axis is not None and now.shape[axis] < x.size and now.lengths[axis] % unit:
+                multiples = tuple(unit if a == axis else m for a, m in enumerate(now.multiples))
+                wish[x] = attrs.evolve(now, multiples=multiples)
+        yield wish
+
+
+def wanted_by(op: Op, place: int, x: Tensor, placement: Placement) -> Iterator[Storage]:
+    """For `x`, which lies beneath the operand at `place` among the op's inputs and outputs."""
+    operands = op.inputs + op.outputs
+    axes = _axes_beneath(operands[place], x)
+    if axes is None:
+        return
+    # The order of what is on the other side of the op, so that nothing is transposed.
+    for other in op.outputs if place < len(op.inputs) else op.inputs:
+        if other.shape == operands[place].shape and set(buffers_of(other)) <= set(op.buffers):
+            order = storage_in(placement, other).inner_order
+            yield Storage.in_order(x.shape, [axes[axis] for axis in order])
+    if (along := _vector_axis(op, place)) is not None:
+        axis, plain = axes[along], Storage.in_order(x.shape)
+        last = Storage.in_order(x.shape, [*(a for a in range(x.ndim) if a != axis), axis])
+        lanes = max(1, placement.target.datapath_bytes // x.dtype.itemsize)
+        yield last
+        yield attrs.evolve(last, multiples=tuple(lanes if a == axis else 1 for a in range(x.ndim)))
+        if x.shape[axis] > (members := _GROUP_BYTES // x.dtype.itemsize):
+            yield attrs.evolve(plain, group=(axis, members))
+
+
+def halo_for(op: Op, x: Tensor) -> Shape | None:
+    """Ghost cells for what the op's windows read of `x` round the blocks of their results."""
+    if isinstance(op.primitive, Stencil):
+        spans = op.primitive.weights.shape
+    elif isinstance(op.primitive, Pool | Convolution):
+        spans = (1,) * (op.inputs[0].ndim - op.primitive.window.rank) + op.primitive.window.spans
+    else:
+        return None
+    if _axes_beneath(op.inputs[0], x) != tuple(range(x.ndim)) or max(spans, default=1) == 1:
+        return None
+    # With no pad, the result's blocks are at best centred on those of `x`.
+    pads = zip(spans, low_widths(op.inputs[0].view), strict=True)
+    return tuple(min(span - 1, max(low, span // 2)) for span, low in pads)
+
+
+def _vector_axis(op: Op, place: int) -> int | None:
+    if isinstance(op.primitive, Contraction) and place < 2:
+        return op.primitive.vector_axes(op)[place]
+    return op.primitive.channel_axis(op) if isinstance(op.primitive, Pool) else None
+
+
+def _axes_beneath(operand: Operand, x: Tensor) -> Shape | None:
+    """For each axis of a padded, sliced or transposed view of `x`, which that is of `x`."""
+    view = unpadded(operand.view)
+    order = storage_of(view, lambda buffer: None).order
+    if len(order) != x.ndim or any(view.shape[a] > n for a, n in zip(order, x.shape, strict=True)):
+        return None
+    return tuple(map(order.index, range(x.ndim)))
