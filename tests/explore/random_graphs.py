@@ -3,7 +3,7 @@
 import numpy as np
 
 import tilepad as tp
-from tilepad.mapping import BlockCyclic, Blocks, Linear
+from tilepad.mapping import BlockCyclic, Blocks, Linear, Stored
 
 OPS = (
     *("copy", "stencil", "transposed", "conv", "pool", "matmul", "reduction", "add"),
@@ -44,6 +44,9 @@ class RandomGraph:
                 BlockCyclic(tuple(self.rng.integers(1, 9, len(shape)).tolist())),
                 tile,
                 self.rng.integers(tiles, size=shape),
+                Stored(order=self.rng.permutation(len(shape)).tolist(), multiples={-1: 4}),
+                Stored(Blocks(), group=(0, 4)),
+                Stored(Blocks(), halo=1),
             ]
         )
 

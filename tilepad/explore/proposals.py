@@ -57,8 +57,7 @@ class Proposals:
         self.ops = []
         for op in self._program.runs:  # One that a pass has made may have operands that are new.
             tensors = recorder.tensors_of.get(op) or [
-                held.get(x) or Tensor(graph, x.view, x.dtype, op.name)
-                for x in op.inputs + op.outputs
+                held.get(x, Tensor(graph, x.view, x.dtype, op.name)) for x in op.inputs + op.outputs
             ]
             self.ops.append(_Use.of(op, tensors))
         self.free = {
