@@ -71,6 +71,13 @@ class Proposals:
         flows = ([*self._free_of(*op.outputs), *self._feeding(op)] for op in self.ops)
         self.families = partition(flow for flow in flows if flow)
         """Tensors of one rank that data flows through, and that so want like layouts."""
+        self._halos = {
+            x: halo
+            for op in self.ops
+            for x in self._free_of(*op.inputs[:1])
+            if (halo := storages.halo_for(op.op, x))
+        }
+        """The ghost cells that a tensor's last reader with a window would use."""
         self._as_read: dict[Tensor, Tensor] = {}
         """For a tensor that ops read transposed, as they do channels-last images: that view."""
         for x in (x.with_view(unpadded(x.view)) for x in inputs):
@@ -81,7 +88,7 @@ class Proposals:
 
     def stock(self) -> Iterator[Mappings]:
         """Each stock strategy with each placement of padding: on what is not planned, on
-        everything, and on what is no result. Before them, transposes that move nothing."""
+        everything, and on what is no result. Before them: each transpose, made to move nothing."""
         if still := {
             op.outputs[0]: Like(x)
             for op in self.ops
@@ -175,12 +182,10 @@ class Proposals:
         self._restore({x: Storage.in_order(x.shape) for x in tensors})
         for wish in storages.with_padded_rows(self.scorer.best.placement, tensors):
             self._restore(wish)
-        members = set(tensors)
         halos = {
-            x: attrs.evolve(self._storage(x), halo=halo, blocks=())
-            for op in self.ops
-            for x in self._free_of(*op.inputs[:1])
-            if x in members and (halo := storages.halo_for(op.op, x))
+            x: attrs.evolve(self._storage(x), halo=self._halos[x], blocks=())
+            for x in tensors
+            if x in self._halos
         }
         self._restore(halos)
         if halos and len(tensors) > 1:  # They need blocks, with the readers' blocks laid over them.
@@ -218,7 +223,7 @@ class Proposals:
         alike = {x: self._keeping_storage(x, strategy) for x in mapped}
         return min(self.offer(alike), self.offer(alike | self._followers(alike)))
 
-    def _followers(self, tensors: Collection[Tensor]) -> Mappings:
+    def _followers(self, tensors: Collection[Tensor]) -> dict[Tensor, Like]:
         """Each result among `tensors`, laid over what its op reads."""
         follows = {}
         for op in self.ops:
