@@ -70,9 +70,19 @@ def test_stored_round_any_other_mapping_costs_the_same_once_loaded(path, storage
         reloaded(path, graph, {view: Stored(tiles, **storage)})
 
 
-def test_like_on_a_transposed_view_still_sets_the_order_beneath_it(path):
+def test_a_transposed_view_still_sets_the_order_beneath_it_or_leaves_it(path):
     graph, _, _, turned, view = build()
-    reloaded(path, graph, {view: Like(turned)})
+    snapshot = graph.get_tile_mapping(turned)
+    for mapping in Like(turned), snapshot, snapshot.to_array(), 2:
+        reloaded(path, graph, {view: mapping})
+
+
+@pytest.mark.parametrize("tiles", [2, np.arange(70) // 20], ids=["tile", "array"])
+def test_a_view_in_no_single_order_costs_the_same_once_loaded(path, tiles):
+    graph, x, *_ = build()
+    tp.ops.copy(view := x.T.flatten())
+    tp.save_mappings(path, {view: tiles})
+    assert tp.simulate(graph, tp.load_mappings(path, graph)) == tp.simulate(graph, {view: tiles})
 
 
 @every_storage

@@ -10,7 +10,6 @@ import numpy as np
 
 from tilepad.errors import LimitError
 from tilepad.explore import candidates, storages
-from tilepad.explore.saved.values import without_like
 from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Strategy
@@ -167,11 +166,11 @@ class Proposals:
         is_plain = all(self._storage(t) == Storage.in_order(t.shape) for t in self._free_of(x))
         return strategy if is_plain else storages.stored_like(self._storage(x), strategy)
 
-    def _restore(self, wish: storages.Wish) -> None:
+    def _try_storage(self, wish: storages.Wish) -> None:
         """Give tensors another storage, on the tiles that they have."""
         best = self.scorer.best
         if changes := {
-            x: storages.with_storage(best.placement, x, best.mappings.get(x), storage)
+            x: storages.stored_anew(best.placement, x, best.mappings.get(x), storage)
             for x, storage in wish.items()
             if storage != attrs.evolve(self._storage(x), blocks=())
         }:
@@ -179,15 +178,15 @@ class Proposals:
 
     def _store(self, tensors: Sequence[Tensor]) -> None:
         """For all of these at once: row-major order, padded rows, and ghost cells."""
-        self._restore({x: Storage.in_order(x.shape) for x in tensors})
+        self._try_storage({x: Storage.in_order(x.shape) for x in tensors})
         for wish in storages.with_padded_rows(self.scorer.best.placement, tensors):
-            self._restore(wish)
+            self._try_storage(wish)
         halos = {
             x: attrs.evolve(self._storage(x), halo=self._halos[x], blocks=())
             for x in tensors
             if x in self._halos
         }
-        self._restore(halos)
+        self._try_storage(halos)
         if halos and len(tensors) > 1:  # They need blocks, with the readers' blocks laid over them.
             blocks = {x: storages.stored_like(self._storage(x), Blocks()) for x in tensors}
             blocks |= {x: storages.stored_like(storage, Blocks()) for x, storage in halos.items()}
@@ -200,7 +199,7 @@ class Proposals:
         for place, operand in *inputs, (len(op.inputs), op.outputs[0]):
             for x in self._free_of(operand)[:_OPERANDS_ALIGNED]:
                 for storage in storages.wanted_by(op.op, place, x, self.scorer.best.placement):
-                    self._restore({x: storage})
+                    self._try_storage({x: storage})
 
     def _together(self, members: Sequence[Tensor]) -> None:
         """One strategy for a whole family; and then a walk downhill from the best of the grids."""
@@ -249,7 +248,7 @@ class Proposals:
             tensor = self._as_read.get(tensor, tensor)
             if like := candidates.aligned(tensor, other):
                 with contextlib.suppress(LimitError):
-                    self.offer({tensor: without_like(like, tensor, placement)})
+                    self.offer({tensor: placement.snapshot(like.tensor.view, anchored=True)})
 
     def _free_of(self, *tensors: Tensor) -> list[Tensor]:
         return [self.free[buffer] for buffer in buffers_of(*tensors) if buffer in self.free]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tilepad.api.simulation import simulate
 from tilepad.errors import LimitError, MappingError
 from tilepad.explore.scoring import Mappings
-from tilepad.explore.storages import storage_in, with_storage
+from tilepad.explore.storages import storage_in, stored_anew
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import TileMapping
 from tilepad.mapping.forms import MappingLike
@@ -52,7 +52,7 @@ def _changes(
     for x in (x for x, buffer in declared if buffer in mapped and x not in undone):
         old, new = storage_in(before, x), storage_in(after, x)
         if change := " and ".join(_differences(old, new)):
-            yield x, f"with {change}", with_storage(after, x, mappings.get(x), old)
+            yield x, f"with {change}", stored_anew(after, x, mappings.get(x), old)
 
 
 def _differences(old: Storage, new: Storage) -> Iterator[str]:

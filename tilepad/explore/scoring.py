@@ -8,7 +8,6 @@ import numpy as np
 
 from tilepad.compiler.lowering import StepMemory
 from tilepad.compiler.memory import Memory
-from tilepad.explore.saved.values import with_its_storage
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.placement import Placement
@@ -75,7 +74,7 @@ class Scorer:
             mappings = {**{x: m for x, m in mappings.items() if x not in changes}, **changes}
             placement = self._recorder.remapped(placement, changes)
             moved = [x for x, was in unmoved.items() if placement.snapshot(x.view) != was]
-            changes = {x: with_its_storage(unmoved.pop(x), x) for x in moved}
+            changes = {x: unmoved.pop(x) for x in moved}
         return mappings, placement
 
     def _trial(

@@ -252,8 +252,7 @@ class _Search:
 def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
     """A trial's mappings, with each `Like` a snapshot, so that they can be saved."""
     return {
-        tensor: without_like(mapping, tensor, trial.placement)
-        for tensor, mapping in trial.mappings.items()
+        tensor: without_like(mapping, trial.placement) for tensor, mapping in trial.mappings.items()
     }
 
 

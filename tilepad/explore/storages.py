@@ -41,7 +41,7 @@ def stored_like(storage: Storage, tiles: Any) -> Any:
     return tiles if is_bare else stored
 
 
-def with_storage(placement: Placement, x: Tensor, mapping: object, storage: Storage) -> Any:
+def stored_anew(placement: Placement, x: Tensor, mapping: object, storage: Storage) -> Any:
     """A mapping that changes the storage of `x`, which has `mapping`, and keeps its tiles if it can."""
     tiles = mapping.mapping if isinstance(mapping, Stored) else mapping
     if placement.program.is_planned(*buffers_of(x)):

@@ -47,8 +47,8 @@ def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tenso
     """The same mappings, given to only those tensors that a file can name."""
     catalogue, placement = Catalogue(graph), recorder_of(graph).placement(mappings)
     listed = set(catalogue.tensors)
-    kept = {tensor: mapping for tensor, mapping in mappings.items() if tensor in listed}
-    beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in listed)))
+    kept = {x: m for x, m in mappings.items() if x in listed and values.can_hold(m, x, placement)}
+    beneath = set(buffers_of(*(tensor for tensor in mappings if tensor not in kept)))
     for tensor, buffer in catalogue.buffers.items():
         if buffer in beneath and not placement.program.is_planned(buffer):
             kept.pop(tensor, None)
@@ -62,7 +62,7 @@ def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     placement, catalogue = recorder_of(graph).placement(given), Catalogue(graph)
     identities = Identities(catalogue)
     for tensor, mapping in nameable(given, graph).items():
-        data = values.to_data(values.without_like(mapping, tensor, placement), tensor, placement)
+        data = values.to_data(values.without_like(mapping, placement), tensor, placement)
         identity = identities.describe(tensor)
         key = "view" if isinstance(identity, ViewId) else "buffer"
         is_inner = tensor not in catalogue.declared or catalogue.is_shared(tensor.name)

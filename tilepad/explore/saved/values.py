@@ -7,8 +7,7 @@ import attrs
 import numpy as np
 
 from tilepad.errors import FormatError
-from tilepad.graph import Tensor
-from tilepad.graph.rules import as_rule
+from tilepad.graph import Tensor, recorder_of
 from tilepad.mapping import (
     BlockCyclic,
     Blocks,
@@ -20,33 +19,38 @@ from tilepad.mapping import (
     TileMapping,
 )
 from tilepad.mapping.assemble import canonical, from_grid
-from tilepad.mapping.following import bringing_storage, restored
+from tilepad.mapping.following import with_storage
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import UNMAPPED, Layout, from_intervals
 from tilepad.mapping.storage import Storage
 from tilepad.planning.placement import Placement
+from tilepad.program import buffers_of
 from tilepad.report import serial
-from tilepad.views.nodes import Leaf, Shape
+from tilepad.views.nodes import Shape
 
 _BY_VALUE: dict[str, type] = {
     kind.__name__: kind for kind in (Linear, Blocks, BlockCyclic, Planned, MappingMethod)
 }
 
 
-def without_like(mapping: MappingLike, tensor: Tensor, placement: Placement) -> MappingLike:
+def without_like(mapping: MappingLike, placement: Placement) -> MappingLike:
     """The same mapping, with a snapshot in place of any `Like`."""
     if isinstance(mapping, Stored):
-        return attrs.evolve(mapping, mapping=without_like(mapping.mapping, tensor, placement))
-    if not isinstance(mapping, Like):
-        return mapping
-    return with_its_storage(placement.snapshot(mapping.tensor.view, anchored=True), tensor)
+        return attrs.evolve(mapping, mapping=without_like(mapping.mapping, placement))
+    if isinstance(mapping, Like):
+        return placement.snapshot(mapping.tensor.view, anchored=True)
+    return mapping
 
 
-def with_its_storage(snapshot: TileMapping, tensor: Tensor) -> TileMapping:
-    """A snapshot that, as `Like` does, sets the storage of the buffer beneath a view."""
-    if isinstance(tensor.view, Leaf) or not tensor.size:
-        return snapshot
-    return attrs.evolve(snapshot, layout=bringing_storage(snapshot.layout, tensor.shape))
+def can_hold(mapping: MappingLike, tensor: Tensor, placement: Placement) -> bool:
+    """Not if it needs a snapshot of a view, and that would store what lies beneath it otherwise."""
+    if type(mapping) in (*_BY_VALUE.values(), Like, Stored, TileMapping):
+        return True
+    recorder, beneath = recorder_of(tensor.graph), buffers_of(tensor)
+    given = recorder.remapped(placement, {tensor: mapping})
+    loaded = recorder.remapped(placement, {tensor: given.snapshot(tensor.view, anchored=True)})
+    was, now = given.layouts(beneath), loaded.layouts(beneath)
+    return all(was.storage_of(buffer.view) == now.storage_of(buffer.view) for buffer in beneath)
 
 
 def to_data(mapping: Any, tensor: Tensor, placement: Placement) -> dict[str, Any]:
@@ -59,8 +63,8 @@ def to_data(mapping: Any, tensor: Tensor, placement: Placement) -> dict[str, Any
         value["mapping"] = to_data(mapping.mapping, tensor, placement)
         value["multiples"] = list((mapping.multiples or {}).items())
         return {"kind": "Stored", "value": value}
-    rule = as_rule(mapping, tensor)
-    layout = rule if isinstance(rule, Layout) else placement.snapshot(tensor.view).layout
+    found = mapping if kind is TileMapping else placement.snapshot(tensor.view, anchored=True)
+    layout = found.layout
     value = {"cuts": [cuts.tolist() for cuts in layout.cuts], "tiles": layout.tiles.tolist()}
     storage = {"storage": serial.to_data(layout.storage)} if layout.storage else {}
     return {"kind": "TileMapping", "value": value | storage}
@@ -93,7 +97,7 @@ def _snapshot(
     layout = _cells(storage.space_shape if storage else shape, cuts, tiles)
     layout = attrs.evolve(layout, storage=storage)
     if storage and any(storage.halo):
-        afresh = restored(layout, attrs.evolve(storage, blocks=()))
+        afresh = with_storage(layout, attrs.evolve(storage, blocks=()))
         if afresh.digest != layout.digest:
             raise ValueError("its storage's ghost cells do not lie round the blocks of its tiles")
     return TileMapping(shape, num_tiles, layout)
