@@ -27,9 +27,9 @@ from tilepad.program import Buffer, Layouts, Op, Stage, Work
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Port, Step, Target, Transfer
 
-# A least-squares fit to seconds, on the graphs of benchmarks/optimize.py.
-_EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_CELL = 1e-3, 7e-7, 2e-7
-_EFFORT_A_PIECE, _EFFORT_A_FRAGMENT, _EFFORT_A_BYTE = 1.1e-7, 2e-9, 5e-11
+# Set to match seconds, on the graphs of benchmarks/optimize.py.
+_EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_CELL = 1.2e-3, 1.2e-6, 2e-7
+_EFFORT_A_PIECE, _EFFORT_A_FRAGMENT, _EFFORT_A_BYTE = 2e-7, 2e-9, 5e-11
 
 
 class StepMemory(NamedTuple):

@@ -7,26 +7,18 @@ import numpy as np
 from tilepad.compiler.overflow import too_large
 from tilepad.errors import TileMemoryError
 from tilepad.planning.placement import Placement
-from tilepad.primitives.pool import Pool
-from tilepad.program import Buffer, Op, Program
-from tilepad_simulator import Target
+from tilepad.program import Buffer, Program
 
 
 def least_cycles(program: Program) -> int:
     target, tiles, ops = program.target, program.target.num_tiles, program.runs.items()
-    shares = [(least_op_cycles(op, target, tiles), runs) for op, runs in ops]
+    shares = [(op.primitive.least_cycles(op, target, tiles), runs) for op, runs in ops]
     steps = [(target.sync_cycles + cycles, runs) for cycles, runs in shares if cycles]
     if target.ipus == 1:  # Steps follow one another, and each waits for its slowest tile.
         return sum(runs * cycles for cycles, runs in steps)
     # IPUs can overlap, but all the work has to be done by some tile.
-    work = sum(runs * least_op_cycles(op, target, 1) for op, runs in ops)
+    work = sum(runs * op.primitive.least_cycles(op, target, 1) for op, runs in ops)
     return max([work // tiles, *(cycles for cycles, _ in steps)])
-
-
-def least_op_cycles(op: Op, target: Target, tiles: int) -> int:
-    """A pool may be planned as a reduction, which has a bound of its own."""
-    reduction = op.primitive.as_reduction(op) if isinstance(op.primitive, Pool) else None
-    return min(way.primitive.least_cycles(way, target, tiles) for way in (op, reduction) if way)
 
 
 def check_can_fit(placement: Placement, fixed: Iterable[Buffer]) -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import attrs
 
 from tilepad.api.simulation import simulate
-from tilepad.explore.bounds import least_op_cycles
 from tilepad.explore.padding_cost import border_bytes, halos, owed_to
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
@@ -132,7 +131,7 @@ def _layer(
     phases = {f"{p}_cycles": sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
     cycles, runs = sum(phases.values()), placement.program.runs
     owed = owed_to(halos, [Loop(runs[op], (op,)) for op in ops], placement)
-    work_cycles = sum(least_op_cycles(op, target, 1) for op in ops)
+    work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
     return Layer(
         name=name,
         op_type=op_type,

@@ -32,9 +32,9 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Pool: pools.candidates,
     Reduction: reductions.candidates,
 }
-_LEAST_TRIES, _EFFORT = 2, 0.03
+_LEAST_TRIES, _EFFORT = 2, 0.04
 """Past this many candidates, an op takes no more than this effort: see `Lowered.effort`."""
-_EFFORT_TO_FIT = 0.5
+_EFFORT_TO_FIT = 0.2
 """The same, while no candidate has fitted."""
 
 
@@ -76,6 +76,7 @@ def choose(request: Request) -> Choice:
     for estimate, plan, wishes in _PLANNERS[type(op.primitive)](request):
         effort = _EFFORT_TO_FIT if best_rank[0] and room_bytes else _EFFORT
         is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > effort
+        is_spent |= bool(tried) and not request.follows_plan  # Then plans differ in little.
         if is_spent or (0, estimate) >= best_rank:
             break
         stored = {**request.layouts.stored}

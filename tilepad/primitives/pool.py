@@ -80,7 +80,10 @@ class Pool(Primitive):
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
-        return int(share and self._cycles(op, target, share, ints(1)))
+        cycles = int(share and self._cycles(op, target, share, ints(1)))
+        if reduction := self.as_reduction(op):
+            return min(cycles, reduction.primitive.least_cycles(reduction, target, tiles))
+        return cycles
 
     def without_halos(self) -> Self:
         return attrs.evolve(self, has_halos=False) if self.window.overlaps else self
