@@ -87,7 +87,8 @@ class Proposals:
 
     def stock(self) -> Iterator[Mappings]:
         """Each stock strategy with each placement of padding: on what is not planned, on
-        everything, and on what is no result. Before them: each transpose, made to move nothing."""
+        everything, and on what is no result. Before them: each transpose, made to move nothing;
+        and all left to the planners."""
         if still := {
             op.outputs[0]: Like(x)
             for op in self.ops
@@ -96,6 +97,7 @@ class Proposals:
             if not _keeps_order(x) and set(op.op.reads) <= set(op.op.buffers)
         }:
             yield still
+        yield self._planned()
         unplanned = tuple(t for b, t in self.free.items() if not self._program.is_planned(b))
         inputs = tuple(t for b, t in self.free.items() if b.kind is not Kind.RESULT)
         groups = dict.fromkeys([unplanned, tuple(self.free.values()), inputs])
@@ -105,7 +107,7 @@ class Proposals:
 
     def round(self) -> None:
         """One pass: over whole families, then the costliest ops, and then the largest tensors."""
-        self.offer({t: Planned() for b, t in self.free.items() if self._wants_plan(b)})
+        self.offer(self._planned())
         for family in self.families:
             self._store(family)
         for family in self.families:
@@ -258,6 +260,9 @@ class Proposals:
         shape = op.outputs[0].shape
         data = [x for i, x in enumerate(op.inputs) if i == 0 or x.shape == shape]
         return [tensor for tensor in self._free_of(*data) if tensor.ndim == len(shape)]
+
+    def _planned(self) -> Mappings:
+        return {tensor: Planned() for b, tensor in self.free.items() if self._wants_plan(b)}
 
     def _wants_plan(self, buffer: Buffer) -> bool:
         return buffer.kind is not Kind.RESULT or self._program.is_planned(buffer)
