@@ -15,6 +15,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Strategy
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.storage import Storage, storage_of
+from tilepad.planning.choosing import can_lay_out
 from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.nodes import unpadded
 from tilepad_simulator.partition import partition
@@ -265,7 +266,8 @@ class Proposals:
         return {tensor: Planned() for b, tensor in self.free.items() if self._wants_plan(b)}
 
     def _wants_plan(self, buffer: Buffer) -> bool:
-        return buffer.kind is not Kind.RESULT or self._program.is_planned(buffer)
+        _, op = self._program.first_users.get(buffer, (0, None))
+        return buffer.kind is not Kind.RESULT or bool(op and buffer in can_lay_out(op))
 
 
 def _padding(x: Tensor) -> list[Buffer]:
