@@ -6,8 +6,36 @@ Along each row of a box the starts repeat after at most as many stretches as a w
 So the stretches are of a few *kinds*. Rows after `last_row` lie within a stretch.
 """
 
+from typing import NamedTuple
+
 from tilepad.jit import inline
 from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP, Boxes, quotient
+
+
+class Sizes(NamedTuple):
+    """What is the same for all the pieces of one read."""
+
+    itemsize: int
+    word_bytes: int
+    path_bytes: int
+    least_long_moves: int
+    columns: int
+    workers: int
+    slack: int
+    """The slots between one of the source's rows and the next that hold no element."""
+    delivery: int
+    """A `Delivery`. Those up to `RESULT` write a whole buffer, so nothing beside a piece is kept."""
+
+
+class Stretches(NamedTuple):
+    """How a piece falls into stretches that are unbroken at both ends of their journey."""
+
+    elements: int
+    """In the whole piece."""
+    width: int
+    """The bytes in each."""
+    last_row: int
+    """The last row of the box that is not part of them."""
 
 
 @inline

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from tilepad.compiler import counting, operands, tally
+from tilepad.compiler.alignment import Sizes
 from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
 from tilepad.compiler.traffic import Traffic
@@ -128,7 +129,7 @@ class _Counter:
             self.seen[buffer] = new_seen(extent, target.ipus), needed
         storage = layout.storage
         inner = storage.innermost if storage and not any(storage.halo) else None
-        given = counting.Sizes(
+        given = Sizes(
             itemsize=buffer.dtype.itemsize,
             word_bytes=target.exchange_word_bytes,
             path_bytes=target.datapath_bytes,

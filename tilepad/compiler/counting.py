@@ -1,12 +1,11 @@
 """The loop that counts what located pieces cost their readers and their owners."""
 
 import functools
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepad.compiler.alignment import count_kinds, nth_kind, units_spanned
+from tilepad.compiler.alignment import Sizes, Stretches, count_kinds, nth_kind, units_spanned
 from tilepad.compiler.moves import add_copy, add_even_moves, add_moves, stored_width
 from tilepad.compiler.seen import Seen, note_read
 from tilepad.compiler.tally import (
@@ -46,29 +45,6 @@ from tilepad_simulator import Target
 _IPU, _FIRST_OF_IPU, _FIRST_OF_PAIR, _COLUMN, _BAND = range(5)
 _OPERAND, _RESULT, _STAGED = int(Delivery.OPERAND), int(Delivery.RESULT), int(Delivery.STAGED)
 _GHOST_CELLS = int(Delivery.GHOST_CELLS)
-
-
-class Sizes(NamedTuple):
-    itemsize: int
-    word_bytes: int
-    path_bytes: int
-    least_long_moves: int
-    columns: int
-    workers: int
-    slack: int
-    """The slots between one of the source's rows and the next that hold no element."""
-    delivery: int
-
-
-class _Stretches(NamedTuple):
-    """How a piece falls into stretches that are unbroken at both ends of their journey."""
-
-    elements: int
-    """In the whole piece."""
-    width: int
-    """The bytes in each."""
-    last_row: int
-    """The last row of the box that is not part of them."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -124,21 +100,14 @@ def count(
                 )
             else:
                 received, sent, paired, arrived = elements, elements, 0, elements
+            # A message that is scattered over several stretches needs longer ones to land.
             least = sizes.word_bytes if stretches.last_row <= row else sizes.path_bytes
             may_land = delivery != _STAGED and stretches.width >= least
-            in_source = _Stretches(elements, length * itemsize, row)
-            longer = stretches if may_land and stretches.last_row < row else in_source
-            _add_fragments(tally, owner, SEND, pieces, i, longer, sent, sizes)
-            _add_fragments(
-                tally,
-                tile,
-                RECEIVE,
-                pieces,
-                i,
-                stretches if may_land else in_source,
-                received,
-                sizes,
-            )
+            in_source = Stretches(elements, length * itemsize, row)
+            as_received = stretches if may_land else in_source
+            as_sent = as_received if stretches.last_row < row else in_source  # With slack, if any.
+            _add_fragments(tally, owner, SEND, pieces, i, as_sent, sent, sizes)
+            _add_fragments(tally, tile, RECEIVE, pieces, i, as_received, received, sizes)
             between_bands[sites[owner, _BAND], sites[tile, _BAND]] += received * itemsize
             if sites[owner, _IPU] == sites[tile, _IPU]:
                 _add_distance(tally, owner, tile, sites, sizes.columns)
@@ -167,22 +136,22 @@ def count(
 
 
 @inline
-def _stretches(pieces: Boxes, i: int, sizes: Any) -> _Stretches:
+def _stretches(pieces: Boxes, i: int, sizes: Sizes) -> Stretches:
     last, elements = pieces.shape[1] - 1, 1
     for row in range(1, last + 1):
         elements *= pieces[i, row, COUNT]
     if pieces[i, last, STEP] != 1 or pieces[i, last, PITCH] != 1:
-        return _Stretches(elements, sizes.itemsize, last)
+        return Stretches(elements, sizes.itemsize, last)
     length, row = pieces[i, last, COUNT], last - 1
     if sizes.slack and sizes.delivery <= _RESULT and row:  # Slack is moved with its rows.
         slots = length + sizes.slack
         if pieces[i, row, STEP] == slots and pieces[i, row, PITCH] == slots:
             length, row = slots * pieces[i, row, COUNT], row - 1
-    return _Stretches(elements, length * sizes.itemsize, row)
+    return Stretches(elements, length * sizes.itemsize, row)
 
 
 @inline
-def _is_in_place(pieces: Boxes, i: int, stretches: Any, sizes: Any) -> bool:
+def _is_in_place(pieces: Boxes, i: int, stretches: Stretches, sizes: Sizes) -> bool:
     """Whether a kernel can read a piece of its own tile's where it lies."""
     apart = pieces[i, HEAD, OFFSET] - pieces[i, HEAD, PLACE]
     if sizes.delivery == _GHOST_CELLS:
@@ -203,9 +172,9 @@ def _add_fragments(
     activity: int,
     pieces: Boxes,
     i: int,
-    stretches: Any,
+    stretches: Stretches,
     elements: int,
-    sizes: Any,
+    sizes: Sizes,
 ) -> None:
     """For `elements` of a piece. The exchange moves all the aligned words that a stretch touches."""
     word, fragments, words = sizes.word_bytes, 0, 0

@@ -1,8 +1,6 @@
 """What it takes to put a piece in its place within a tile: fills, copies, shifts and transposes."""
 
-from typing import Any
-
-from tilepad.compiler.alignment import count_kinds, nth_kind, units_spanned
+from tilepad.compiler.alignment import Sizes, Stretches, count_kinds, nth_kind, units_spanned
 from tilepad.compiler.tally import (
     BUFFER_BYTES,
     BYTES,
@@ -31,7 +29,7 @@ _transpose_cycles = inline(costs.transpose_cycles)
 
 @outline
 def add_copy(
-    tally: Ints, tile: int, pieces: Boxes, i: int, stretches: Any, elements: int, sizes: Any
+    tally: Ints, tile: int, pieces: Boxes, i: int, stretches: Stretches, elements: int, sizes: Sizes
 ) -> None:
     """Copy `elements` of a piece within a tile, by the kernel that suits its shape."""
     size, last = elements * sizes.itemsize, pieces.shape[1] - 1
@@ -63,10 +61,10 @@ def add_moves(
     tile: int,
     pieces: Boxes,
     i: int,
-    stretches: Any,
+    stretches: Stretches,
     elements: int,
     arrives: bool,
-    sizes: Any,
+    sizes: Sizes,
 ) -> None:
     """Move `elements` of a piece into place, stretch by stretch.
 
@@ -116,7 +114,7 @@ def add_moves(
 
 @outline
 def add_even_moves(
-    tally: Ints, tile: int, activity: int, size: int, width: int, sizes: Any
+    tally: Ints, tile: int, activity: int, size: int, width: int, sizes: Sizes
 ) -> None:
     """Stores that come from a register or a buffer, and so need no shifting."""
     many = quotient(size + width - 1, width)
@@ -131,7 +129,7 @@ def add_even_moves(
 
 @inline
 def _add_loops(
-    tally: Ints, tile: int, activity: int, many: int, moves: int, is_single: bool, sizes: Any
+    tally: Ints, tile: int, activity: int, many: int, moves: int, is_single: bool, sizes: Sizes
 ) -> None:
     """`many` stretches of `moves` each."""
     if is_single:
