@@ -5,7 +5,7 @@ import pytest
 
 import tilepad as tp
 from tilepad import ops
-from tilepad.mapping import Blocks, Linear, Planned, Stored
+from tilepad.mapping import Blocks, Like, Linear, Planned, Stored
 
 CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -107,3 +107,25 @@ def test_explain_does_not_blame_alignment_for_a_reversal():
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
     ops.copy(graph.add_variable((16, 4096), "uint8")[:, ::-1])
     assert "misaligned" not in tp.simulate(graph).explain()
+
+
+@pytest.mark.parametrize("taps", [2, 3])
+def test_a_strided_transposed_conv_can_be_stored(graph, taps):
+    rng = np.random.default_rng(taps)
+    x = graph.add_constant(rng.random((1, 4, 5, 5), "f4"))
+    w = graph.add_constant(rng.random((4, 4, taps, taps), "f4"))
+    plain = ops.conv_transpose(x, w, stride=2)
+    stored = ops.conv_transpose(x, w, stride=2, mapping=Stored(order=CHANNELS_LAST))
+    result = tp.run(graph)
+    np.testing.assert_array_equal(result[stored], result[plain])
+    assert "order=(0, 2, 3, 1)" in graph.get_tile_mapping(stored).describe()
+
+
+def test_ghost_cells_save_most_of_the_copying_in_float16_too():
+    def copy_cycles(halo):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
+        x = graph.add_variable((256, 256), "float16", mapping=Stored(Blocks(), halo=halo))
+        ops.stencil(tp.pad(x, 1, "wrap"), np.ones((3, 3)), mapping=Like(x))
+        return tp.simulate(graph).steps[0].copy_cycles
+
+    assert copy_cycles(1) < copy_cycles(None) / 2

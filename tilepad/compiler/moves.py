@@ -22,7 +22,7 @@ from tilepad.program import Delivery
 from tilepad.views.boxes import COUNT, HEAD, PITCH, PLACE, STEP, Boxes, Ints, quotient
 from tilepad_simulator import costs
 
-_RESULT = int(Delivery.RESULT)
+_RESULT, _GHOST_CELLS = int(Delivery.RESULT), int(Delivery.GHOST_CELLS)
 _SERIAL_WORDS = costs.SERIAL_WORDS
 _transpose_cycles = inline(costs.transpose_cycles)
 
@@ -87,13 +87,15 @@ def add_moves(
     has_neighbours = sizes.delivery > _RESULT or (
         row > 0 and pieces[i, row, PITCH] * itemsize % word != 0
     )
+    # One vertex writes all of an unbroken destination, and no one writes beside a side's ghost cell.
+    may_share = stored <= width and not (sizes.delivery == _GHOST_CELLS and width < word)
     in_all = max(1, quotient(whole * itemsize + width - 1, width))
     for kind in range(count_kinds(pieces, i, row, itemsize, unit)):
         many, source, place = nth_kind(pieces, i, row, itemsize, unit, kind)
         size = share(elements * itemsize, many, in_all)
         many, words = share(many, elements, whole), units_spanned(place, width, word)
         shared = 0
-        if stored <= width:  # Or else the same kernel writes what lies beside it.
+        if may_share:
             shared += place % word != 0
             shared += has_neighbours and (place + width) % word != 0
         if (source - place) % word or width < word:

@@ -10,10 +10,12 @@ from tilepad.dtypes import DType
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.rules import as_rule
 from tilepad.graph.tensor import check_tensors
-from tilepad.mapping import Planned
+from tilepad.mapping import Planned, Stored
+from tilepad.ops.copying import copy
 from tilepad.ops.elementwise import cast
 from tilepad.ops.recording import op
 from tilepad.primitives.arithmetic import working_dtype
+from tilepad.views.nodes import Leaf
 
 
 def composed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -27,6 +29,8 @@ def composed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         check_tensors(x)
         with contextlib.nullcontext() if name is None else x.graph.naming(name):
             result = function(x, *args, **kwargs)
+            if isinstance(mapping, Stored) and not isinstance(result.view, Leaf):
+                result, mapping = copy(result, mapping=mapping), None  # A view has no storage.
         recorder = recorder_of(x.graph)
         result = recorder.named(result, name)
         is_left_to_its_op = isinstance(mapping, Planned) and result not in recorder.declared

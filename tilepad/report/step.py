@@ -30,12 +30,13 @@ _UNEVEN = 2
 _NARROW_BYTES = 16
 _REMEDIES = {
     "misalignment": (
-        "it is misaligned: its stretches start or end inside words, so try cutting it at whole "
-        "words, or padding its rows with Stored(multiples={-1: 8})"
+        "it is misaligned: its stretches start or end inside words. If its rows do, try slack, as in "
+        "Stored(multiples=...); if a slice, pad or block does, try another innermost axis, as in "
+        "Stored(order=...). tp.optimize tries both"
     ),
     "transpose": (
-        "that is a transpose, so try storing it in the order in which it is read, with "
-        "Stored(order=...), Like or Planned"
+        "that is a transpose, so try storing it as it is read, with Stored(order=...) and the "
+        "innermost axis in whole vectors, or mapping the result Like it"
     ),
     "idle lanes": (
         "most of that is idle lanes of the matrix unit, which takes 32 bytes of input channels and "
