@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from timing import show, side_by_side
+from timing import forget_everything, show, side_by_side
 
 import tilepad as tp
 
@@ -126,6 +126,7 @@ def values():
 def fresh(graph, call):
     """Make a call that finds no layouts left from the last one."""
     graph.set_tile_mapping(graph.tensors[0], tp.mapping.Linear())
+    forget_everything()
     return call()
 
 
