@@ -21,6 +21,11 @@ def ceil_div(amount: Ints | int, unit: Ints | int) -> Ints:
     return np.negative(-amount // unit)
 
 
+def per_vector(target: Target, itemsize: int) -> int:
+    """How many elements one trip down the data path carries."""
+    return max(1, target.datapath_bytes // itemsize)
+
+
 def port_cycles(target: Target, port: Port) -> Ints:
     """How long each tile's port is busy. A pair of tiles takes the words they share twice as fast."""
     size_bytes = (port.words - port.paired_words // 2) * target.exchange_word_bytes

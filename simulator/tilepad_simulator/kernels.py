@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from tilepad_simulator import costs
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.steps import Ints
 from tilepad_simulator.target import Target
@@ -93,7 +94,7 @@ def power_operations(exponent: float) -> list[Operation]:
 
 def lanes(target: Target, number: Number) -> int:
     """The elements in one vector."""
-    return max(1, target.datapath_bytes // number.value) if number.value else 1
+    return costs.per_vector(target, number.value) if number.value else 1
 
 
 def elementwise_cycles(target: Target, number: Number, operation: Operation, count: Ints) -> Ints:

@@ -103,7 +103,7 @@ class _Counter:
         return operands.in_buffer(gather, storage, self._lanes(_main_source(gather.view)))
 
     def _lanes(self, buffer: Buffer) -> int:
-        return max(1, self.target.datapath_bytes // buffer.dtype.itemsize)
+        return costs.per_vector(self.target, buffer.dtype.itemsize)
 
     def _turn(self, gather: Gather, storage: Storage) -> None:
         """Transpose blocks between their stored order and the kernel's, if those differ."""

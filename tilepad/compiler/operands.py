@@ -116,12 +116,8 @@ def _beneath(view: View) -> tuple[View, Ints, Ints]:
     while True:
         if isinstance(view, Concat) and view.source_part is not None:
             origin, view = origin - ints(nodes.low_widths(view))[axes], nodes.unpadded(view)
-        elif isinstance(view, Strided) and _is_plain(view):
+        elif isinstance(view, Strided) and nodes.is_plain(view):
             axes = ints(view.axes)[axes]
             origin, view = origin + ints(view.origin)[axes], view.child
         else:
             return view, axes, origin
-
-
-def _is_plain(view: Strided) -> bool:
-    return set(view.steps) == {1} and sorted(view.axes) == list(range(len(view.origin)))

@@ -15,6 +15,7 @@ from tilepad.primitives.pool import Pool
 from tilepad.primitives.stencil import Stencil
 from tilepad.program import Op, Operand, buffers_of
 from tilepad.views.nodes import Shape, low_widths, unpadded
+from tilepad_simulator.costs import per_vector
 
 _ROW_BYTES = (4, 8, 16)  # A word, a vector, and what the quickest kernels take at once.
 _GROUP_BYTES = 32  # Of channels, which the matrix unit takes at once.
@@ -81,7 +82,7 @@ def wanted_by(op: Op, place: int, x: Tensor, placement: Placement) -> Iterator[S
     if (along := _vector_axis(op, place)) is not None:
         axis, plain = axes[along], Storage.in_order(x.shape)
         last = Storage.in_order(x.shape, [*(a for a in range(x.ndim) if a != axis), axis])
-        lanes = max(1, placement.target.datapath_bytes // x.dtype.itemsize)
+        lanes = per_vector(placement.target, x.dtype.itemsize)
         yield last
         yield attrs.evolve(last, multiples=tuple(lanes if a == axis else 1 for a in range(x.ndim)))
         if x.shape[axis] > (members := _GROUP_BYTES // x.dtype.itemsize):

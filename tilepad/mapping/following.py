@@ -100,7 +100,7 @@ def pieces_of(view: View, layouts: Mapping[Any, Layout]) -> Boxes:
 
 def _is_transpose_of(view: Strided, shape: Shape) -> bool:
     is_whole = view.child.shape == shape and view.size == view.child.size
-    return is_whole and sorted(view.axes) == [*range(len(shape))] and set(view.steps) == {1}
+    return is_whole and nodes.is_plain(view)
 
 
 def _in_space(space: View, layouts: Mapping[Any, Layout], storage: Storage) -> Layout:

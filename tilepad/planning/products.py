@@ -22,7 +22,7 @@ from tilepad.primitives.problem import Misfit, Plan, Problem, Role
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Leaf
 from tilepad_simulator import Target
-from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.costs import ceil_div, per_vector
 from tilepad_simulator.kernels import reduce_cycles
 
 MEMORY_SHARE = 0.6
@@ -47,7 +47,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
     op, target = request.op, request.layouts.target
     assert isinstance(op.primitive, Contraction)
     factors = [*op.primitive.factors(op), op.primitive.result(op)]
-    width = max(1, target.datapath_bytes // op.inputs[0].dtype.itemsize)
+    width = per_vector(target, op.inputs[0].dtype.itemsize)
     wanted = dict(reversed(list(zip(op.whole_buffers, factors, strict=True))))  # The first wins.
     wanted = {buffer: factor for buffer, factor in wanted.items() if buffer in request.free}
     lays_out = [wanted.get(b) is f for b, f in zip(op.whole_buffers[:2], factors, strict=False)]

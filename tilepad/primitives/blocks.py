@@ -20,6 +20,7 @@ from tilepad.views.boxes import (
     rectangles,
 )
 from tilepad.views.nodes import Shape, View
+from tilepad_simulator.costs import per_vector
 
 
 @attrs.frozen(eq=False)
@@ -77,7 +78,7 @@ def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
 def vector_grains(x: Operand, layouts: Layouts) -> Shape:
     """Where to cut each axis so that no vector is split."""
     innermost = layouts.storage_of(x.view).innermost
-    lanes = max(1, layouts.target.datapath_bytes // x.dtype.itemsize)
+    lanes = per_vector(layouts.target, x.dtype.itemsize)
     return tuple(lanes if axis == innermost else 1 for axis in range(x.ndim))
 
 

@@ -18,6 +18,7 @@ from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
 from tilepad.views.boxes import Ints
 from tilepad.views.nodes import substituted, unpadded
 from tilepad.views.resolve import sources
+from tilepad_simulator.costs import per_vector
 
 GRAIN_BYTES = 32
 """Blocks are at least this long each way, since a transposing kernel is slow to start."""
@@ -59,6 +60,6 @@ def _spread(x: Operand, axis: int, tiles: Ints, layouts: Layouts) -> tuple[WorkB
     grains = tuple(GRAIN_BYTES // x.dtype.itemsize if a in turned else 1 for a in range(x.ndim))
     grid = balanced_grid(in_grains(x.shape, grains), len(tiles))
     owners = tiles[even_cuts(len(tiles), math.prod(grid))[:-1]]
-    storage = in_vectors(x.shape, [axis], max(1, layouts.target.datapath_bytes // x.dtype.itemsize))
+    storage = in_vectors(x.shape, [axis], per_vector(layouts.target, x.dtype.itemsize))
     layout = grid_in(storage, list(map(even_cuts, x.shape, grid, grains)), owners)
     return attrs.evolve(grid_blocks(x.shape, grid, grains), tiles=owners), layout

@@ -225,6 +225,11 @@ def is_same_slice(a: View, b: View) -> bool:
     return a is b
 
 
+def is_plain(view: Strided) -> bool:
+    """Whether it only reorders and trims its child's axes: no step, flip, new axis or dropped one."""
+    return set(view.steps) == {1} and sorted(view.axes) == list(range(len(view.origin)))
+
+
 def is_broadcast(view: View) -> bool:
     lengths = zip(view.axes, view.shape, strict=True) if isinstance(view, Strided) else ()
     return any(axis == NEW and length > 1 for axis, length in lengths)
