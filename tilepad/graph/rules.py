@@ -48,8 +48,8 @@ def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:
         return mapping
     if not isinstance(mapping, Like):
         layout = as_layout(mapping, tensor.shape, tensor.dtype, tensor.graph.target, tensor.label)
-        brings = isinstance(mapping, Stored | TileMapping) and not isinstance(tensor.view, Leaf)
-        return bringing_storage(layout, tensor.shape) if brings and tensor.size else layout
+        brings = isinstance(mapping, Stored | TileMapping)
+        return bringing_storage(layout, tensor.view) if brings else layout
     check_tensors(tensor, mapping.tensor)
     if mapping.tensor.view.shape != tensor.shape:
         raise MappingError(

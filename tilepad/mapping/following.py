@@ -77,9 +77,11 @@ def grid_in(storage: Storage, cuts: Sequence[Ints], tiles: Ints) -> Layout:
     return stored_as(assemble.from_grid(storage.space_shape, space_cuts, table.ravel()), storage)
 
 
-def bringing_storage(layout: Layout, shape: Shape) -> Layout:
-    """With its storage spelt out, so that it sets that of a buffer beneath a transposed view."""
-    return layout if layout.storage else attrs.evolve(layout, storage=Storage.in_order(shape))
+def bringing_storage(layout: Layout, view: View) -> Layout:
+    """A view's layout with its storage spelt out, so that it sets that of the buffer beneath."""
+    if layout.storage or isinstance(view, Leaf) or not view.size:
+        return layout
+    return attrs.evolve(layout, storage=Storage.in_order(view.shape))
 
 
 def pieces_of(view: View, layouts: Mapping[Any, Layout]) -> Boxes:

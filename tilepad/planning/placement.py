@@ -24,7 +24,7 @@ from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Progr
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
-from tilepad.views.nodes import Leaf, View
+from tilepad.views.nodes import View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
@@ -167,8 +167,7 @@ class Placement:
                     unless_piled and leader.may_alias and self._is_piled(buffer, leader, layout)
                 )
                 layout = self._linear(buffer) if is_piled else layout
-                is_whole = isinstance(view, Leaf) or not view.size
-                return view, layout if is_whole else bringing_storage(layout, view.shape)
+                return view, bringing_storage(layout, view)
             case MappingMethod() as method:
                 is_edge = method is MappingMethod.EDGE
                 whole = (

@@ -16,7 +16,7 @@ from tilepad.primitives.blocks import WorkBlocks
 from tilepad.primitives.pool import Pool
 from tilepad.program import Buffer
 from tilepad.program.layouts import Part
-from tilepad.views.nodes import Leaf, unpadded
+from tilepad.views.nodes import unpadded
 from tilepad_simulator.costs import transpose_cycles
 from tilepad_simulator.kernels import lanes
 
@@ -61,9 +61,6 @@ def _grids(request: Request, pool: Pool) -> Iterator[Candidate]:
             layout = grid_in(
                 in_vectors(view.shape, channels, width), [c * n // m for c, n, m in ends], tiles
             )
-            wishes[lays_out] = (
-                view,
-                layout if isinstance(view, Leaf) else bringing_storage(layout, view.shape),
-            )
+            wishes[lays_out] = view, bringing_storage(layout, view)
         plan = f"{grids[i].prod():,} tiles: a grid of {' x '.join(map(str, grid))}"
         yield Candidate(cycles[i], plan, wishes)

@@ -20,7 +20,6 @@ from tilepad.planning.screening import Candidate, Request, step_estimate, words_
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Leaf
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div, per_vector
 from tilepad_simulator.kernels import reduce_cycles
@@ -196,7 +195,7 @@ def _layout(factor: Factor, plan: Plan, lanes: int) -> Layout:
     cuts[axis] = np.append(pieces, shape[axis])
     owners = np.moveaxis(users[..., even_cuts(users.shape[-1], shares)[:-1]], -1, axis + 1)
     layout = grid_in(storage, cuts, owners.ravel())
-    return layout if isinstance(factor.view, Leaf) else bringing_storage(layout, shape)
+    return bringing_storage(layout, factor.view)
 
 
 def _cuts(factor: Factor, plan: Plan, i: int) -> Ints:
