@@ -29,6 +29,9 @@ class Graph:
     ----------
     target
         The machine that the graph is for.
+    fuse
+        Let the compiler merge ops into fewer kernels and steps, where that takes no more cycles and
+        no more memory. No value changes.
 
     Examples
     --------
@@ -39,16 +42,23 @@ class Graph:
     [1.0, 3.0, 5.0]
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, fuse: bool = False) -> None:
         if not isinstance(target, Target):
             raise ArgumentTypeError(f"a Graph needs a target such as Target.mk2(), not {target!r}")
-        self._target = target
+        if fuse not in (True, False):
+            raise ArgumentTypeError(f"fuse is True or False, not {fuse!r}")
+        self._target, self._fuse = target, bool(fuse)
         self._recorder = Recorder(self)
 
     @property
     def target(self) -> Target:
         """The machine that the graph is for."""
         return self._target
+
+    @property
+    def fuse(self) -> bool:
+        """Whether the compiler may merge its ops."""
+        return self._fuse
 
     @property
     def tensors(self) -> Tensors:

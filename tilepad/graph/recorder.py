@@ -90,7 +90,9 @@ class Recorder:
             body = (Loop(count, (*items, *body)),)
         assert isinstance(body[0], Loop)
         buffers, assignments = tuple(self.declared.values()), dict(self._mappings.assignments)
-        program = Program(self._graph.target, buffers, body[0].body, assignments)
+        program = Program(
+            self._graph.target, buffers, body[0].body, assignments, fuses=self._graph.fuse
+        )
         for rewrite in self._passes:
             program = rewrite(program)
         return program
@@ -169,8 +171,9 @@ class Recorder:
             with self.call(kind.value):
                 check_size(shape, repr(name))
                 unplaced = Tensor(self._graph, nodes.leaf(None, shape), dtype, name)
+                is_default = mapping is None or isinstance(mapping, Follow)
                 rule = as_rule(Linear() if mapping is None else mapping, unplaced)
-                buffer = Buffer(kind, name, shape, dtype, rule, data)
+                buffer = Buffer(kind, name, shape, dtype, rule, data, has_default_rule=is_default)
                 if isinstance(rule, Layout) and not rule.is_stored:
                     check_stored(buffer, buffer.view, rule)
                 if isinstance(rule, Follow) and rule.storage and any(rule.storage.halo):

@@ -11,8 +11,8 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.ops.recording import apply, op
 from tilepad.padding.values import full_of
 from tilepad.primitives.copy import Copy
-from tilepad.program import Kind, buffers_of
-from tilepad.views.stretches import count_distinct
+from tilepad.program import Kind
+from tilepad.views.overlap import overlap
 
 
 @op
@@ -143,12 +143,5 @@ def _copy_into(pairs: Sequence[tuple[Tensor, Tensor]], name: str | None) -> None
         check_copy(src, dst)
     sources, targets = zip(*pairs, strict=True)
     check_writable(*targets)
-    primitive = Copy(overlaps=_overlap(sources, targets))
+    primitive = Copy(overlaps=overlap([x.view for x in sources], [x.view for x in targets]))
     recorder_of(sources[0].graph).apply_into(primitive, sources, targets, name)
-
-
-def _overlap(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> bool:
-    if set(buffers_of(*sources)).isdisjoint(buffers_of(*targets)):
-        return False
-    read, written = ([tensor.view for tensor in tensors] for tensors in (sources, targets))
-    return count_distinct(read + written) < count_distinct(read) + sum(v.size for v in written)

@@ -69,6 +69,8 @@ class Buffer:
     """For padding, each element's nearest source element, unless the source is empty."""
     copy_of: "Buffer | None" = None
     """For scratch space that holds an operand in another order: whose label it goes by."""
+    has_default_rule: bool = False
+    """Whether its maker was given no mapping."""
 
     @property
     def size(self) -> int:

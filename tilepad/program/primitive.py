@@ -40,6 +40,13 @@ class Op:
         lambda op: (type(op.primitive).__name__.lower(),), takes_self=True
     )
     """The calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
+    made_from: tuple["Op", ...] = ()
+    """If the compiler made it, the ops whose work it does."""
+
+    @functools.cached_property
+    def recorded(self) -> tuple["Op", ...]:
+        """The ops, as they were recorded, whose work it does."""
+        return tuple(each for op in self.made_from for each in op.recorded) or (self,)
 
     @functools.cached_property
     def reads(self) -> tuple[Buffer, ...]:

@@ -77,6 +77,8 @@ class Program:
     """For each buffer that was mapped after it was made: one for all of it, then any for parts."""
     outputs: frozenset[Buffer] = frozenset()
     """Results that must last to the end, though ops read them."""
+    fuses: bool = False
+    """Whether ops may be merged when it is costed."""
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
         return self.assignments.get(buffer) or (Assignment(buffer.view, buffer.rule),)
@@ -94,6 +96,10 @@ class Program:
     def runs(self) -> dict[Op, int]:
         """Each op that ever runs, in order, with how often it does."""
         return {op: math.prod(loop.count for loop in loops) for op, loops in walk(self.body)}
+
+    @functools.cached_property
+    def places(self) -> dict[Op, int]:
+        return {op: place for place, op in enumerate(self.runs)}
 
     @functools.cached_property
     def first_users(self) -> dict[Buffer, tuple[int, Op]]:
