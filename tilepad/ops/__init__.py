@@ -1,5 +1,6 @@
 """Ops. Each takes `name=` and, where it makes a new result, `mapping=`."""
 
+from tilepad.ops.blocks import map_blocks
 from tilepad.ops.convolution import conv
 from tilepad.ops.copying import copy, copy_many, fill
 from tilepad.ops.elementwise import cast

@@ -15,6 +15,7 @@ from tilepad.primitives.compute_set import ComputeSet
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.copy import Copy, Streaming
 from tilepad.primitives.elementwise import Elementwise, Slot
+from tilepad.primitives.map_blocks import MapBlocks
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.pad_backward import PadBackward
 from tilepad.primitives.pool import Pool
@@ -63,6 +64,9 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["reduce", p.function, p.kept], None
         case Stencil():
             return ["stencil", p.weights.astype(float)], None
+        case MapBlocks():
+            function = getattr(p.function, "__name__", None)
+            return ["map_blocks", function, p.halo, p.whole_axes], p.cycles_per_element
         case Pool():
             return ["pool", _window(p.window), p.counted], None
         case Convolution():
