@@ -118,7 +118,7 @@ def test_arguments_are_pytorchs(op):
         [(p.name, p.default) for p in inspect.signature(function).parameters.values()][1:]
         for function in (getattr(tp.ops, op), getattr(functional, THEIRS.get(op, op)))
     )
-    ours = [pair for pair in ours if pair[0] not in ("name", "mapping")]
+    ours = [pair for pair in ours if pair[0] not in ("name", "mapping", "out")]
     assert ours == theirs[: len(ours)]
 
 

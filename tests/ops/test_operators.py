@@ -229,7 +229,7 @@ def test_a_constant_is_rebound_as_a_python_number_is(graph):
 def test_an_augmented_assignment_that_cannot_write_shows_the_way_out(graph, view, other):
     x = view(graph.add_variable(3))
     before = graph.tensors, tp.simulate(graph)
-    with pytest.raises(errors.GraphError, match=r"x = x \+ y"):
+    with pytest.raises(errors.TilepadError, match=r"x = x \+ y"):
         x += other
     assert (graph.tensors, tp.simulate(graph)) == before
 

@@ -75,7 +75,7 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     pad_width, mode
         As they were for `pad`.
     **options
-        For a Tensor this is an op, and takes `name=` and `mapping=`.
+        For a Tensor this is an op, and takes `name=`, `mapping=` and `out=`.
 
     Returns
     -------
@@ -89,7 +89,7 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     [3.0, 1.0, 2.0]
     """
     is_tensor = isinstance(grad, Tensor)
-    if unknown := options.keys() - ({"name", "mapping"} if is_tensor else set()):
+    if unknown := options.keys() - ({"name", "mapping", "out"} if is_tensor else set()):
         raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {min(unknown)}=")
     if is_tensor:
         return pad_tensor_backward(grad, pad_width, mode, **options)

@@ -73,6 +73,11 @@ class Recorder:
     def is_in_loop(self) -> bool:
         return len(self._bodies) > 1
 
+    @property
+    def newest(self) -> Tensor | None:
+        """The last op's new result, while nothing else refers to it, so that it may be redirected."""
+        return self._newest
+
     def add_pass(self, rewrite: Callable[[Program], Program]) -> None:
         """From now on, `rewrite` changes the program's ops before they are planned, costed or run."""
         with self.call("add_pass"):
@@ -240,7 +245,7 @@ class Recorder:
         op, tensors = self.tensors_of.popitem()
         self.declared.popitem()
         op = self._bodies[-1][1][-1] = attrs.evolve(op, outputs=(output.operand,))
-        self.tensors_of[op] = (*tensors[:-1], output)
+        self.tensors_of[op], self._newest = (*tensors[:-1], output), None
 
     @contextlib.contextmanager
     def call(self, function: str) -> Iterator[None]:

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from tilepad.graph.graph import Graph
 
 
-def _op(name: str, *operands: Any) -> "Tensor":
+def _op(name: str, *operands: Any, **options: Any) -> "Tensor":
     from tilepad import ops  # A convenience that hands straight on to the layer above.
 
-    result: Tensor = getattr(ops, name)(*operands)
+    result: Tensor = getattr(ops, name)(*operands, **options)
     return result
 
 

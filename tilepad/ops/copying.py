@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
+from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_same_dtype, check_tensors, check_writable
 from tilepad.mapping import MappingMethod
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.recording import apply, op
+from tilepad.ops.destinations import check_no_mapping, check_on_tiles
+from tilepad.ops.recording import apply, one_call, op
 from tilepad.padding.values import full_of
 from tilepad.primitives.copy import Copy
 from tilepad.program import Kind
@@ -88,7 +89,7 @@ def copy_many(pairs: Iterable[tuple[Tensor, Tensor]], *, name: str | None = None
             _copy_into(copies, name)
 
 
-@op
+@one_call
 def fill(dst: Tensor, value: Any, *, name: str | None = None) -> Tensor:
     """Set every element of a view to one value.
 
@@ -130,18 +131,11 @@ def check_copy(src: Tensor, dst: Tensor) -> None:
     check_same_dtype(src, dst)
 
 
-def check_no_mapping(mapping: MappingLike | None, dst: Tensor) -> None:
-    if mapping is not None:
-        raise GraphError(
-            f"mapping= is for a new result, and {dst!r} already has a place; "
-            "move it with graph.set_tile_mapping"
-        )
-
-
 def _copy_into(pairs: Sequence[tuple[Tensor, Tensor]], name: str | None) -> None:
     for src, dst in pairs:
         check_copy(src, dst)
     sources, targets = zip(*pairs, strict=True)
+    check_on_tiles(*targets)
     check_writable(*targets)
     primitive = Copy(overlaps=overlap([x.view for x in sources], [x.view for x in targets]))
     recorder_of(sources[0].graph).apply_into(primitive, sources, targets, name)

@@ -1,7 +1,7 @@
 """Sums, means, maxima and minima along axes. Each is planned unless it is given a mapping."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, cast
 
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
@@ -24,6 +24,7 @@ class _Reducer(Protocol):
         keepdims: bool = False,
         name: str | None = None,
         mapping: MappingLike | None = None,
+        out: Tensor | None = None,
     ) -> Tensor: ...
 
 
@@ -74,7 +75,7 @@ def _reducer(function: str, gives: str) -> _Reducer:
 
     reduce.__name__ = reduce.__qualname__ = function
     reduce.__doc__ = str(reduce.__doc__).format(gives=gives, function=function)
-    return op(reduce)
+    return cast(_Reducer, op(reduce))
 
 
 sum = _reducer("sum", "The sum of `x` along axes. Bools and narrow integers widen to 32 bits.")

@@ -4,7 +4,8 @@ from tilepad.errors import GraphError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors, check_writable
 from tilepad.mapping.forms import MappingLike
-from tilepad.ops.copying import check_copy, check_no_mapping
+from tilepad.ops.copying import check_copy
+from tilepad.ops.destinations import check_no_mapping
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.copy import Streaming
 from tilepad.program import Kind, buffers_of

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.errors import MappingError
+from tilepad.mapping import Planned
 from tilepad.mapping.following import with_storage
 from tilepad.mapping.layout import Layout
 from tilepad.memo import memoised
@@ -21,9 +22,11 @@ from tilepad.planning import pools, products, reductions
 from tilepad.planning.screening import Candidate, Request
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.matmul import Matmul
+from tilepad.primitives.plannable import Detour
 from tilepad.primitives.pool import Pool
-from tilepad.primitives.reduction import Reduction
-from tilepad.program import Buffer, Layouts, Op, Primitive
+from tilepad.primitives.problem import Plan
+from tilepad.primitives.reduction import Reduction, ReductionPlan
+from tilepad.program import Buffer, Kind, Layouts, Op, Operand, Primitive
 from tilepad.program.layouts import from_parts
 
 _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
@@ -69,8 +72,7 @@ def _key(request: Request) -> Hashable:
 @memoised(_key)
 def choose(request: Request) -> Choice:
     """Of the candidates tried, the quickest of those whose buffers come nearest to fitting."""
-    op, target = request.op, request.layouts.target
-    room_bytes = max(0, 1 - request.held_share / target.ipus) * target.bytes_per_tile
+    op, room_bytes = request.op, _room_bytes(request)
     best, best_rank = None, (math.inf, 0)
     tried: dict[Hashable, float] = {}
     for estimate, plan, wishes in _PLANNERS[type(op.primitive)](request):
@@ -88,11 +90,52 @@ def choose(request: Request) -> Choice:
         layouts = attrs.evolve(request.layouts, stored=stored)
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort
-        rank = max(0, _most_bytes(request, layouts, lowered) - room_bytes), lowered.cycles
+        rank = _rank(request, layouts, lowered)
         if rank < best_rank:
             best, best_rank = Choice(plan, tuple(stored.values()), estimate, lowered.cycles), rank
     assert best is not None
     return attrs.evolve(best, tried=tuple(tried.items()))
+
+
+@memoised(_key)
+def choose_route(request: Request) -> Choice:
+    """For an op with a destination, the best of three ways, each really costed.
+
+    The owners compute. Or the op follows the plan that it would have for a new result, which it
+    then copies. Or, if that plan ends by combining partial results, the owners do the combining.
+    """
+    op, given = request.op, request.layouts
+    (out,) = op.outputs
+    result = Buffer(Kind.RESULT, op.name, out.shape, out.dtype, Planned())
+    apart = attrs.evolve(op, outputs=(Operand(result.view, out.dtype),))
+    stored = {buffer: given[buffer] for buffer in op.reads} | {result: given.of_view(out.view)}
+    alone = attrs.evolve(request, op=apart, layouts=attrs.evolve(given, stored=stored))
+    planned = choose(attrs.evolve(alone, free={**request.free, result: None}))
+    owned = choose(attrs.evolve(alone, follows_plan=False)) if request.free else planned
+
+    plan, tried = planned.plan, dict(planned.tried + owned.tried)
+    routes: list[tuple[Any, Choice]] = [(None, owned), (Detour(plan, planned.layouts[-1]), planned)]
+    if isinstance(plan, ReductionPlan) or (isinstance(plan, Plan) and plan.grid[-1] > 1):
+        routes.insert(1, (plan, planned))
+    ranked = []
+    for route, choice in routes:
+        laid_out = {buffer: choice.layouts[op.reads.index(buffer)] for buffer in request.free}
+        layouts = attrs.evolve(given, stored={**given.stored, **laid_out})
+        lowered = lower(op, layouts, route)
+        tried[lowered.key] = lowered.effort
+        found = Choice(route, tuple(layouts.stored.values()), choice.estimate, lowered.cycles)
+        ranked.append((_rank(request, layouts, lowered), found))
+    return attrs.evolve(min(ranked, key=lambda pair: pair[0])[1], tried=tuple(tried.items()))
+
+
+def _rank(request: Request, layouts: Layouts, lowered: Lowered) -> tuple[float, int]:
+    """The bytes by which a plan does not fit, and then its cycles."""
+    return max(0, _most_bytes(request, layouts, lowered) - _room_bytes(request)), lowered.cycles
+
+
+def _room_bytes(request: Request) -> float:
+    target = request.layouts.target
+    return max(0, 1 - request.held_share / target.ipus) * target.bytes_per_tile
 
 
 def _most_bytes(request: Request, layouts: Layouts, lowered: Lowered) -> float:

@@ -74,9 +74,11 @@ class Placement:
         return TileMapping(view.shape, self.target.num_tiles, self._of_view(view, anchored), view)
 
     def choice(self, op: Op) -> choosing.Choice | None:
-        """The plan of an op whose result is left to it."""
-        is_free = op.writes and self.program.is_planned(op.writes[0])
-        return self._ask(op) if is_free and self._planner_of(op.writes[0]) is op else None
+        """The plan of an op whose result is left to it, or that was given a destination."""
+        if not choosing.can_lay_out(op):
+            return None
+        is_free = self._has_destination(op) or self.program.is_planned(op.writes[0])
+        return self._ask(op) if is_free else None
 
     def lower(self, op: Op) -> Lowered:
         return lower(op, *self.layouts_and_plan(op))
@@ -117,7 +119,7 @@ class Placement:
             return [] if isinstance(each, Op) else self._needs(each)
 
         for each in _needs_first(question, needs, self._last_plans):
-            own = self.program.first_users[each.writes[0]][0] if isinstance(each, Op) else -1
+            own = self.program.places[each] if isinstance(each, Op) else -1
             self._last_plans[each] = max((self._last_plans[n] for n in needs(each)), default=own)
         return self._last_plans[question]
 
@@ -193,12 +195,20 @@ class Placement:
         )
         stored = {b: known[b] if b in seen else self._linear(b) for b in op.buffers}
         free = {b: self._given_storage(b) for b in op.buffers if self._planner_of(b) is op}
-        held_bytes = self.program.held_bytes[self._last_plan(op)] + op.writes[0].size_bytes
+        (out,) = op.outputs
+        held_bytes = self.program.held_bytes[self._last_plan(op)] + out.size * out.dtype.itemsize
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
         layouts = Layouts(self.target, stored, known.anchors)
+        if self._has_destination(op):
+            return choosing.choose_route(Request(op, layouts, free, share, True))
         follows_plan = self.program.is_planned(op.writes[0])
         return choosing.choose(Request(op, layouts, free, share, follows_plan))
+
+    def _has_destination(self, op: Op) -> bool:
+        """Whether it writes to what was there before it, and not to a new result."""
+        buffer = op.writes[0]
+        return buffer.kind is not Kind.RESULT or self.program.first_users[buffer][1] is not op
 
     def _planner_of(self, buffer: Buffer) -> Op | None:
         """The op that lays out a buffer, if that is `Planned`."""

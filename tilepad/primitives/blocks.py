@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilepad.mapping.grids import even_cuts
-from tilepad.program import Layouts, Operand
+from tilepad.mapping.layout import Layout
+from tilepad.program import Layouts, Op, Operand
 from tilepad.program.primitive import Gather
 from tilepad.views.boxes import (
     HEAD,
@@ -63,6 +64,13 @@ class WorkBlocks:
         return Gather(
             view, boxes if self.counts.all() else boxes[self.counts.all(axis=1)], vector_axis
         )
+
+
+def with_result_in(layout: Layout, op: Op) -> Op:
+    """The op, as if its output were a whole buffer with that layout, and not just any view."""
+    (out,), owner = op.outputs, next(iter(op.writes), None)
+    result = attrs.evolve(op.scratch(out.shape, out.dtype, layout), copy_of=owner)
+    return attrs.evolve(op, outputs=(Operand(result.view, out.dtype),))
 
 
 def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:

@@ -13,9 +13,10 @@ from tilepad.mapping.following import grid_in
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
 from tilepad.primitives.lanes import idle_lanes
+from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
-from tilepad.program import Buffer, Layouts, Op, Primitive, Stage, Work
+from tilepad.program import Buffer, Layouts, Op, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints
@@ -45,7 +46,7 @@ class Factor:
 
 
 @attrs.frozen(kw_only=True)
-class Contraction(Primitive):
+class Contraction(Plannable):
     """Sums of products of two inputs, and then the sum with a third, if there is one."""
 
     partials: Number
@@ -77,7 +78,7 @@ class Contraction(Primitive):
         ]
         return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)), channels)
 
-    def stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
+    def own_stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
         return self._by_plan(op, layouts, plan) if plan else self._by_owners(op, layouts)
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:

@@ -12,9 +12,10 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
+from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.primitives.windows import Window
-from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
@@ -34,7 +35,7 @@ class Counted(NamedTuple):
 
 
 @attrs.frozen(kw_only=True)
-class Pool(Primitive):
+class Pool(Plannable):
     window: Window
     counted: tuple[Counted, ...] | None = None
     """For a mean, what counts towards it along each sliding axis. None for a maximum."""
@@ -62,7 +63,9 @@ class Pool(Primitive):
             values = np.moveaxis(rows, 0, i - window.rank)
         return rounded(values, result.dtype)
 
-    def stages(self, op: Op, layouts: Layouts, plan: ReductionPlan | str | None) -> Iterable[Stage]:
+    def own_stages(
+        self, op: Op, layouts: Layouts, plan: ReductionPlan | str | None
+    ) -> Iterable[Stage]:
         if isinstance(plan, ReductionPlan) and (reduction := self.as_reduction(op)):
             return reduction.primitive.stages(reduction, layouts, plan)
         read = self.window.reads if self.has_halos else self.window.core_reads

@@ -27,7 +27,8 @@ from tilepad.primitives.blocks import (
     vector_grains,
 )
 from tilepad.primitives.levels import Level, among_neighbours, within_tiles
-from tilepad.program import Buffer, Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.primitives.plannable import Plannable
+from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import (
@@ -55,7 +56,7 @@ class ReductionPlan:
 
 
 @attrs.frozen(kw_only=True)
-class Reduction(Primitive):
+class Reduction(Plannable):
     needs_anchors = True
     function: str
     """NumPy's name: "sum", "mean", "max" or "min"."""
@@ -80,7 +81,7 @@ class Reduction(Primitive):
             values = values / np.float64(self.terms(op)) if self.function == "mean" else values
         return rounded(np.reshape(values, op.outputs[0].shape), op.outputs[0].dtype)
 
-    def stages(self, op: Op, layouts: Layouts, plan: ReductionPlan | None) -> Iterable[Stage]:
+    def own_stages(self, op: Op, layouts: Layouts, plan: ReductionPlan | None) -> Iterable[Stage]:
         if plan is None or plan.groups is None:
             return [
                 Stage(self._by_owners(op, layouts), plan="one stage" if plan else OWNERS_COMPUTE)
