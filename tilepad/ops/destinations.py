@@ -29,7 +29,9 @@ def deliver(result: Tensor, out: Tensor, function: str) -> Tensor:
     op = next(reversed(recorder.tensors_of))
     is_own = result is made and op.origin[-1] == function
     _check(result, out, may_broadcast=is_own and isinstance(op.primitive, Elementwise))
-    place = out.with_view(nodes.undone(result.view, out.view))
+    place = out
+    if result.view is not made.view:  # Arrange `out` as the op sees its result.
+        place = out.with_view(nodes.undone(result.view, out.view)).reshape(made.shape)
     if _can_write(op, place):
         recorder.redirect(place)
     elif made.shape != place.shape:
