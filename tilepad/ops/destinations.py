@@ -11,9 +11,8 @@ from tilepad.primitives.plannable import Plannable
 from tilepad.program import Kind, Op, buffers_of
 from tilepad.program.layouts import host_error
 from tilepad.views import nodes
-from tilepad.views.nodes import Reshaped, Strided, View
+from tilepad.views.in_place import meets_only_in_place
 from tilepad.views.overlap import overlap
-from tilepad.views.structure import structure
 
 _WAY_OUT = "For a new result, give no out=, or write x = x + y in place of x += y"
 
@@ -22,7 +21,7 @@ def deliver(result: Tensor, out: Tensor, function: str) -> Tensor:
     """Put in `out` what the present call, of `function`, has given. Returns `out`."""
     check_tensors(result, out)
     recorder = recorder_of(out.graph)
-    if (made := recorder.newest) is None or not _is_all_of(result.view, made.view):
+    if (made := recorder.newest) is None or not _is_all_of(result, made):
         _check(result, out, may_broadcast=False)
         _copy(result, out)
         return out
@@ -70,24 +69,19 @@ def _check(result: Tensor, out: Tensor, *, may_broadcast: bool) -> None:
         raise type(error)(f"{error}. {_WAY_OUT}") from None
 
 
-def _is_all_of(view: View, whole: View) -> bool:
-    """Whether `view` only rearranges a new result."""
-    beneath = view
-    while isinstance(beneath, Strided | Reshaped):
-        beneath = beneath.child
-    is_same_buffer = isinstance(beneath, nodes.Leaf) and beneath.source is whole.source  # type: ignore[attr-defined]
-    return view is whole or (is_same_buffer and not view.may_alias and view.size == whole.size > 0)
+def _is_all_of(x: Tensor, made: Tensor) -> bool:
+    """Whether `x` is a new result, or only rearranges it."""
+    is_whole = not x.view.may_alias and x.size == made.size > 0
+    return x is made or (is_whole and buffers_of(x) == buffers_of(made))
 
 
 def _can_write(op: Op, out: Tensor) -> bool:
     """Whether the op is sure to have read each element of `out` before it writes that."""
     if isinstance(op.primitive, Plannable):
         return True  # Its own steps see to that.
-    read = [x.view for x in op.inputs]
-    if isinstance(op.primitive, Elementwise):
-        same = structure([out.view], op.reads)
-        read = [view for view in read if structure([view], op.reads) != same]
-    return not overlap(read, [out.view])
+    shared = [x.view for x in op.inputs if overlap([x.view], [out.view])]
+    is_elementwise = isinstance(op.primitive, Elementwise)
+    return all(is_elementwise and meets_only_in_place(view, out.view) for view in shared)
 
 
 def _copy(src: Tensor, dst: Tensor) -> None:

@@ -54,7 +54,7 @@ def op(function: Callable[P, R_co]) -> PublicOp[P, R_co]:
     gained = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
     parameters = sorted([*own.parameters.values(), gained], key=lambda each: each.kind)
     write.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
-    write.__doc__ = _with_out(inspect.getdoc(function) or "")
+    write.__doc__ = function.__doc__ and _with_out(inspect.cleandoc(function.__doc__))
     return cast("PublicOp[P, R_co]", one_call(write))
 
 

@@ -207,8 +207,9 @@ class Placement:
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""
-        buffer = op.writes[0]
-        return buffer.kind is not Kind.RESULT or self.program.first_users[buffer][1] is not op
+        if (buffer := op.whole_buffers[-1]) is None or buffer.kind is not Kind.RESULT:
+            return True
+        return self.program.first_users[buffer][1] is not op
 
     def _planner_of(self, buffer: Buffer) -> Op | None:
         """The op that lays out a buffer, if that is `Planned`."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout
-from tilepad.program import Layouts, Op, Operand
+from tilepad.program import Kind, Layouts, Op, Operand
 from tilepad.program.primitive import Gather
 from tilepad.views.boxes import (
     HEAD,
@@ -20,7 +20,7 @@ from tilepad.views.boxes import (
     ints,
     rectangles,
 )
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Leaf, Shape, View
 from tilepad_simulator.costs import per_vector
 
 
@@ -74,8 +74,13 @@ def with_result_in(layout: Layout, op: Op) -> Op:
 
 
 def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
-    """The blocks of a new result that each tile owns, as few as can be, in order of tile."""
-    for regions in layouts.regions(result):
+    """The blocks of a result that each tile owns, as few as can be, in order of tile."""
+    if result.size and not (isinstance(result, Leaf) and result.source.kind is Kind.SCRATCH):
+        # A destination is cut up as a new result that is `Like` it would be.
+        chunks = layouts.of_view(result).regions(result.shape)
+    else:
+        chunks = layouts.regions(result)
+    for regions in chunks:
         blocks = WorkBlocks.around(regions, len(result.shape))
         if len(regions) > 1 + np.count_nonzero(np.diff(blocks.tiles)):
             for axis in reversed(range(len(result.shape) - 1)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
-from tilepad.primitives.blocks import WorkBlocks, owned_blocks, with_result_in
+from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
 from tilepad.program.primitive import Gather
@@ -57,8 +57,7 @@ class Stencil(Primitive):
                 return Work(self._window.core_reads(blocks, view, None), blocks.tiles, cycles)
             return Work([self._reads(blocks, view, lead)], blocks.tiles, cycles)
 
-        (result,) = with_result_in(layouts.of_view(op.outputs[0].view), op).outputs
-        return [Stage(map(work, owned_blocks(layouts, result.view)))]
+        return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
