@@ -7,7 +7,7 @@ Workers take turns, so a worker's cycle (wc) is `target.workers` cycles of the t
 import enum
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 import numpy as np
@@ -98,15 +98,46 @@ def lanes(target: Target, number: Number) -> int:
 
 
 def elementwise_cycles(target: Target, number: Number, operation: Operation, count: Ints) -> Ints:
-    per_vector = operation.vector_wc(number)
+    loop_wc = operation.vector_wc(number) * _own_vectors(target, number, count)
+    return elementwise_start_cycles(target, number) + target.workers * loop_wc
+
+
+def elementwise_start_cycles(target: Target, number: Number) -> int:
     setup = 26 if number in (Number.FLOAT16, Number.FLOAT8) else 29
-    vectors = ceil_div(ceil_div(count, target.workers), lanes(target, number))
-    return target.kernel_startup_cycles + 11 + target.workers * (setup + per_vector * vectors)
+    return target.kernel_startup_cycles + 11 + target.workers * setup
 
 
-def mask_cycles(target: Target, count: Ints) -> Ints:
-    """Logic on bools, which takes them four at a time."""
-    return elementwise_cycles(target, Number.INTEGER, Operation.LOGIC, ceil_div(count, 4))
+def fused_loop_cycles(
+    target: Target,
+    arithmetic: Iterable[tuple[Number, Operation, Ints]],
+    accesses: Iterable[tuple[Number, Ints]],
+) -> Ints:
+    """One loop that does several operations, and loads or stores several tensors. Start-up aside.
+
+    PopLibs' float add takes 3 wc for two loads, an add and a store, so a worker's float pipeline
+    runs beside its main one. Assumed: each operation takes 1 wc, and what its own kernel takes
+    beyond an add's; and integers share the main pipeline with the loads and stores. A select takes
+    1 wc an element, since the other 4 of its own kernel are three loads and a store.
+    """
+    main = np.asarray(sum(_own_vectors(target, number, count) for number, count in accesses))
+    floats = np.zeros_like(main)
+    for number, operation, count in arithmetic:
+        beyond = max(0, operation.vector_wc(number) - Operation.ADD.vector_wc(number))
+        vector_wc = lanes(target, number) if operation is Operation.SELECT else 1 + beyond
+        wc = vector_wc * _own_vectors(target, number, count)
+        main, floats = (main + wc, floats) if number is Number.INTEGER else (main, floats + wc)
+    cycles: Ints = target.workers * np.maximum(main, floats)
+    return cycles
+
+
+def _own_vectors(target: Target, number: Number, count: Ints) -> Ints:
+    """One worker's share of `count` elements."""
+    return ceil_div(ceil_div(count, target.workers), lanes(target, number))
+
+
+def row_cycles(target: Target, rows: Ints) -> Ints:
+    """Stepping from row to row, where they do not lie end to end. Assumed to be as for pooling."""
+    return _shared(target, 0, 15 * rows)
 
 
 def partials_cast_cycles(target: Target, wider: Number, count: Ints) -> Ints:

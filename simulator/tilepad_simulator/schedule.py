@@ -46,7 +46,11 @@ def schedule(target: Target, step: Step) -> Schedule:
     routes = [links.route(target, transfer) for transfer in step.transfers if transfer.size_bytes]
     busy = np.flatnonzero(exchange.any(axis=1) | compute.any(axis=1)).tolist()
     groups = [
-        Group(ipus, links.sync_cycles(target, ipus), [r for r in routes if r.ipus[0] in ipus])
+        Group(
+            ipus,
+            links.sync_cycles(target, ipus) if step.syncs else 0,
+            [route for route in routes if route.ipus[0] in ipus],
+        )
         for ipus in sorted(map(sorted, partition([*zip(busy), *(route.ipus for route in routes)])))
     ]
     return Schedule(exchange, compute, _by_ipu(target, step.off_chip), groups)

@@ -64,6 +64,8 @@ class Step:
     """What leaves a chip. Its words count at the ports too."""
     off_chip: Ints = attrs.field(default=0, converter=_per_tile)
     """Positive for the tiles that take part in the transfers."""
+    syncs: bool = True
+    """If not, it starts with no sync, as a step that exchanges nothing may."""
 
 
 @attrs.frozen(eq=False)

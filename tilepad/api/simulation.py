@@ -8,6 +8,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
 from tilepad.limits import check_simulated, needs_memory
 from tilepad.mapping.forms import MappingLike
+from tilepad.planning.compiling import compiled
 from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.profile import Profile
 from tilepad.report.profiling import profile_of
@@ -72,7 +73,7 @@ def simulate(
             raise overflow_error(program, at_start)
     _check_sizes(program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
-        profile, memory = profile_of(program, placement, report)
+        profile, memory = profile_of(compiled(placement), report)
     if not (allow_overflow or profile.fits):
         raise overflow_error(program, memory)
     return profile

@@ -58,7 +58,9 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
     read = (*counter.seen, *stage.read_in_place)
     found = counter.by_tensor, counter.between_bands, transfers
-    return Traffic(layouts.target, *found, kernel_cycles, read, counter.pieces, idle_cycles)
+    return Traffic(
+        layouts.target, *found, kernel_cycles, read, counter.exchanged, counter.pieces, idle_cycles
+    )
 
 
 class _Counter:
@@ -68,6 +70,7 @@ class _Counter:
         self.landed_up_to = np.full(self.target.num_tiles, -1)
         self.by_tensor: dict[str, Ints] = {}
         self.pieces = 0
+        self.exchanged: set[Buffer] = set()
         self.seen: dict[Buffer, tuple[Seen, Array]] = {}
         """For each buffer: who has had each element, and for which owners that must be tracked."""
         self.read_once, self.reads_padding = stage.read_once, stage.reads_padding
@@ -141,6 +144,7 @@ class _Counter:
         )
         counts, sites = self._tally(buffer.label), counting.sites(target)
         seen, is_tracked = self.seen[buffer]
+        received_before = counts[:, RECEIVE, BYTES].sum()
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
             self.pieces += len(pieces)
             reader = counting.count(
@@ -160,6 +164,8 @@ class _Counter:
                     "(MappingMethod.NONE). Give the padded view a method or a mapping with "
                     "graph.set_tile_mapping"
                 )
+        if counts[:, RECEIVE, BYTES].sum() > received_before:
+            self.exchanged.add(buffer)
 
     def stream(self, stream: Stream, label: str) -> list[Transfer]:
         """Each tile's share passes through its port in one message."""

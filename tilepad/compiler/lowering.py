@@ -52,8 +52,10 @@ class LoweredStep:
     """One step. It names no buffer, so that like ops can share it, and holds its arrays narrow."""
 
     plan: str
-    kernel_cycles: int
-    copy_cycles: int
+    kernel_cycles: Array
+    """By tile. The rest of a tile's compute is copying and filling."""
+    exchanged: tuple[int, ...]
+    """The places in the op's `buffers` of those that tiles receive."""
     bottleneck: Bottleneck
     blamed: tuple[int, ...]
     """The tensors behind the bottleneck, as places in the op's `labels`."""
@@ -64,6 +66,11 @@ class LoweredStep:
     """The fields of the send `Port` and the receive `Port`, and then `Step.off_chip`."""
     transfers: tuple[Transfer, ...]
     between_bands: Array
+    syncs: bool = True
+
+    @property
+    def exchanges(self) -> bool:
+        return bool(self.ports.any())
 
     def for_machine(self) -> Step:
         *ports, off_chip = ints(self.ports)
@@ -78,6 +85,7 @@ class LoweredStep:
             compute_cycles=compute,
             transfers=self.transfers,
             off_chip=off_chip,
+            syncs=self.syncs,
         )
 
 
@@ -154,17 +162,20 @@ def _step(
         "link_bytes": received[OFF_CHIP_BYTES] * (stage.stream is None),
         "host_bytes": stage.stream.tile_bytes if stage.stream else 0 * sent[BYTES],
     }
+    buffer_bytes = received[BUFFER_BYTES]
+    if stage.gathers_in_strips:
+        buffer_bytes = np.minimum(buffer_bytes, received[BYTES])
     read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(traffic, op, layouts)
     return LoweredStep(
         plan=stage.plan,
-        kernel_cycles=int(traffic.kernel_cycles.max()),
-        copy_cycles=int(copying.max()),
+        kernel_cycles=_narrow(traffic.kernel_cycles),
+        exchanged=tuple(i for i, buffer in enumerate(op.buffers) if buffer in traffic.exchanged),
         bottleneck=bottleneck,
         blamed=tuple(map(op.labels.index, blamed)),
         memory=StepMemory(
             reads=tuple(place for place, buffer in enumerate(op.buffers) if buffer in read),
             writes_outputs=stage.writes_outputs,
-            buffer_bytes=_narrow(received[BUFFER_BYTES]),
+            buffer_bytes=_narrow(buffer_bytes),
             code_bytes=_narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
             code_key=code_key,
             state_bytes=_narrow(target.vertex_state_bytes * vertices),

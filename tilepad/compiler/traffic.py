@@ -23,6 +23,8 @@ class Traffic:
     transfers: list[Transfer]
     kernel_cycles: Ints
     read: tuple[Buffer, ...]
+    exchanged: set[Buffer]
+    """Those of which some tile receives elements."""
     pieces: int
     """How many were counted."""
     idle_cycles: int = 0

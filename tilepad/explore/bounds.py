@@ -7,11 +7,16 @@ import numpy as np
 from tilepad.compiler.overflow import too_large
 from tilepad.errors import TileMemoryError
 from tilepad.planning.placement import Placement
-from tilepad.program import Buffer, Program
+from tilepad.primitives.copy import Copy
+from tilepad.primitives.elementwise import Elementwise
+from tilepad.program import Buffer, Op, Program
+from tilepad_simulator import Target
 
 
 def least_cycles(program: Program) -> int:
     target, tiles, ops = program.target, program.target.num_tiles, program.runs.items()
+    if program.fuses:  # Ops may share a step, so only their work is sure to remain.
+        return sum(runs * _fused_work(op, target) for op, runs in ops) // tiles
     shares = [(op.primitive.least_cycles(op, target, tiles), runs) for op, runs in ops]
     steps = [(target.sync_cycles + cycles, runs) for cycles, runs in shares if cycles]
     if target.ipus == 1:  # Steps follow one another, and each waits for its slowest tile.
@@ -19,6 +24,13 @@ def least_cycles(program: Program) -> int:
     # IPUs can overlap, but all the work has to be done by some tile.
     work = sum(runs * op.primitive.least_cycles(op, target, 1) for op, runs in ops)
     return max([work // tiles, *(cycles for cycles, _ in steps)])
+
+
+def _fused_work(op: Op, target: Target) -> int:
+    """The cycles of all tiles that no fusing can save."""
+    if isinstance(op.primitive, Elementwise):
+        return op.outputs[0].size // (2 * target.datapath_bytes)  # Both pipelines, on bytes.
+    return 0 if isinstance(op.primitive, Copy) else op.primitive.least_cycles(op, target, 1)
 
 
 def check_can_fit(placement: Placement, fixed: Iterable[Buffer]) -> None:

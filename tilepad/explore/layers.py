@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import attrs
 
 from tilepad.api.simulation import simulate
-from tilepad.explore.padding_cost import border_bytes, halos, owed_to
+from tilepad.explore.padding_cost import border_bytes, halos
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
-from tilepad.planning.placement import Placement
-from tilepad.program import Loop, Op
+from tilepad.planning import compiling
+from tilepad.planning.compiled import Compiled
+from tilepad.program import Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, StepProfile
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
@@ -113,33 +114,44 @@ def layers_of(
 ) -> Layers:
     """`op_types` has the layers' names, in order. Ops that are in none of them follow, by name."""
     profile = simulate(graph, mappings, allow_overflow=True, progress=progress)
-    placement = recorder_of(graph).placement(mappings)
+    compiled = compiling.compiled(recorder_of(graph).placement(mappings))
     steps, ops = collections.defaultdict(list), collections.defaultdict(list)
     for step in profile.steps:
-        steps[(*step.scope, step.name)[0]].append(step)
-    for op in placement.program.runs:
+        for part in step.parts:
+            steps[(*part.scope, part.name)[0]].append((step, part.share))
+    for op in compiled.program.runs:
         ops[(*op.scope, op.name)[0]].append(op)
     kinds = dict.fromkeys([*op_types, *steps], "") | dict(op_types)
-    rows = (_layer(name, kind, steps[name], ops[name], placement) for name, kind in kinds.items())
+    rows = (_layer(name, kind, steps[name], ops[name], compiled) for name, kind in kinds.items())
     return Layers(tuple(rows), profile)
 
 
 def _layer(
-    name: str, op_type: str, steps: Sequence[StepProfile], ops: Sequence[Op], placement: Placement
+    name: str,
+    op_type: str,
+    steps: Sequence[tuple[StepProfile, float]],
+    ops: Sequence[Op],
+    compiled: Compiled,
 ) -> Layer:
-    target = placement.target
-    phases = {f"{p}_cycles": sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
-    cycles, runs = sum(phases.values()), placement.program.runs
-    owed = owed_to(halos, [Loop(runs[op], (op,)) for op in ops], placement)
+    """`steps` come with the layer's share of each."""
+    target, runs = compiled.program.target, compiled.program.runs
+    phases = {
+        phase: round(sum(share * step.runs * getattr(step, phase) for step, share in steps))
+        for phase in (f"{phase}_cycles" for phase in PHASES)
+    }
+    cycles = sum(phases.values())
     work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
+    bare = [(op, *removal) for op in ops if (removal := halos(op, compiled))]
     return Layer(
         name=name,
         op_type=op_type,
         cycles=cycles,
         **phases,
-        utilisation=work_cycles / target.num_tiles / max(1, cycles),
-        peak_bytes=max((step.peak_bytes for step in steps), default=0),
+        utilisation=min(1, work_cycles / target.num_tiles / max(1, cycles)),
+        peak_bytes=max((step.peak_bytes for step, _ in steps), default=0),
         padding_bytes=sum(map(border_bytes, ops)),
-        halo_bytes=owed.bytes,
-        halo_cycles=owed.cycles,
+        halo_bytes=sum(runs[op] * size_bytes for op, size_bytes, _ in bare),
+        halo_cycles=sum(
+            runs[op] * max(0, compiled.lower(op).cycles - steps.cycles) for op, _, steps in bare
+        ),
     )

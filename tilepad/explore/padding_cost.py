@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-import tilepad_simulator as simulator
 from tilepad.api.simulation import simulate
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.dtypes import Array
@@ -15,11 +14,11 @@ from tilepad.mapping.following import with_storage
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
-from tilepad.planning.placement import Placement
+from tilepad.planning import compiling
+from tilepad.planning.compiled import Compiled
 from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.lanes import idle_lanes
-from tilepad.program import Item, Layouts, Loop, Op, Primitive, Stage
-from tilepad.program.program import walk
+from tilepad.program import Layouts, Op, Primitive, Stage
 from tilepad.report.profile import Profile
 from tilepad.report.tables import Table, Tabular, format_bytes, format_share, to_frame
 from tilepad.views.boxes import ints
@@ -122,13 +121,16 @@ def padding_cost(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None = N
     (144, 64, 0)
     """
     profile = simulate(graph, mappings, allow_overflow=True)
-    placement = recorder_of(graph).placement(mappings)
-    body = placement.program.body
+    return padding_cost_of(compiling.compiled(recorder_of(graph).placement(mappings)), profile)
+
+
+def padding_cost_of(compiled: Compiled, profile: Profile) -> PaddingCost:
+    ops = compiled.program.runs
     owed = {
-        "borders": owed_to(borders, body, placement),
-        "halos": owed_to(halos, body, placement),
-        "storage": _owed_to_storage(placement),
-        "lanes": owed_to(lanes, body, placement),
+        "borders": owed_to(borders, ops, compiled),
+        "halos": owed_to(halos, ops, compiled),
+        "storage": _owed_to_storage(compiled),
+        "lanes": owed_to(lanes, ops, compiled),
     }
     return PaddingCost(owed, profile)
 
@@ -138,55 +140,55 @@ _Removal = tuple[int, Lowered] | None
 
 
 def owed_to(
-    kind: Callable[[Op, Placement], _Removal], body: Sequence[Item], placement: Placement
+    kind: Callable[[Op, Compiled], _Removal], ops: Iterable[Op], compiled: Compiled
 ) -> Owed:
     """An op that would be slower without its padding could keep it, so it saves nothing."""
     size_bytes, quicker = 0, {}
-    for op, _ in walk(body):
-        if removal := kind(op, placement):
-            size_bytes += placement.program.runs[op] * removal[0]
-            if removal[1].cycles < placement.lower(op).cycles:
+    for op in ops:
+        if removal := kind(op, compiled):
+            size_bytes += compiled.program.runs[op] * removal[0]
+            if removal[1].cycles < compiled.lower(op).cycles:
                 quicker[op] = removal[1]
-    return Owed(cycles=max(0, _cycles_saved(body, placement, quicker)), bytes=size_bytes)
+    return Owed(cycles=max(0, _cycles_saved(compiled, quicker)), bytes=size_bytes)
 
 
-def borders(op: Op, placement: Placement) -> _Removal:
+def borders(op: Op, compiled: Compiled) -> _Removal:
     size_bytes = border_bytes(op)
-    return (size_bytes, _lower(op, placement, _Borderless(of=op.primitive))) if size_bytes else None
+    return (size_bytes, _lower(op, compiled, _Borderless(of=op.primitive))) if size_bytes else None
 
 
 def border_bytes(op: Op) -> int:
     return sum(count_padding(x.view) * x.dtype.itemsize for x in op.inputs)
 
 
-def halos(op: Op, placement: Placement) -> _Removal:
+def halos(op: Op, compiled: Compiled) -> _Removal:
     if (bare := op.primitive.without_halos()) == op.primitive:
         return None
-    lowered = _lower(op, placement, bare)
-    size_bytes = placement.lower(op).bytes_received - lowered.bytes_received
+    lowered = _lower(op, compiled, bare)
+    size_bytes = compiled.lower(op).bytes_received - lowered.bytes_received
     return (size_bytes, lowered) if size_bytes > 0 else None
 
 
-def lanes(op: Op, placement: Placement) -> _Removal:
+def lanes(op: Op, compiled: Compiled) -> _Removal:
     if not isinstance(op.primitive, Contraction) or not all(x.size for x in op.inputs):
         return None
     problem = op.primitive.problem(op)
-    _, size_bytes = idle_lanes(problem, placement.target, ints([problem.shape]))
+    _, size_bytes = idle_lanes(problem, compiled.program.target, ints([problem.shape]))
     full = attrs.evolve(op.primitive, has_idle_lanes=False)
-    return int(size_bytes[0]), _lower(op, placement, full)
+    return int(size_bytes[0]), _lower(op, compiled, full)
 
 
-def _owed_to_storage(placement: Placement) -> Owed:
+def _owed_to_storage(compiled: Compiled) -> Owed:
     """Ops share their tensors, so either all do without slack and ghost cells, or none does."""
-    program, others = placement.program, {}
+    program, others = compiled.program, {}
     for op in program.runs:
-        layouts, plan = placement.layouts_and_plan(op)
+        layouts, plan = compiled.layouts_and_plan(op)
         stored = {buffer: _packed(layout) for buffer, layout in layouts.stored.items()}
         if stored != layouts.stored:
             others[op] = lower(op, attrs.evolve(layouts, stored=stored), plan)
-    held = placement.layouts([*(b for b in program.buffers if b.is_resident), *program.lifetimes])
+    held = compiled.layouts([*(b for b in program.buffers if b.is_resident), *program.lifetimes])
     return Owed(
-        cycles=_cycles_saved(program.body, placement, others),
+        cycles=_cycles_saved(compiled, others),
         bytes=sum(int(held.bytes_per_tile(b).sum()) - b.size_bytes for b in held.stored),
     )
 
@@ -216,23 +218,13 @@ class _Borderless(Primitive):
             yield attrs.evolve(stage, reads_padding=False)
 
 
-def _lower(op: Op, placement: Placement, primitive: Primitive) -> Lowered:
+def _lower(op: Op, compiled: Compiled, primitive: Primitive) -> Lowered:
     """The steps of another primitive, with an op's operands, layouts and plan."""
-    return lower(attrs.evolve(op, primitive=primitive), *placement.layouts_and_plan(op))
+    return lower(attrs.evolve(op, primitive=primitive), *compiled.layouts_and_plan(op))
 
 
-def _cycles_saved(body: Sequence[Item], placement: Placement, others: Mapping[Op, Lowered]) -> int:
-    """By giving some ops other steps. IPUs overlap, so this is no sum over the ops."""
-
-    def steps(items: Iterable[Item], given: Mapping[Op, Lowered]) -> Iterator[Any]:
-        for item in items:
-            if isinstance(item, Loop):
-                yield simulator.Repeat(item.count, steps(item.body if item.count else (), given))
-            else:
-                lowered = given.get(item) or placement.lower(item)
-                yield from (step.for_machine() for step in lowered.steps)
-
+def _cycles_saved(compiled: Compiled, others: Mapping[Op, Lowered]) -> int:
+    """By giving some ops other steps. Ops share steps and IPUs overlap, so this is no plain sum."""
     if not others:
         return 0
-    before, after = (simulator.run(placement.target, steps(body, given)) for given in ({}, others))
-    return before.cycles - after.cycles
+    return compiled.cycles() - compiled.cycles(lambda op: others.get(op) or compiled.lower(op))

@@ -1,22 +1,23 @@
 """Costing many mappings of one graph. `lower` remembers, so only what differs is counted."""
 
+import collections
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from tilepad.compiler.lowering import StepMemory
-from tilepad.compiler.memory import Memory
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
+from tilepad.planning import compiling
+from tilepad.planning.compiled import Compiled
 from tilepad.planning.placement import Placement
 from tilepad.program import Op
 from tilepad.views.boxes import Ints
 
 Mappings = Mapping[Tensor, MappingLike]
 
-_EFFORT_A_TRIAL, _EFFORT_AN_OP = 8e-4, 4e-5  # See `Lowered.effort`.
+_EFFORT_A_TRIAL, _EFFORT_AN_OP, _EFFORT_A_FUSED_OP = 8e-4, 4e-5, 8e-4  # See `Lowered.effort`.
 
 
 class Score(NamedTuple):
@@ -32,8 +33,14 @@ class Trial:
     mappings: Mappings
     placement: Placement
     score: Score
-    cycles_by_op: dict[Op, int]
+    cycles_by_op: Mapping[Op, float]
     peak_bytes: Ints
+
+
+class _Costs(NamedTuple):
+    compiled: Compiled
+    cycles: int
+    by_op: Mapping[Op, float]
 
 
 class Scorer:
@@ -45,24 +52,23 @@ class Scorer:
         self._as_mapped = self._recorder.placement()
         self._fixed = {x: self._as_mapped.snapshot(x.view) for x in fixed}
         self._counted: set[Hashable] = set()
-        self.best = self._trial({}, self._as_mapped, *self._costs(self._as_mapped))
+        self.best = self._trial({}, self._as_mapped, self._costs(self._as_mapped))
 
     def offer_afresh(self, mappings: Mappings) -> Trial:
         """Try the graph as it is mapped, with `mappings`."""
         mappings, placement = self._changed({}, self._as_mapped, mappings)
-        trial = self._trial(mappings, placement, *self._costs(placement))
+        trial = self._trial(mappings, placement, self._costs(placement))
         self.best = min(self.best, trial, key=lambda each: each.score)
         return trial
 
     def offer(self, changes: Mappings) -> int:
         """Try the best so far, with `changes`. Returns its cycles."""
         mappings, placement = self._changed(self.best.mappings, self.best.placement, changes)
-        cycles_by_op, memory_by_op = self._costs(placement)
-        cycles = sum(cycles_by_op.values())
-        if Score(0, cycles) < self.best.score:  # Else its memory cannot matter.
-            trial = self._trial(mappings, placement, cycles_by_op, memory_by_op)
+        costs = self._costs(placement)
+        if Score(0, costs.cycles) < self.best.score:  # Else its memory cannot matter.
+            trial = self._trial(mappings, placement, costs)
             self.best = min(self.best, trial, key=lambda each: each.score)
-        return cycles
+        return costs.cycles
 
     def _changed(
         self, mappings: Mappings, placement: Placement, changes: Mappings
@@ -77,25 +83,25 @@ class Scorer:
             changes = {x: unmoved.pop(x) for x in moved}
         return mappings, placement
 
-    def _trial(
-        self,
-        mappings: Mappings,
-        placement: Placement,
-        cycles_by_op: dict[Op, int],
-        memory_by_op: dict[Op, list[StepMemory]],
-    ) -> Trial:
-        peak_bytes = Memory.of(placement.program, memory_by_op, placement.layouts).peak_bytes()
+    def _trial(self, mappings: Mappings, placement: Placement, costs: _Costs) -> Trial:
+        peak_bytes = costs.compiled.memory.peak_bytes()
         excess = np.maximum(peak_bytes - placement.target.bytes_per_tile, 0).sum()
-        score = Score(int(excess), sum(cycles_by_op.values()))
-        return Trial(mappings, placement, score, cycles_by_op, peak_bytes)
+        return Trial(mappings, placement, Score(int(excess), costs.cycles), costs.by_op, peak_bytes)
 
-    def _costs(self, placement: Placement) -> tuple[dict[Op, int], dict[Op, list[StepMemory]]]:
-        cycles, memory = {}, {}
-        self.effort += _EFFORT_A_TRIAL + _EFFORT_AN_OP * len(placement.program.runs)
-        for op, runs in placement.program.runs.items():
-            lowered, choice = placement.lower(op), placement.choice(op)
-            cycles[op], memory[op] = runs * lowered.cycles, [step.memory for step in lowered.steps]
+    def _costs(self, placement: Placement) -> _Costs:
+        compiled = compiling.compiled(placement)
+        program, by_op = compiled.program, collections.defaultdict[Op, float](float)
+        an_op = _EFFORT_A_FUSED_OP if program.fuses else _EFFORT_AN_OP
+        self.effort += _EFFORT_A_TRIAL + an_op * len(compiled.placement.program.runs)
+        steps = {op: compiled.lower(op) for op in program.runs}
+        for op, lowered in (steps | (compiled.lowered or {})).items():
+            choice = compiled.choice(op)
             for key, effort in [(lowered.key, lowered.effort), *(choice.tried if choice else ())]:
                 self.effort += 0 if key in self._counted else effort
                 self._counted.add(key)
-        return cycles, memory
+        for op, runs in program.runs.items():
+            for each in op.recorded:
+                by_op[each] += runs * steps[op].cycles / len(op.recorded)
+        apart = sum(runs * steps[op].cycles for op, runs in program.runs.items())
+        cycles = compiled.cycles() if program.fuses else apart
+        return _Costs(attrs.evolve(compiled, lowered=steps), cycles, by_op)

@@ -27,6 +27,7 @@ from tilepad.ops.recording import apply, op
 from tilepad.primitives.elementwise import Elementwise, Function, Scalar, Slot
 from tilepad.program import Follow
 from tilepad.views.nodes import broadcast_shape, is_broadcast
+from tilepad.views.shifts import unshifted
 from tilepad_simulator.kernels import Operation
 
 
@@ -130,10 +131,13 @@ def _record(
 
 
 def beside(tensors: Sequence[Tensor], inputs: Sequence[Tensor]) -> Follow | None:
-    """The default mapping for a function of `inputs`: with the first of `tensors` that is full-size."""
+    """The default mapping for a function of `inputs`: with the first of `tensors` that is full-size.
+
+    A shift is not followed, or the results of a loop would creep across the tiles.
+    """
     shape = broadcast_shape([x.shape for x in inputs])
     full_size = (x.view for x in tensors if x.shape == shape and not is_broadcast(x.view))
-    return next((Follow(view, unless_piled=True) for view in full_size), None)
+    return next((Follow(unshifted(view), unless_piled=True) for view in full_size), None)
 
 
 _CAST = Function(name="cast", formula=np.asarray, operation=Operation.CAST)

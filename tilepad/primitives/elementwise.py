@@ -1,6 +1,8 @@
 """A function of each element, with NumPy's broadcasting. `ops/functions.py` lists them."""
 
+import abc
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -20,16 +22,19 @@ from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import Query
 from tilepad_simulator import Target
+from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import (
     Number,
     Operation,
     elementwise_cycles,
-    mask_cycles,
     power_operations,
+    row_cycles,
 )
 
 Scalar: TypeAlias = np.generic | int | float
 """An operand that is part of an op's code, and so moves no bytes."""
+BOOLS_AT_ONCE = 4
+"""Logic takes a word of them."""
 
 
 class Slot(enum.Enum):
@@ -57,11 +62,58 @@ class Function:
 
 
 @attrs.frozen(kw_only=True)
-class Elementwise(Primitive):
+class Pointwise(Primitive):
+    """The owner of each output element computes it, from the inputs' elements at the same place."""
+
+    @abc.abstractmethod
+    def cycles(self, op: Op, target: Target, counts: Ints) -> Ints:
+        """For tiles that each own `counts` elements of an output."""
+
+    def reads(
+        self, inputs: Sequence[Operand], regions: Boxes, shape: Shape, layouts: Layouts
+    ) -> list[Query | Gather]:
+        """What the owners of `regions` of an output read of `inputs`."""
+        return [_read(x, regions, shape) for x in inputs]
+
+    def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
+        shape, layout = op.outputs[0].shape, layouts.of_view(op.outputs[0].view)
+        target = layouts.target
+        in_place = {
+            x: buffer
+            for x, buffer in zip(op.inputs, op.whole_buffers, strict=False)
+            if buffer
+            and x.shape == shape
+            and not x.view.may_alias
+            and layouts[buffer].is_stored
+            and _lies_as(x.view, layout, layouts)
+        }
+        fetched = [x for x in op.inputs if x not in in_place]
+        reads = (
+            Work(self.reads(fetched, regions, shape, layouts))
+            for regions in (layout.regions(shape) if fetched else ())
+        )
+        cycles = over_layout(functools.partial(self.cycles, op, target), layout, target)
+        calls = Work([], np.flatnonzero(cycles), cycles[cycles > 0])
+        once = fetched[0].view if [x.shape for x in fetched] == [shape] else None
+        work = itertools.chain([calls], reads)
+        return [Stage(work, read_once=once, read_in_place=[*in_place.values()])]
+
+    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
+        share = ceil_div(op.outputs[0].size, tiles)
+        return int(share and self.cycles(op, target, share))
+
+
+@attrs.frozen(kw_only=True)
+class Elementwise(Pointwise):
     function: Function
     arguments: tuple[Slot | Scalar | None, ...]
     operand_dtype: DType
     result_dtype: DType
+
+    @property
+    def functions(self) -> list["Elementwise"]:
+        """As a fused kernel has them."""
+        return [self]
 
     @property
     def scalars(self) -> list[float]:
@@ -85,42 +137,32 @@ class Elementwise(Primitive):
             *(next(arrays) if x is Slot.INPUT else x for x in self.arguments)
         )
 
-    def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
-        shape, layout = op.outputs[0].shape, layouts.of_view(op.outputs[0].view)
-        in_place = {
-            x: buffer
-            for x, buffer in zip(op.inputs, op.whole_buffers, strict=False)
-            if buffer
-            and x.shape == shape
-            and not x.view.may_alias
-            and layouts[buffer].is_stored
-            and _lies_as(x.view, layout, layouts)
-        }
-        fetched = [x for x in op.inputs if x not in in_place]
-        counts = layout.slots_per_tile(layouts.target.num_tiles)  # The kernel runs over slack too.
-        tiles = np.flatnonzero(counts)
-        reads = (
-            Work([_read(x, regions, shape) for x in fetched])
-            for regions in (layout.regions(shape) if fetched else ())
-        )
-        work = itertools.chain(
-            [Work([], tiles, self._cycles(layouts.target, counts[tiles]))], reads
-        )
-        once = fetched[0].view if [x.shape for x in fetched] == [shape] else None
-        return [Stage(work, read_once=once, read_in_place=[*in_place.values()])]
-
-    def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
-        share = op.largest_share(tiles)
-        return int(share and self._cycles(target, share))
-
-    def _cycles(self, target: Target, counts: Ints) -> Ints:
+    def loops(self, counts: Ints) -> list[tuple[Number, Operation, Ints]]:
+        """The kernels that it runs on `counts` elements."""
         number, operations = number_of(self.operand_dtype), self.function.operations(self.arguments)
         if operations == [Operation.LOGIC] and self.operand_dtype.kind == "b":
-            return mask_cycles(target, counts)
+            counts = ceil_div(counts, BOOLS_AT_ONCE)
         if operations == [Operation.CAST]:  # It goes at the pace of the wider type.
             widest = max(self.operand_dtype.itemsize, self.result_dtype.itemsize)
             number = Number(widest) if widest <= 4 else Number.INTEGER
-        return ints(sum(elementwise_cycles(target, number, each, counts) for each in operations))
+        return [(number, operation, counts) for operation in operations]
+
+    def cycles(self, op: Op, target: Target, counts: Ints) -> Ints:
+        return ints(sum(elementwise_cycles(target, *loop) for loop in self.loops(counts)))
+
+
+def over_layout(cycles_for: Callable[[Ints], Ints], layout: Layout, target: Target) -> Ints:
+    """What a kernel takes on each tile. It runs over slack, and over ghost cells if that is quicker."""
+    slots, storage = layout.slots_per_tile(target.num_tiles), layout.storage
+    cycles = cycles_for(slots) * (slots > 0)
+    if not (storage and any(storage.halo)):
+        return cycles
+    rows = np.zeros_like(slots)
+    for regions in layout.regions(storage.shape):
+        blocks = WorkBlocks.around(regions, len(storage.shape))
+        np.add.at(rows, blocks.tiles, blocks.sizes // blocks.counts[:, storage.order[-1]])
+    by_rows = cycles_for(layout.elements_per_tile(target.num_tiles)) + row_cycles(target, rows)
+    return np.minimum(cycles, by_rows)
 
 
 def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:

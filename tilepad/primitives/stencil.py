@@ -14,7 +14,7 @@ from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
 from tilepad.program.primitive import Gather
 from tilepad.views.boxes import Ints, ints, join, rectangles
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import lanes, stencil_cycles
@@ -44,10 +44,6 @@ class Stencil(Primitive):
         sliding = (i for i, axis in enumerate(order) if self.weights.shape[axis] > 1)
         along_rows = list(order[max(sliding, default=0) :])
         width = lanes(target, number_of(op.inputs[0].dtype))
-        # The buffer starts so that the tile's own part is aligned, and not its halo.
-        lead = ints(
-            [-(taps // 2) % width * (a == order[-1]) for a, taps in enumerate(self.weights.shape)]
-        )
 
         def work(blocks: WorkBlocks) -> Work:
             row = blocks.counts[:, along_rows].prod(axis=1)
@@ -55,7 +51,7 @@ class Stencil(Primitive):
             cycles = self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
             if not self.has_halos:
                 return Work(self._window.core_reads(blocks, view, None), blocks.tiles, cycles)
-            return Work([self._reads(blocks, view, lead)], blocks.tiles, cycles)
+            return Work([self.reads(blocks, op.inputs[0], layouts)], blocks.tiles, cycles)
 
         return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
 
@@ -75,7 +71,7 @@ class Stencil(Primitive):
         taps = ints(np.count_nonzero(self.weights))
         return stencil_cycles(target, number_of(op.inputs[0].dtype), outputs, rows, taps)
 
-    def _reads(self, blocks: WorkBlocks, view: View, lead: Ints) -> Gather:
+    def reads(self, blocks: WorkBlocks, x: Operand, layouts: Layouts) -> Gather:
         """Disjoint rectangles that hold exactly what each block reads.
 
         . a a a .       The outline depends on a block's size only until that reaches the
@@ -98,7 +94,10 @@ class Stencil(Primitive):
                 owners.append(which)
         which = np.concatenate([ints([]), *owners])
         by_tile = np.argsort(which, kind="stable")
-        operands = blocks[which[by_tile]]
+        operands, view = blocks[which[by_tile]], x.view
+        # The buffer starts so that the tile's own part is aligned, and not its halo.
+        is_innermost = np.isin(np.arange(x.ndim), layouts.storage_of(view).inner_order[-1:])
+        lead = -(kernel // 2) % lanes(layouts.target, number_of(x.dtype)) * is_innermost
         return Gather(
             view, join(found)[by_tile], block=(operands.starts - lead, operands.counts + kernel - 1)
         )

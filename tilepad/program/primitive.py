@@ -172,6 +172,8 @@ class Stage:
     writes_outputs: bool = True
     reads_padding: bool = True
     """If not, what Padders added is left out of its reads. Only for costing."""
+    gathers_in_strips: bool = False
+    """Whether operands are put together a strip at a time, so that only received data takes room."""
     is_round: bool = False
     """Whether it is one of the op's rounds, which run as a loop and so share code and vertices."""
     plan: str = ""

@@ -1,5 +1,7 @@
 """Running a program's steps on the machine, and collecting what a profile keeps of them."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -7,33 +9,32 @@ import numpy as np
 
 import tilepad_simulator as simulator
 from tilepad.compiler.bottleneck import blaming
-from tilepad.compiler.lowering import LoweredStep, StepMemory
+from tilepad.compiler.lowering import StepMemory
 from tilepad.compiler.memory import CATEGORIES, Memory
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
-from tilepad.planning.placement import Placement
-from tilepad.program import Item, Loop, Op, Program
+from tilepad.planning.compiled import Compiled, SharedStep
+from tilepad.program import Item, Loop, Op
 from tilepad.report.profile import Profile
-from tilepad.report.step import StepProfile, pack
+from tilepad.report.step import Part, StepProfile, name_of, pack
+from tilepad.views.boxes import Ints
 
 _BYTES = ("bytes_sent", "bytes_received", "link_bytes", "host_bytes")
 
 
-def profile_of(
-    program: Program, placement: Placement, report: Callable[[float, str], None]
-) -> tuple[Profile, Memory]:
-    collector = _Collector(program, placement, report)
+def profile_of(compiled: Compiled, report: Callable[[float, str], None]) -> tuple[Profile, Memory]:
+    program, collector = compiled.program, _Collector(compiled, report)
     timeline = simulator.run(program.target, collector.machine_steps(program.body))
-    memory = Memory.of(program, collector.memory, placement.layouts)
-    peaks, steps = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64), []
-    for place, held in enumerate(memory.by_step()):
-        used = held.sum(axis=0)
-        np.copyto(peaks, held, where=used > peaks.sum(axis=0))
-        if collector.steps:
-            fields, spans = collector.steps[place], timeline.ipu_spans[place]
-            fields["packed"] = {**fields["packed"], "peak_bytes": pack(used)}
-            fullest = dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True))
-            steps.append(StepProfile(**fields, spans=spans, memory_bytes=fullest))
+    memory = compiled.fused_memory or Memory.of(program, collector.memory, compiled.layouts)
+    by_part, steps = memory.by_step(), []
+    peaks = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64)
+    for (fields, parts), spans in zip(collector.steps, timeline.ipu_spans, strict=True):
+        held = functools.reduce(_fuller, itertools.islice(by_part, parts))
+        peaks, used = _fuller(peaks, held), held.sum(axis=0)
+        fields["packed"]["peak_bytes"] = pack(used)
+        fullest = dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True))
+        steps.append(StepProfile(**fields, spans=spans, memory_bytes=fullest))
+    peaks = peaks if steps else next(by_part)
     profile = Profile(
         target=program.target,
         cycles=timeline.cycles,
@@ -49,34 +50,37 @@ def profile_of(
     return profile, memory
 
 
+def _fuller(first: Ints, second: Ints) -> Ints:
+    """For each tile, the bytes by category of whichever holds more."""
+    return np.where(second.sum(axis=0) > first.sum(axis=0), second, first)
+
+
 class _Collector:
     """Steps are lowered one at a time and then let go, so a long program takes little memory."""
 
-    def __init__(
-        self, program: Program, placement: Placement, report: Callable[[float, str], None]
-    ) -> None:
-        self._program, self._placement, self._report = program, placement, report
-        tiles = program.target.num_tiles
-        self.steps: list[dict[str, Any]] = []
-        """The fields of each `StepProfile`, but for its times and memory."""
+    def __init__(self, compiled: Compiled, report: Callable[[float, str], None]) -> None:
+        self._compiled, self._program, self._report = compiled, compiled.program, report
+        tiles = compiled.program.target.num_tiles
+        self.steps: list[tuple[dict[str, Any], int]] = []
+        """The fields of each `StepProfile`, but for its times and memory; and its number of parts."""
         self.memory: dict[Op, list[StepMemory]] = {}
         self.totals = {name: np.zeros(tiles, np.int64) for name in _BYTES}
         self.between_bands = np.zeros((min(MOST_BANDS, tiles),) * 2, np.int64)
         self._moved_bytes = 0
 
     def machine_steps(self, body: Iterable[Item]) -> Iterator[simulator.Step | simulator.Repeat]:
-        for item in body:
+        for item in self._compiled.steps(body):
             if isinstance(item, Loop):
                 yield simulator.Repeat(item.count, self.machine_steps(item.body))
                 continue
-            steps = self._placement.lower(item).steps
-            self.memory[item] = [step.memory for step in steps]
-            for step in steps:
-                self._collect(item, step)
-                yield step.for_machine()
+            for op, part in item.parts:
+                self.memory.setdefault(op, []).append(part.memory)
+            self._collect(item)
+            yield item.whole.for_machine()
             self._report(len(self.memory) / len(self._program.runs), "")
 
-    def _collect(self, op: Op, step: LoweredStep) -> None:
+    def _collect(self, shared: SharedStep) -> None:
+        step, op, shares = shared.whole, shared.dearest, shared.shares()
         runs, blamed = self._program.runs[op], [op.labels[i] for i in step.blamed]
         sums = {name: int(step.by_tile[name].sum()) for name in _BYTES}
         self._moved_bytes += runs * max(sums.values())
@@ -85,18 +89,18 @@ class _Collector:
             self.between_bands += np.int64(runs) * step.between_bands
             for name in _BYTES:
                 self.totals[name] += np.int64(runs) * step.by_tile[name]
-        self.steps.append(
-            {
-                "name": op.name,
-                "op": op.origin[-1],
-                "origin": op.origin,
-                "scope": op.scope,
-                "plan": step.plan,
-                "runs": runs,
-                "kernel_cycles": step.kernel_cycles,
-                "copy_cycles": step.copy_cycles,
-                "bottleneck": blaming(step.bottleneck, blamed, op, self._program),
-                "packed": {name: pack(figures) for name, figures in step.by_tile.items()},
-                **sums,
-            }
-        )
+        parts = tuple(Part(each.name, each.origin, each.scope, shares[each]) for each in shares)
+        fields = {
+            "name": name_of(parts),
+            "op": op.origin[-1],
+            "origin": op.origin,
+            "scope": op.scope,
+            "merged": parts if len(parts) > 1 else (),
+            "plan": step.plan,
+            "runs": runs,
+            "kernel_cycles": int(step.kernel_cycles.max()),
+            "copy_cycles": int((step.by_tile["compute_cycles"] - step.kernel_cycles).max()),
+            "bottleneck": blaming(step.bottleneck, blamed, op, self._program),
+            "packed": {name: pack(figures) for name, figures in step.by_tile.items()},
+        }
+        self.steps.append((fields | sums, len(shared.parts)))

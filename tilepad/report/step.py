@@ -19,7 +19,7 @@ from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Span
 from tilepad_simulator.target import MAX_TILES
 
-__all__ = ["StepProfile"]
+__all__ = ["Part", "StepProfile"]
 
 PHASES = ("sync", "exchange", "compute")
 
@@ -44,6 +44,7 @@ _REMEDIES = {
     ),
 }
 _NOTABLE_SHARE = 0.15
+_MOST_NAMES = 4
 
 
 def dict_field(keys: Sequence[str], **options: Any) -> Any:
@@ -69,6 +70,28 @@ def _unpack(data: bytes) -> Ints:
     return ints(256 ** np.arange(data[0]) @ planes.reshape(data[0], -1))
 
 
+@attrs.frozen
+class Part:
+    """One of the ops that a step holds."""
+
+    name: str
+    """The op's name."""
+    origin: tuple[str, ...]
+    """The calls that it came from, outermost first."""
+    scope: tuple[str, ...]
+    """The names of the `graph.naming` blocks that it was in, outermost first."""
+    share: float
+    """How much of the step is put down to it, from 0 to 1. The ops of one kernel share equally."""
+
+
+def name_of(parts: Sequence[Part]) -> str:
+    """What a step that holds these ops is called."""
+    names = list(dict.fromkeys(part.name for part in parts))
+    if len(names) > _MOST_NAMES:
+        names[1:-1] = [f"{len(names) - 2:,} more"]
+    return " + ".join(names)
+
+
 @attrs.frozen(kw_only=True)
 class StepProfile:
     """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does.
@@ -84,13 +107,18 @@ class StepProfile:
     """
 
     name: str
-    """The name of its op."""
+    """The name of its op; or those of several, as in "conv_0 + relu_0"."""
     op: str
-    """The function in `tp.ops` that recorded it, such as "conv"."""
+    """The function in `tp.ops` that recorded it, such as "conv".
+
+    In a step of several ops, this and the next two are those of the dearest.
+    """
     origin: tuple[str, ...]
     """All the calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
     scope: tuple[str, ...]
     """The names of the `graph.naming` blocks that its op was in, outermost first."""
+    merged: tuple[Part, ...] = ()
+    """Its ops, if fusing gave it several."""
     plan: str
     """How the op shares its work among the tiles, if it had a choice."""
     runs: int
@@ -115,6 +143,16 @@ class StepProfile:
     """On the fullest tile, by category."""
     packed: dict[str, bytes] = attrs.field(hash=False, repr=False)
     """`by_tile`, compressed."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Each op that it holds, with its `name`, `origin`, `scope` and `share`."""
+        return self.merged or (Part(self.name, self.origin, self.scope, 1.0),)
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """The names of the ops that it holds, in the order in which it runs them."""
+        return tuple(part.name for part in self.parts)
 
     @property
     def by_tile(self) -> dict[str, Ints]:
@@ -188,7 +226,15 @@ class StepProfile:
         'copy'
         """
         kinds = ("", "total_", "sync_", "exchange_", "compute_", "kernel_", "copy_")
-        names = ["name", "op", "scope", "runs", "start_cycle", *(f"{kind}cycles" for kind in kinds)]
+        names = [
+            "name",
+            "op",
+            "ops",
+            "scope",
+            "runs",
+            "start_cycle",
+            *(f"{kind}cycles" for kind in kinds),
+        ]
         names += ["bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes", "plan"]
         return {name: getattr(self, name) for name in names}
 

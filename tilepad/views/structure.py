@@ -1,10 +1,11 @@
 """The structure of views, apart from their sources: what repeated layers have in common."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from tilepad.views.nodes import Concat, Leaf, Reshaped, Strided, View
+from tilepad.views.resolve import sources
 
 
 def children(view: View) -> Sequence[View]:
@@ -13,9 +14,9 @@ def children(view: View) -> Sequence[View]:
     return (view.child,) if isinstance(view, Strided | Reshaped) else ()
 
 
-def structure(views: Iterable[View], sources: Sequence[Any]) -> bytes:
-    """A digest that is equal for views that are built alike, from `sources` in the same places."""
-    places = {source: place for place, source in enumerate(sources)}
+def structure(views: Iterable[View], buffers: Sequence[Any]) -> bytes:
+    """A digest that is equal for views that are built alike, from `buffers` in the same places."""
+    places = {source: place for place, source in enumerate(buffers)}
     numbers: dict[View, int] = {}
     nodes: list[View] = []
 
@@ -36,3 +37,11 @@ def structure(views: Iterable[View], sources: Sequence[Any]) -> bytes:
             case Concat():
                 rows.append((view.axis, view.source_part))
     return hashlib.blake2b(repr(rows).encode(), digest_size=16).digest()
+
+
+def identity(view: View) -> Hashable:
+    """Equal for views that are built alike from the same sources."""
+    if isinstance(view, Leaf):
+        return view.source, view.shape
+    own = sources(view)
+    return structure([view], own), *own

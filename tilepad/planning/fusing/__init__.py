@@ -1,0 +1,32 @@
+"""Fusing a placed program, so that it never takes more cycles, or more memory on any tile.
+
+1. `kernels`: groups of element-wise ops and copies become one op each.
+2. `sharing`: an op runs in the step before it, if it waits for no exchange of that step's results.
+   A kernel that takes its neighbour's result, or gives its operand, then joins that neighbour's loop.
+
+Each change is costed, and kept only if it does no harm. That takes the layouts, so fusing comes
+after planning, and changes no plan. Values come from the ops as they were recorded.
+"""
+
+import attrs
+
+from tilepad.planning.compiled import Compiled
+from tilepad.planning.fusing.kernels import with_kernels
+from tilepad.planning.fusing.sharing import with_shared_steps
+from tilepad.planning.placement import Placement
+
+
+def fused(placement: Placement) -> Compiled:
+    program = placement.program
+    plain = Compiled(placement, lowered={op: placement.lower(op) for op in program.runs})
+    limit_bytes = plain.memory.peak_bytes()
+    kernels = with_kernels(plain, limit_bytes)
+    best = with_shared_steps(kernels, limit_bytes, shares_exchanges=True)
+    if program.target.ipus == 1:
+        return best
+    # IPUs overlap, so one that is made to sync with others may be later, though each step is quicker.
+    cautious = (with_shared_steps(c, limit_bytes, shares_exchanges=False) for c in (kernels, plain))
+    most = attrs.evolve(plain, program=attrs.evolve(program, fuses=False)).cycles()
+    return (
+        best if best.cycles() <= most else next((c for c in cautious if c.cycles() <= most), plain)
+    )

@@ -1,0 +1,225 @@
+"""Making one kernel of each group of element-wise ops and copies.
+
+The kernel runs where its results are stored, so its intermediates need no place of their own. A
+result that lies elsewhere, or that overlaps what the kernel reads, is then copied home.
+"""
+
+import collections
+from collections.abc import Hashable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from tilepad.compiler.lowering import Lowered
+from tilepad.mapping import Linear
+from tilepad.mapping.layout import Layout
+from tilepad.passes.grouping import Access, Member, find_groups
+from tilepad.planning.compiled import Compiled
+from tilepad.planning.fusing.overwriting import with_overwriting
+from tilepad.primitives.copy import Copy
+from tilepad.primitives.elementwise import Elementwise
+from tilepad.primitives.fused import Fused, Instruction, find_stencils
+from tilepad.program import Buffer, Item, Kind, Loop, Op, Operand, buffers_of
+from tilepad.views.boxes import Ints
+from tilepad.views.nodes import Leaf
+from tilepad.views.overlap import overlap
+
+
+@attrs.frozen(eq=False)
+class _Kernel:
+    """What takes the place of a group."""
+
+    members: Sequence[Member]
+    ops: tuple[Op, ...]
+    """The kernel, and any copy home."""
+    moved: dict[Buffer, Layout]
+    lowered: dict[Op, Lowered]
+    """The steps of `ops`, and of the ops whose results have moved."""
+
+
+def with_kernels(plain: Compiled, limit_bytes: Ints) -> Compiled:
+    """A group that would take more cycles, or more than `limit_bytes` of a tile, is cut in two."""
+    maker, places = _Maker(plain), plain.program.places
+    groups = find_groups(
+        plain.program.body, lambda a, b: maker.layout(a).digest == maker.layout(b).digest
+    )
+    kernels = [kernel for group in groups for kernel in maker.kernels(group)]
+    while True:
+        compiled = with_overwriting(_applied(plain, kernels))
+        memory, full, tile = compiled.memory, [], 0
+        for (op, _), held in zip(memory.steps, memory.by_step(), strict=False):
+            if (excess := held.sum(axis=0) - limit_bytes).max() > 0:
+                full.append(places[op if op in places else op.made_from[-1]])
+                tile = int(excess.argmax())
+        if not full:
+            return compiled
+        # A kernel holds its inputs for longer. If none is to blame for that, some code has grown.
+        blamed = {k for k in kernels if _spans_any(k, full, places)}
+        blamed = blamed or {max(kernels, key=lambda kernel: _code_bytes(kernel, tile))}
+        halves = [half for k in kernels if k in blamed for half in maker.halves(k.members)]
+        kernels = [k for k in kernels if k not in blamed] + halves
+
+
+class _Maker:
+    def __init__(self, plain: Compiled) -> None:
+        self._plain, self._program = plain, plain.program
+        self._users: dict[Buffer, list[Op]] = collections.defaultdict(list)
+        for op in self._program.runs:
+            for buffer in op.buffers:
+                self._users[buffer].append(op)
+
+    def layout(self, x: Operand) -> Layout:
+        return self._plain.layouts(buffers_of(x)).of_view(x.view)
+
+    def kernels(self, members: Sequence[Member]) -> Iterator[_Kernel]:
+        """One for all of a group if that pays, and otherwise some for its parts."""
+        ops = {member.op for member in members}
+        inner = {b for op in ops for b in op.writes if self._lives_within(b, ops)}
+        last_writes = {y.key: y for member in members for y in member.outputs}
+        stored = [y for y in last_writes.values() if not inner.issuperset(y.buffers)]
+        homes = {y: self.layout(y.operand) for y in stored}
+        counts = collections.Counter(layout.digest for layout in homes.values())
+        domains = [max(reversed(homes.values()), key=lambda layout: counts[layout.digest])]
+        for place, member in enumerate(members[:-1], 1):  # A mapping that was asked for holds.
+            asked = {buffer for buffer in member.op.writes if self._was_mapped(buffer)} & inner
+            if asked and self.layout(member.outputs[0].operand).digest != domains[0].digest:
+                yield from self.kernels(members[:place])
+                yield from self.kernels(members[place:])
+                return
+        if len(counts) > 1:  # No tile owns all the results of an element, so any may compute them.
+            result = stored[-1].operand
+            domains.append(Linear().place(result.shape, result.dtype, self._program.target))
+        options = (option for domain in domains for option in self._options(members, homes, domain))
+        best = max(options, key=self._saving, default=None)
+        yield from [best] if best and self._saving(best) >= 0 else self.halves(members)
+
+    def halves(self, members: Sequence[Member]) -> Iterator[_Kernel]:
+        if middle := len(members) // 2:
+            yield from self.kernels(members[:middle])
+            yield from self.kernels(members[middle:])
+
+    def _options(
+        self, members: Sequence[Member], homes: dict[Access, Layout], domain: Layout
+    ) -> Iterator[_Kernel]:
+        """The makers of its inputs may work where it does, and shifts may be read as a stencil's."""
+        ops, temporaries = _as_ops(members, homes, domain)
+        variants, shape = [ops], members[0].shape
+        if isinstance(kernel := ops[0].primitive, Fused) and any(
+            find_stencils(ops[0].inputs, shape)
+        ):
+            primitive = attrs.evolve(kernel, reads_stencils=True)
+            variants.append((attrs.evolve(ops[0], primitive=primitive), *ops[1:]))
+        group = {member.op for member in members}
+        movable = [
+            x.view.source
+            for x in ops[0].inputs
+            if isinstance(x.view, Leaf) and x.shape == x.view.source.shape == shape
+            if self._can_move(x.view.source, group) and self.layout(x).digest != domain.digest
+        ]
+        choices: list[list[Buffer]] = [[]] if len(members) > 1 else []
+        for buffers in [*choices, movable] if movable else choices:
+            moved = temporaries | dict.fromkeys(buffers, domain)
+            trial = attrs.evolve(self._plain, moved=moved, lowered=None)
+            for own in variants:
+                changed = (*own, *(self._users[buffer][0] for buffer in buffers))
+                yield _Kernel(members, own, moved, {op: trial.lower(op) for op in changed})
+
+    def _saving(self, kernel: _Kernel) -> int:
+        replaced = {*(m.op for m in kernel.members), *kernel.lowered} & self._program.runs.keys()
+        before = sum(self._plain.lower(op).cycles for op in replaced)
+        return before - sum(lowered.cycles for lowered in kernel.lowered.values())
+
+    def _lives_within(self, buffer: Buffer, ops: set[Op]) -> bool:
+        life = self._program.lifetimes.get(buffer)
+        return bool(life and life.ends_with in ops and ops.issuperset(self._users[buffer]))
+
+    def _was_mapped(self, buffer: Buffer) -> bool:
+        return not buffer.has_default_rule or buffer in self._program.assignments
+
+    def _can_move(self, buffer: Buffer, readers: set[Op]) -> bool:
+        """Whether it is the result of a stencil or the like, that only `readers` read."""
+        maker = self._users[buffer][0]
+        is_own = maker.writes == (buffer,) and not isinstance(maker.primitive, Elementwise | Copy)
+        return (
+            is_own
+            and not self._was_mapped(buffer)
+            and self._lives_within(buffer, {maker, *readers})
+        )
+
+
+def _as_ops(
+    members: Sequence[Member], homes: dict[Access, Layout], domain: Layout
+) -> tuple[tuple[Op, ...], dict[Buffer, Layout]]:
+    """The kernel and any copy home, and the buffers that the results wait in."""
+    last = members[-1].op
+    if len(members) == 1:
+        return (last,), {}
+    inputs, instructions, registers = _instructions(members)
+    outputs, homeward = [], []
+    for y, home in homes.items():
+        others = [x.operand.view for x in inputs if x.key != y.key and {*x.buffers} & {*y.buffers}]
+        output = y.operand
+        if home.digest != domain.digest or overlap(others, [output.view]):
+            waiting = Buffer(Kind.RESULT, y.buffers[0].name, output.shape, output.dtype, domain)
+            homeward.append((output := Operand(waiting.view, output.dtype), y.operand))
+        outputs.append(output)
+    kernel = attrs.evolve(
+        last,
+        primitive=Fused(instructions=instructions, stored=tuple(registers[y.key] for y in homes)),
+        inputs=tuple(x.operand for x in inputs),
+        outputs=tuple(outputs),
+        made_from=tuple(member.op for member in members),
+    )
+    if not homeward:
+        return (kernel,), {}
+    sources, homes = zip(*homeward, strict=True)
+    copy = attrs.evolve(last, primitive=Copy(), inputs=sources, outputs=homes, made_from=(last,))
+    return (kernel, copy), dict.fromkeys(copy.reads, domain)
+
+
+def _instructions(
+    members: Sequence[Member],
+) -> tuple[list[Access], tuple[Instruction, ...], dict[Hashable, int]]:
+    """What a group loads, what it does, and the register that each view's value ends up in."""
+    written, inputs = set[Hashable](), dict[Hashable, Access]()
+    for member in members:
+        inputs |= {x.key: x for x in member.inputs if x.key not in written}
+        written.update(y.key for y in member.outputs)
+    registers = {key: register for register, key in enumerate(inputs)}
+    instructions: list[Instruction] = []
+    for member in members:
+        values = tuple(registers[x.key] for x in member.inputs)
+        if isinstance(member.op.primitive, Elementwise):  # A copy only passes its values on.
+            instructions.append(Instruction(member.op.primitive, values))
+            values = (len(inputs) + len(instructions) - 1,)
+        registers.update(zip((y.key for y in member.outputs), values, strict=True))
+    return [*inputs.values()], tuple(instructions), registers
+
+
+def _applied(plain: Compiled, kernels: Sequence[_Kernel]) -> Compiled:
+    replacements: dict[Op, tuple[Op, ...]] = {m.op: () for k in kernels for m in k.members}
+    replacements |= {kernel.members[-1].op: kernel.ops for kernel in kernels}
+
+    def replaced(body: Sequence[Item]) -> Iterator[Item]:
+        for item in body:
+            if isinstance(item, Loop):
+                yield attrs.evolve(item, body=tuple(replaced(item.body)))
+            else:
+                yield from replacements.get(item, (item,))
+
+    return attrs.evolve(
+        plain,
+        program=attrs.evolve(plain.program, body=tuple(replaced(plain.program.body))),
+        moved={buffer: layout for k in kernels for buffer, layout in k.moved.items()},
+        lowered=(plain.lowered or {}) | {op: s for k in kernels for op, s in k.lowered.items()},
+    )
+
+
+def _spans_any(kernel: _Kernel, wanted: Sequence[int], places: dict[Op, int]) -> bool:
+    own = [places[op] for op in (kernel.members[0].op, *kernel.lowered) if op in places]
+    return any(min(own) <= place <= places[kernel.members[-1].op] for place in wanted)
+
+
+def _code_bytes(kernel: _Kernel, tile: int) -> int:
+    steps = (step.memory for lowered in kernel.lowered.values() for step in lowered.steps)
+    return int(np.sum([(step.code_bytes[tile], step.state_bytes[tile]) for step in steps]))
