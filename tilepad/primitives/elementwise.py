@@ -162,7 +162,7 @@ def over_layout(cycles_for: Callable[[Ints], Ints], layout: Layout, target: Targ
         blocks = WorkBlocks.around(regions, len(storage.shape))
         np.add.at(rows, blocks.tiles, blocks.sizes // blocks.counts[:, storage.order[-1]])
     by_rows = cycles_for(layout.elements_per_tile(target.num_tiles)) + row_cycles(target, rows)
-    return np.minimum(cycles, by_rows)
+    return ints(np.minimum(cycles, by_rows))
 
 
 def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:

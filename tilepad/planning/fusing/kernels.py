@@ -11,7 +11,6 @@ import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import Lowered
-from tilepad.mapping import Linear
 from tilepad.mapping.layout import Layout
 from tilepad.passes.grouping import Access, Member, find_groups
 from tilepad.planning.compiled import Compiled
@@ -79,18 +78,14 @@ class _Maker:
         stored = [y for y in last_writes.values() if not inner.issuperset(y.buffers)]
         homes = {y: self.layout(y.operand) for y in stored}
         counts = collections.Counter(layout.digest for layout in homes.values())
-        domains = [max(reversed(homes.values()), key=lambda layout: counts[layout.digest])]
+        domain = max(reversed(homes.values()), key=lambda layout: counts[layout.digest])
         for place, member in enumerate(members[:-1], 1):  # A mapping that was asked for holds.
             asked = {buffer for buffer in member.op.writes if self._was_mapped(buffer)} & inner
-            if asked and self.layout(member.outputs[0].operand).digest != domains[0].digest:
+            if asked and self.layout(member.outputs[0].operand).digest != domain.digest:
                 yield from self.kernels(members[:place])
                 yield from self.kernels(members[place:])
                 return
-        if len(counts) > 1:  # No tile owns all the results of an element, so any may compute them.
-            result = stored[-1].operand
-            domains.append(Linear().place(result.shape, result.dtype, self._program.target))
-        options = (option for domain in domains for option in self._options(members, homes, domain))
-        best = max(options, key=self._saving, default=None)
+        best = max(self._options(members, homes, domain), key=self._saving, default=None)
         yield from [best] if best and self._saving(best) >= 0 else self.halves(members)
 
     def halves(self, members: Sequence[Member]) -> Iterator[_Kernel]:
@@ -172,8 +167,10 @@ def _as_ops(
     )
     if not homeward:
         return (kernel,), {}
-    sources, homes = zip(*homeward, strict=True)
-    copy = attrs.evolve(last, primitive=Copy(), inputs=sources, outputs=homes, made_from=(last,))
+    sources, destinations = zip(*homeward, strict=True)
+    copy = attrs.evolve(
+        last, primitive=Copy(), inputs=sources, outputs=destinations, made_from=(last,)
+    )
     return (kernel, copy), dict.fromkeys(copy.reads, domain)
 
 

@@ -1,0 +1,150 @@
+"""What fuses, and what it then costs."""
+
+import numpy as np
+import pytest
+
+import tilepad as tp
+
+ops, Blocks, Like = tp.ops, tp.mapping.Blocks, tp.mapping.Like
+START = 82 + 11 + 6 * 29
+"""Of an element-wise kernel on float32."""
+CROSS = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4
+
+
+@pytest.fixture
+def graph():
+    return tp.Graph(tp.Target.mk2(tiles_per_ipu=4), fuse=True)
+
+
+def variables(graph, count, shape=(48, 50), **options):
+    """Each tile has 600 elements of one, and so each worker 50 vectors."""
+    return [
+        graph.add_variable(shape, **{"mapping": Blocks((2, 2)), **options}) for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "worker_cycles"),
+    [
+        (lambda a, b, c: a + b, 3),
+        (lambda a, b, c: a * b + c, 4),  # Three loads and a store hide two operations.
+        (lambda a, b, c: (((a + 1) * 2 + 3) * 4 + 5) * 6, 6),  # Six operations hide the two.
+        (lambda a, b, c: (a * b, a * c, a + b), 6),  # Each input is loaded once.
+        (lambda a, b, c: ops.exp(a) + 1, 6),  # As the exp alone.
+        (lambda a, b, c: ops.exp(a) / b, 4 + 8),
+    ],
+)
+def test_a_kernel_pays_for_arithmetic_loads_and_stores(graph, function, worker_cycles):
+    function(*variables(graph, 3))
+    profile = tp.simulate(graph)
+    assert profile.phase_cycles == {
+        "sync": 0,
+        "exchange": 0,
+        "compute": START + 300 * worker_cycles,
+    }
+    assert len(profile.steps) == 1
+
+
+def test_intermediates_take_no_memory_and_can_be_read(graph):
+    a, b = variables(graph, 2)
+    p, q = a * b, a - b
+    y = ops.maximum(p, q, name="y")
+    result = tp.run(graph, {a: np.full(a.shape, 3), b: np.full(a.shape, 2)})
+    assert [result[x][0, 0] for x in (p, q, y)] == [6, 1, 6]
+    assert result.profile.memory_bytes["results"].tolist() == [600 * 4] * 4
+    (step,) = result.profile.steps
+    assert step.ops == ("multiply_0", "subtract_0", "y")
+    assert step.name == "multiply_0 + subtract_0 + y"
+
+
+@pytest.mark.parametrize(
+    "neighbour",
+    [
+        lambda x, w: ops.stencil(tp.pad(x, 1), CROSS),
+        lambda x, w: ops.matmul(x, w, mapping=Like(x)),
+        lambda x, w: ops.max_pool(x, (3, 3), stride=1, padding=1, mapping=Like(x)),
+    ],
+)
+def test_a_kernel_joins_the_loop_before_it(graph, neighbour):
+    y = neighbour(*variables(graph, 2, (48, 48)))
+    alone = tp.simulate(graph)
+    ops.relu(y * 2)
+    joined = tp.simulate(graph)
+    assert len(joined.steps) == len(alone.steps)
+    assert joined.cycles - alone.cycles == 2 * 48 * 6  # Two operations on a worker's 48 vectors.
+    assert (joined.peak_bytes - alone.peak_bytes).tolist() == [30] * 4  # The vertex's state.
+
+
+def test_a_product_joins_the_sum_after_it(graph):
+    a, b = variables(graph, 2, (400, 400))
+    ops.sum(a * b)
+    profile = tp.simulate(graph)
+    assert [step.ops for step in profile.steps] == [("multiply_0", "sum_0"), ("sum_0",)]
+    assert profile.memory_bytes["results"].max() <= 4
+
+
+def test_a_stencil_with_no_mapping_is_computed_where_its_reader_is(graph):
+    (u,) = variables(graph, 1)
+    u + 0.1 * ops.stencil(tp.pad(u, 1, "wrap"), CROSS)
+    (step,) = tp.simulate(graph).steps
+    assert step.bytes_received == 4 * 4 * 2 * (24 + 25)  # Only the halos.
+
+
+def test_slices_of_one_padded_tensor_are_fetched_as_a_stencil_is(graph):
+    (u,) = variables(graph, 1, mapping=tp.mapping.Stored(Blocks((2, 2)), halo=1))
+    p = tp.pad(u, 1, "wrap")
+    y = (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:]) / 4
+    z = ops.stencil(p, CROSS, mapping=Like(u))
+    (sliced,), (stencil,) = (tp.simulate(graph, outputs=each).steps for each in (y, z))
+    assert (sliced.exchange_cycles, sliced.copy_cycles) == (
+        stencil.exchange_cycles,
+        stencil.copy_cycles,
+    )
+    assert tp.padding_cost(graph)["halos"].bytes == 2 * stencil.bytes_received
+
+
+def test_independent_ops_share_an_exchange_and_dependent_ones_do_not(graph):
+    a, b = (graph.add_variable(100, mapping=tile) for tile in (0, 1))
+    first = ops.stencil(a, [1, 1], mapping=2, name="first")
+    ops.stencil(b, [1, 1], mapping=3, name="second")
+    alone = tp.simulate(graph, outputs=first).cycles
+    assert tp.simulate(graph).cycles == alone
+    ops.stencil(first, [1, 1], mapping=0, name="third")
+    assert [step.ops for step in tp.simulate(graph).steps] == [("first", "second"), ("third",)]
+
+
+def test_data_does_not_land_on_what_a_step_has_yet_to_read(graph):
+    a, b = (graph.add_variable(100, mapping=tile) for tile in (0, 1))
+    ops.stencil(a, [1, 1], mapping=0)
+    ops.copy(b, a)
+    assert len(tp.simulate(graph).steps) == 2
+
+
+def test_a_mapping_that_was_given_holds(graph):
+    x = graph.add_variable(100, mapping=0)
+    ops.add(ops.multiply(x, 2, mapping=1), 1, mapping=0)
+    assert tp.simulate(graph).bytes_received.tolist() == [400, 400, 0, 0]
+
+
+def test_a_write_over_what_is_still_to_be_read_is_paid_for(graph):
+    u, v = variables(graph, 2)
+    p = tp.pad(u, 1)
+    for destination in u, v:
+        ops.copy(p[:-2, 1:-1] + p[2:, 1:-1], destination)
+    in_place = tp.simulate(graph, outputs=u)
+    assert len(in_place.steps) == 1
+    assert in_place.memory_bytes["results"].min() == 600 * 4
+
+
+@pytest.mark.parametrize(
+    "shift",
+    [
+        lambda x: tp.pad(x, 2, "edge")[:48, 3:53],
+        lambda x: tp.pad(x[None], [(0, 0), (1, 1), (1, 1)])[0, 2:, :50],
+        lambda x: tp.concat([(y := tp.concat([x[5:], x[:5]]))[:, -1:], y[:, :-1]], axis=1),
+    ],
+)
+def test_the_result_of_a_shift_lies_with_what_was_shifted(shift):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    (x,) = variables(graph, 1)
+    assert graph.get_tile_mapping(shift(x) * 2) == graph.get_tile_mapping(x)
