@@ -20,7 +20,7 @@ def test_fusing_does_no_harm(seed):
     for x, y in zip(made, same, strict=True):
         np.testing.assert_array_equal(after[y], before[x])
     assert after.profile.cycles <= before.profile.cycles
-    assert (after.profile.peak_bytes <= before.profile.peak_bytes).all()
+    assert after.profile.peak_bytes.max() <= before.profile.peak_bytes.max()
 
     assert {len(step.ops) for step in before.profile.steps} == {1}
     held = [{name for step in each.profile.steps for name in step.ops} for each in (before, after)]

@@ -1,4 +1,4 @@
-"""Fusing a placed program, so that it never takes more cycles, or more memory on any tile.
+"""Fusing a placed program, so that it never takes more cycles, or more memory on its fullest tile.
 
 1. `kernels`: groups of element-wise ops and copies become one op each.
 2. `sharing`: an op runs in the step before it, if it waits for no exchange of that step's results.
@@ -9,6 +9,7 @@ after planning, and changes no plan. Values come from the ops as they were recor
 """
 
 import attrs
+import numpy as np
 
 from tilepad.planning.compiled import Compiled
 from tilepad.planning.fusing.kernels import with_kernels
@@ -20,7 +21,9 @@ def fused(placement: Placement) -> Compiled:
     program = placement.program
     plain = Compiled(placement, lowered={op: placement.lower(op) for op in program.runs})
     limit_bytes = plain.memory.peak_bytes()
-    kernels = with_kernels(plain, limit_bytes)
+    kernels = with_kernels(plain, int(limit_bytes.max()))
+    # A kernel may move work to an emptier tile. Sharing a step is worth no tile's spare room.
+    limit_bytes = np.maximum(limit_bytes, kernels.memory.peak_bytes())
     best = with_shared_steps(kernels, limit_bytes, shares_exchanges=True)
     if program.target.ipus == 1:
         return best

@@ -5,12 +5,14 @@ result that lies elsewhere, or that overlaps what the kernel reads, is then copi
 """
 
 import collections
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import Lowered
+from tilepad.mapping import Linear
 from tilepad.mapping.layout import Layout
 from tilepad.passes.grouping import Access, Member, find_groups
 from tilepad.planning.compiled import Compiled
@@ -19,7 +21,6 @@ from tilepad.primitives.copy import Copy
 from tilepad.primitives.elementwise import Elementwise
 from tilepad.primitives.fused import Fused, Instruction, find_stencils
 from tilepad.program import Buffer, Item, Kind, Loop, Op, Operand, buffers_of
-from tilepad.views.boxes import Ints
 from tilepad.views.nodes import Leaf
 from tilepad.views.overlap import overlap
 
@@ -36,7 +37,7 @@ class _Kernel:
     """The steps of `ops`, and of the ops whose results have moved."""
 
 
-def with_kernels(plain: Compiled, limit_bytes: Ints) -> Compiled:
+def with_kernels(plain: Compiled, limit_bytes: int) -> Compiled:
     """A group that would take more cycles, or more than `limit_bytes` of a tile, is cut in two."""
     maker, places = _Maker(plain), plain.program.places
     groups = find_groups(
@@ -85,7 +86,12 @@ class _Maker:
                 yield from self.kernels(members[:place])
                 yield from self.kernels(members[place:])
                 return
-        best = max(self._options(members, homes, domain), key=self._saving, default=None)
+        options = [*self._options(members, homes, domain)]
+        if len(counts) > 1:  # No tile owns all the results for an element, so any may compute them.
+            result = stored[-1].operand
+            even = Linear().place(result.shape, result.dtype, self._program.target)
+            options += self._options(members, homes, even)
+        best = max(options, key=self._saving, default=None)
         yield from [best] if best and self._saving(best) >= 0 else self.halves(members)
 
     def halves(self, members: Sequence[Member]) -> Iterator[_Kernel]:
@@ -97,27 +103,27 @@ class _Maker:
         self, members: Sequence[Member], homes: dict[Access, Layout], domain: Layout
     ) -> Iterator[_Kernel]:
         """The makers of its inputs may work where it does, and shifts may be read as a stencil's."""
-        ops, temporaries = _as_ops(members, homes, domain)
-        variants, shape = [ops], members[0].shape
-        if isinstance(kernel := ops[0].primitive, Fused) and any(
-            find_stencils(ops[0].inputs, shape)
-        ):
-            primitive = attrs.evolve(kernel, reads_stencils=True)
-            variants.append((attrs.evolve(ops[0], primitive=primitive), *ops[1:]))
-        group = {member.op for member in members}
-        movable = [
-            x.view.source
-            for x in ops[0].inputs
-            if isinstance(x.view, Leaf) and x.shape == x.view.source.shape == shape
-            if self._can_move(x.view.source, group) and self.layout(x).digest != domain.digest
-        ]
-        choices: list[list[Buffer]] = [[]] if len(members) > 1 else []
-        for buffers in [*choices, movable] if movable else choices:
-            moved = temporaries | dict.fromkeys(buffers, domain)
-            trial = attrs.evolve(self._plain, moved=moved, lowered=None)
-            for own in variants:
-                changed = (*own, *(self._users[buffer][0] for buffer in buffers))
-                yield _Kernel(members, own, moved, {op: trial.lower(op) for op in changed})
+        group, shape = {member.op for member in members}, members[0].shape
+        movable = {
+            buffer: domain
+            for member in members
+            for x in member.inputs
+            for buffer in x.buffers
+            if isinstance(x.operand.view, Leaf) and x.operand.shape == buffer.shape == shape
+            if self._can_move(buffer, group) and self.layout(x.operand).digest != domain.digest
+        }
+        if len(members) == 1 and not movable:
+            return
+        (kernel, *rest), waiting = _as_ops(members, homes, domain)
+        kernels = [kernel]
+        if isinstance(kernel.primitive, Fused) and any(find_stencils(kernel.inputs, shape)):
+            primitive = attrs.evolve(kernel.primitive, reads_stencils=True)
+            kernels.append(attrs.evolve(kernel, primitive=primitive))
+        for kernel, moved in itertools.product(kernels, [{}, movable] if movable else [movable]):
+            trial = attrs.evolve(self._plain, moved=waiting | moved, lowered=None)
+            changed = (kernel, *rest, *(self._users[buffer][0] for buffer in moved))
+            lowered = {op: trial.lower(op) for op in changed}
+            yield _Kernel(members, (kernel, *rest), waiting | moved, lowered)
 
     def _saving(self, kernel: _Kernel) -> int:
         replaced = {*(m.op for m in kernel.members), *kernel.lowered} & self._program.runs.keys()
@@ -147,8 +153,6 @@ def _as_ops(
 ) -> tuple[tuple[Op, ...], dict[Buffer, Layout]]:
     """The kernel and any copy home, and the buffers that the results wait in."""
     last = members[-1].op
-    if len(members) == 1:
-        return (last,), {}
     inputs, instructions, registers = _instructions(members)
     outputs, homeward = [], []
     for y, home in homes.items():
