@@ -148,3 +148,22 @@ def test_the_result_of_a_shift_lies_with_what_was_shifted(shift):
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
     (x,) = variables(graph, 1)
     assert graph.get_tile_mapping(shift(x) * 2) == graph.get_tile_mapping(x)
+
+
+@pytest.mark.parametrize("mapping", [None, Blocks(), tp.mapping.Stored(Blocks(), halo=1)])
+@pytest.mark.parametrize(
+    "round_",
+    [
+        lambda u: ops.copy(ops.stencil(tp.pad(u, 1), CROSS), u),
+        lambda u: ops.stencil(tp.pad(u, 1, "edge"), CROSS, out=u),
+        lambda u: ops.copy(
+            (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4, u[1:-1, 1:-1]
+        ),
+    ],
+)
+def test_a_round_that_writes_over_its_grid_is_one_step(mapping, round_):
+    graph = tp.Graph(tp.Target.mk2(), fuse=True)
+    u = graph.add_variable((1024, 1024), mapping=mapping)
+    with graph.repeat(10):
+        round_(u)
+    assert [step.runs for step in tp.simulate(graph).steps] == [10]

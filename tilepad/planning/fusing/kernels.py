@@ -115,20 +115,19 @@ class _Maker:
         if len(members) == 1 and not movable:
             return
         (kernel, *rest), waiting = _as_ops(members, homes, domain)
-        kernels = [kernel]
+        variants = [(kernel, *rest)] + [(members[0].op,)] * (len(members) == 1)
         if isinstance(kernel.primitive, Fused) and any(find_stencils(kernel.inputs, shape)):
             primitive = attrs.evolve(kernel.primitive, reads_stencils=True)
-            kernels.append(attrs.evolve(kernel, primitive=primitive))
-        for kernel, moved in itertools.product(kernels, [{}, movable] if movable else [movable]):
+            variants.append((attrs.evolve(kernel, primitive=primitive), *rest))
+        for ops, moved in itertools.product(variants, [{}, movable] if movable else [movable]):
             trial = attrs.evolve(self._plain, moved=waiting | moved, lowered=None)
-            changed = (kernel, *rest, *(self._users[buffer][0] for buffer in moved))
-            lowered = {op: trial.lower(op) for op in changed}
-            yield _Kernel(members, (kernel, *rest), waiting | moved, lowered)
+            changed = (*ops, *(self._users[buffer][0] for buffer in moved))
+            yield _Kernel(members, ops, waiting | moved, {op: trial.lower(op) for op in changed})
 
     def _saving(self, kernel: _Kernel) -> int:
         replaced = {*(m.op for m in kernel.members), *kernel.lowered} & self._program.runs.keys()
-        before = sum(self._plain.lower(op).cycles for op in replaced)
-        return before - sum(lowered.cycles for lowered in kernel.lowered.values())
+        before = sum(_cycles(self._plain.lower(op)) for op in replaced)
+        return before - sum(map(_cycles, kernel.lowered.values()))
 
     def _lives_within(self, buffer: Buffer, ops: set[Op]) -> bool:
         life = self._program.lifetimes.get(buffer)
@@ -146,6 +145,12 @@ class _Maker:
             and not self._was_mapped(buffer)
             and self._lives_within(buffer, {maker, *readers})
         )
+
+
+def _cycles(lowered: Lowered) -> int:
+    """Without the syncs of steps that exchange nothing."""
+    local = sum(not step.exchanges for step in lowered.steps)
+    return max(0, lowered.cycles - local * lowered.target.sync_cycles)
 
 
 def _as_ops(
