@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tilepad import errors, mapping, ops
+from tilepad.api.loops import loop
 from tilepad.api.padding import pad, pad_backward, pad_to_multiple
 from tilepad.arrays.operator import PadOperator
 from tilepad.errors import TileMemoryError, TilepadError
@@ -55,6 +56,7 @@ __all__ = [
     "concat",
     "errors",
     "load_mappings",
+    "loop",
     "mapping",
     "ops",
     "optimize",

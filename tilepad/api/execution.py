@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from tilepad.api.evaluation import Values
-from tilepad.api.simulation import simulate
+from tilepad.api.simulation import checked_profile
 from tilepad.api.store import Store
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, InputError
@@ -14,8 +14,12 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import check_writable
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
+from tilepad.planning.rounds import settled
 from tilepad.program import Kind, buffers_of
 from tilepad.report.profile import Profile
+from tilepad.report.progress import progress_bar
+
+_QUIET_SECONDS = 1.0
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -32,7 +36,7 @@ class Result:
     """
 
     profile: Profile
-    """The cycles, traffic and memory of the run, as `simulate` gives them."""
+    """The cycles, traffic and memory of the run, as `simulate` gives them for the rounds that ran."""
     _graph: Graph
     _values: Values
 
@@ -48,6 +52,8 @@ def run(
     graph: Graph,
     inputs: Mapping[Tensor, Any] | None = None,
     mappings: Mapping[Tensor, MappingLike] | None = None,
+    *,
+    progress: bool = True,
 ) -> Result:
     """Compute a graph's values, and simulate it.
 
@@ -59,6 +65,8 @@ def run(
         `{variable: array}`. Each array is converted to its variable's type, and is left unchanged.
     mappings
         `{tensor: mapping}`, for this call only. No value depends on them.
+    progress
+        In a terminal or a notebook, show a bar once the values have taken a second.
 
     Returns
     -------
@@ -83,14 +91,19 @@ def run(
     inputs = {} if inputs is None else inputs
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
-    profile = simulate(graph, mappings)
-    return Result(profile, graph, evaluate(graph, inputs))
+    placement = recorder_of(graph).placement(mappings)
+    profile = checked_profile(settled(placement, {}))  # What does not fit is refused first.
+    values = evaluate(graph, inputs, progress=progress)
+    if values.rounds_run:
+        profile = checked_profile(settled(placement, values.rounds_run))
+    return Result(profile, graph, values)
 
 
-def evaluate(graph: Graph, inputs: Mapping[Tensor, Any]) -> Values:
+def evaluate(graph: Graph, inputs: Mapping[Tensor, Any], *, progress: bool = False) -> Values:
     """A graph's values alone, whether or not it fits its target."""
-    with needs_memory("the run"):
-        return Values(recorder_of(graph).placement().program, _load(graph, inputs))
+    bar = progress_bar("Running", show=progress, after_seconds=_QUIET_SECONDS)
+    with needs_memory("the run"), bar as report:
+        return Values(recorder_of(graph).placement().program, _load(graph, inputs), report)
 
 
 def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:

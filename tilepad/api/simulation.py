@@ -9,6 +9,8 @@ from tilepad.graph.tensor import as_tensors
 from tilepad.limits import check_simulated, needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.compiling import compiled
+from tilepad.planning.placement import Placement
+from tilepad.planning.rounds import settled
 from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.profile import Profile
 from tilepad.report.profiling import profile_of
@@ -66,6 +68,13 @@ def simulate(
     if outputs is not None:
         recorder.check_owns(*(outputs := as_tensors(outputs)))
         placement = placement.pruned(buffers_of(*outputs))
+    return checked_profile(settled(placement), allow_overflow=allow_overflow, progress=progress)
+
+
+def checked_profile(
+    placement: Placement, *, allow_overflow: bool = False, progress: bool = False
+) -> Profile:
+    """The profile of a program whose loops are settled."""
     program = placement.program
     if not allow_overflow and program.held_bytes[0] > _WORTH_COSTING_BYTES:
         at_start = Memory.of(program, {}, placement.layouts)

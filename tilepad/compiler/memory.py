@@ -39,7 +39,8 @@ class Memory:
         steps = [(op, step) for op, own in steps_by_op.items() for step in own]
         always = range(max(1, len(steps)))
         lives = {buffer: always for buffer in program.buffers if buffer.is_resident}
-        born: dict[Buffer, int] = {}
+        starts = np.cumsum([0, *(len(own) for own in steps_by_op.values())]).tolist()
+        born = {b: starts[program.lifetimes[b].first + 1] for b in program.carried if steps}
         last_reads: dict[Buffer, int] = {}
         for place, (op, step) in enumerate(steps):
             for buffer in (op.buffers[i] for i in step.reads):
@@ -53,11 +54,10 @@ class Memory:
                 born.setdefault(buffer, place)
         lives |= {buffer: always for buffer in last_reads if buffer.kind is Kind.PADDING}
         # The program knows the ops between which a result lives. Their steps narrow that down.
-        ends = np.cumsum([len(own) for own in steps_by_op.values()]).tolist()
         for buffer, life in program.lifetimes.items() if steps else ():
             is_op = isinstance(life.ends_with, Op) and buffer in last_reads
             lives[buffer] = range(
-                born[buffer], last_reads[buffer] + 1 if is_op else ends[life.last]
+                born[buffer], last_reads[buffer] + 1 if is_op else starts[life.last + 1]
             )
         return cls(steps, lives, layouts_of([*lives]))
 

@@ -190,11 +190,7 @@ class Graph:
         >>> tp.run(graph, {x: [1, 5]})[x].tolist()
         [8, 40]
         """
-        count = as_int(count, "the count of a loop")
-        if count < 0:
-            raise GraphError(f"a loop cannot run {count} times")
-        check_limit(count, MAX_REPEATS, "rounds of one loop")
-        return self._recorder.loop(count)
+        return self._recorder.repeat(as_count(count))
 
     def naming(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Whatever is added in this block with no name of its own gets `name`.
@@ -278,3 +274,12 @@ class Graph:
     ) -> Tensor:
         label = repr(self._recorder.name_for(name, kind.value))
         return self._recorder.declare(kind, as_shape(shape, label), as_dtype(dtype), name, mapping)
+
+
+def as_count(count: Any) -> int:
+    """The rounds of a loop."""
+    rounds = as_int(count, "the count of a loop")
+    if rounds < 0:
+        raise GraphError(f"a loop cannot run {rounds} times")
+    check_limit(rounds, MAX_REPEATS, "rounds of one loop")
+    return rounds

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,24 +10,42 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from tilepad.dtypes import Array, DType
-from tilepad.errors import ArgumentTypeError, GraphError
+from tilepad.errors import ArgumentTypeError, GraphError, MappingError
 from tilepad.graph.rules import as_assignment, as_rule, check_mappings
 from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_NESTING, MAX_OPS, check_limit
-from tilepad.mapping import Linear, TileMapping
+from tilepad.mapping import Linear, MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
 from tilepad.passes.mappings import reassigned, remap
 from tilepad.planning.growing import GrowingPlacement, NeedsPlanError
 from tilepad.planning.placement import Placement, check_stored
-from tilepad.program import Assignment, Buffer, Follow, Item, Kind, Loop, Op, Primitive, Program
+from tilepad.planning.rounds import settled
+from tilepad.program import (
+    Assignment,
+    Buffer,
+    Follow,
+    Item,
+    Kind,
+    Loop,
+    Op,
+    Primitive,
+    Program,
+    buffers_of,
+)
 from tilepad.program.program import parts_first
 from tilepad.views import nodes
+from tilepad.views.indices import Counter
 from tilepad.views.nodes import Shape, View
 from tilepad.views.spelling import check_size
 
 if TYPE_CHECKING:
     from tilepad.graph.graph import Graph
+
+awaiting_graph = contextvars.ContextVar[tuple[Callable[["Recorder"], object], ...]](
+    "awaiting_graph", default=()
+)
+"""Each is told of any recorder that is about to record. So a loop with no carry finds its graph."""
 
 
 class Recorder:
@@ -35,6 +54,8 @@ class Recorder:
         """The variables, constants and results, in order."""
         self.tensors_of: dict[Op, tuple[Tensor, ...]] = {}
         """The inputs and outputs of each op, as the user holds them."""
+        self.carries: dict[Buffer, tuple[Tensor, ...]] = {}
+        """The buffer that holds each carry of a `tp.loop`, with its first and next values."""
         self.is_for_values_only = False
         """Whether it will never be simulated, and so may compute in floats that its target lacks."""
         self._graph = graph
@@ -42,8 +63,11 @@ class Recorder:
         self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []
         """The assignments that the present call must put back, if it fails."""
         self._passes: list[Callable[[Program], Program]] = []
-        self._bodies: list[tuple[int, list[Item]]] = [(1, [])]
-        """The program, and then each loop that is still open: its count and its body."""
+        self._bodies: list[tuple[Loop, list[Item]]] = [(Loop(1, ()), [])]
+        """The program, and then each loop that is still open, with its body so far."""
+        self._has_indices = False
+        self._calls = 0
+        """How many calls are under way, one inside another."""
         self._scope: tuple[str, ...] = ()
         self._origin: tuple[str, ...] = ()
         self.counts: collections.Counter[str] = collections.Counter()
@@ -56,7 +80,8 @@ class Recorder:
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        views = [x.view for tensors in (self.declared, *self.tensors_of.values()) for x in tensors]
+        held = self.declared, *self.tensors_of.values(), *self.carries.values()
+        views = [x.view for tensors in held for x in tensors]
         state = {**vars(self), "_placement": None, "_lock": None}
         state["_mappings"] = self._graph.target, self._mappings.assignments
         return {"views": parts_first(views, self._mappings.assignments), **state}
@@ -91,8 +116,8 @@ class Recorder:
 
     def _program(self) -> Program:
         body: tuple[Item, ...] = ()
-        for count, items in reversed(self._bodies):
-            body = (Loop(count, (*items, *body)),)
+        for loop, items in reversed(self._bodies):
+            body = (Loop(loop.count, (*items, *body)),)
         assert isinstance(body[0], Loop)
         buffers, assignments = tuple(self.declared.values()), dict(self._mappings.assignments)
         program = Program(
@@ -104,8 +129,9 @@ class Recorder:
 
     def snapshot(self, view: View) -> TileMapping:
         with self._lock, contextlib.suppress(NeedsPlanError):
-            return self._mappings.snapshot(view)
-        return self.placement().snapshot(view)
+            if not self._has_indices:
+                return self._mappings.snapshot(view)
+        return settled(self.placement()).snapshot(view)
 
     def remapped(self, placement: Placement, mappings: Mapping[Tensor, MappingLike]) -> Placement:
         changes = self._as_changes(mappings)
@@ -134,6 +160,13 @@ class Recorder:
     def _as_changes(self, mappings: Mapping[Tensor, MappingLike]) -> list[Assignment]:
         check_mappings(mappings)
         self.check_owns(*mappings)
+        for x in (x for x in mappings if not isinstance(mappings[x], MappingMethod)):
+            if x.view.counters or (self.carries and self.carries.keys() & buffers_of(x)):
+                raise MappingError(
+                    f"this view of {x.label} stands for other elements in each round of its loop, "
+                    "so it cannot be mapped; map the tensor that it indexes, the first carry, or "
+                    "the result that the body returns"
+                )
         return [as_assignment(x, mappings[x], is_declared=x in self.declared) for x in mappings]
 
     def _assign(self, assignments: Mapping[Buffer, tuple[Assignment, ...]]) -> None:
@@ -150,6 +183,11 @@ class Recorder:
                 )
             if tensor.graph is not self._graph:
                 raise GraphError(f"{tensor.label} belongs to a different graph")
+            if tensor.view.counters - {loop.counter for loop, _ in self._bodies}:
+                raise GraphError(
+                    f"this view of {tensor.label} holds the index of a loop, so it has no meaning "
+                    "outside that loop; return it from the body, as a carry"
+                )
 
     def name_for(self, name: str | None, stem: str) -> str:
         """`name`, or else the one that the next unnamed `stem` will have."""
@@ -213,6 +251,7 @@ class Recorder:
     ) -> None:
         """The same, for an op that writes to views."""
         check_limit(len(self.tensors_of) + 1, MAX_OPS, "ops in one graph")
+        self.check_owns(*(x for x in (*inputs, *outputs) if x.view.counters))
         read, written = (tuple(x.operand for x in side) for side in (inputs, outputs))
         name = self.name_for(name, self._function)
         op = Op(primitive, read, written, name, self._scope, self._origin)
@@ -248,15 +287,17 @@ class Recorder:
         self.tensors_of[op], self._newest = (*tensors[:-1], output), None
 
     @contextlib.contextmanager
-    def call(self, function: str) -> Iterator[None]:
-        """The ops of this block come from `function`. If it raises, all that it did is undone.
+    def call(self, *function: str) -> Iterator[None]:
+        """The ops of this block come from `function`, if any. If it raises, all it did is undone.
 
         Other threads wait until it ends.
         """
+        self._announce()
         with self._lock:
             outer, items, counts = self._origin, self._bodies[-1][1], self.counts.copy()
             sizes = len(items), len(self.declared), len(self.tensors_of), len(self._replaced)
-            self._origin, self._newest, self._array_name = (*outer, function), None, None
+            self._origin, self._newest, self._array_name = (*outer, *function), None, None
+            self._calls, carries = self._calls + 1, len(self.carries)
             try:
                 yield
             except BaseException:
@@ -264,13 +305,19 @@ class Recorder:
                 del items[sizes[0] :]
                 _shorten(self.declared, sizes[1])
                 _shorten(self.tensors_of, sizes[2])
+                _shorten(self.carries, carries)
                 while len(self._replaced) > sizes[3]:
                     self._mappings.assign(*self._replaced.pop())
                 raise
             finally:
                 self._origin, self._placement, self._array_name = outer, None, None
-            if not outer:
+                self._calls -= 1
+            if not self._calls:
                 self._replaced.clear()
+
+    def _announce(self) -> None:
+        for listener in awaiting_graph.get():
+            listener(self)
 
     @contextlib.contextmanager
     def scope(self, name: str) -> Iterator[None]:
@@ -283,22 +330,36 @@ class Recorder:
                 self._scope = outer
 
     @contextlib.contextmanager
-    def loop(self, count: int) -> Iterator[None]:
+    def repeat(self, count: int) -> Iterator[None]:
+        with self.body(count) as items:
+            yield
+        self.add_loop(Loop(count, tuple(items)))
+
+    @contextlib.contextmanager
+    def body(self, count: int, counter: Counter | None = None) -> Iterator[list[Item]]:
+        """What this block records goes into the list that it gives, for `add_loop`."""
+        self._announce()
         with self._lock:
             check_limit(len(self._bodies), MAX_NESTING, "loops inside one another")
-            self._bodies.append((count, []))
-            ops, has_raised = len(self.tensors_of), True
+            items: list[Item] = []
+            self._bodies.append((Loop(count, (), counter), items))
+            ops = len(self.tensors_of)
         try:
-            yield
-            has_raised = False
+            yield items
+        except BaseException:
+            with self._lock:
+                _shorten(self.tensors_of, ops)
+            raise
         finally:
             with self._lock:
                 self._placement = self._newest = None
-                _, body = self._bodies.pop()
-                if has_raised:
-                    _shorten(self.tensors_of, ops)
-                else:
-                    self._bodies[-1][1].append(Loop(count, tuple(body)))
+                self._bodies.pop()
+
+    def add_loop(self, loop: Loop) -> None:
+        with self._lock:
+            self._bodies[-1][1].append(loop)
+            self._placement = self._newest = None
+            self._has_indices |= bool(loop.counter)
 
 
 def recorder_of(graph: "Graph") -> Recorder:

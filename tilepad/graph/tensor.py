@@ -12,7 +12,8 @@ from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError,
 from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
 from tilepad.program import Kind, Operand, buffers_of
 from tilepad.views import nodes, spelling
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Shape, View, still_parts
+from tilepad.views.overlap import move_together
 from tilepad.views.stretches import count_distinct
 
 if TYPE_CHECKING:
@@ -230,9 +231,7 @@ class Tensor:
         >>> x.slice(1, 1, None, 2).shape
         (4, 3)
         """
-        axis = self._axis(axis)
-        indices = spelling.pick(slice(start, stop, step), self.shape[axis], axis, self.label)
-        return self.with_view(nodes.take(self.view, axis, indices))
+        return self[(*[slice(None)] * self._axis(axis), slice(start, stop, step))]
 
     def reshape(self, *shape: int | Iterable[int]) -> "Tensor":
         """Give the same elements, in row-major order, another shape.
@@ -513,12 +512,25 @@ def check_writable(*tensors: Tensor) -> None:
     if shared or any(tensor.view.may_alias for tensor in tensors):
         size = sum(tensor.size for tensor in tensors)
         distinct = count_distinct(tensor.view for tensor in tensors)
+        labels = ", ".join(dict.fromkeys(tensor.label for tensor in tensors))
         if distinct < size:
-            labels = ", ".join(dict.fromkeys(tensor.label for tensor in tensors))
             raise GraphError(
                 f"cannot write to {labels} through aliases: the {size:,} places written stand for "
                 f"only {distinct:,} elements, and an element may be written once in a step"
             )
+        if not _stay_apart([tensor.view for tensor in tensors]):
+            raise GraphError(
+                f"cannot write to {labels} through views that a loop's index may bring onto one "
+                "element; write each with an op of its own"
+            )
+
+
+def _stay_apart(views: list[View]) -> bool:
+    """Whether views that hold no element twice in round 0 are sure not to in any round."""
+    if move_together(views):
+        return True
+    parts = [part for view in views for part in still_parts(view)]
+    return count_distinct(parts) == sum(part.size for part in parts)
 
 
 def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:

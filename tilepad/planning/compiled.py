@@ -95,17 +95,19 @@ class Compiled:
                 parts.append((item, step if saved is None else quickened(step, saved)))
         yield from self._finished(parts)
 
+    def for_machine(
+        self, body: Iterable[Item], lower_op: Callable[[Op], Lowered] | None = None
+    ) -> Iterator[simulator.Step | simulator.Repeat]:
+        for each in self.steps(body, lower_op):
+            if isinstance(each, Loop):
+                yield simulator.Repeat(each.count, self.for_machine(each.body, lower_op))
+            else:
+                yield each.whole.for_machine()
+
     def cycles(self, lower_op: Callable[[Op], Lowered] | None = None) -> int:
         """Of the whole program."""
-
-        def for_machine(body: Iterable[Item]) -> Iterator[simulator.Step | simulator.Repeat]:
-            for each in self.steps(body, lower_op):
-                if isinstance(each, Loop):
-                    yield simulator.Repeat(each.count, for_machine(each.body))
-                else:
-                    yield each.whole.for_machine()
-
-        return simulator.run(self.program.target, for_machine(self.program.body)).cycles
+        steps = self.for_machine(self.program.body, lower_op)
+        return simulator.run(self.program.target, steps).cycles
 
     def _finished(self, parts: list[tuple[Op, LoweredStep]]) -> Iterator[SharedStep]:
         """The step that `parts` make, if there are any. That empties the list."""

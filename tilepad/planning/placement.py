@@ -65,6 +65,12 @@ class Placement:
         placement._pruned_from = {buffer: self for buffer in dropped if self._planner_of(buffer)}
         return placement
 
+    def of(self, program: Program) -> "Placement":
+        """For a program that a pass has made from this one's."""
+        placement = Placement(program)
+        placement._pruned_from = self._pruned_from
+        return placement
+
     def layouts(self, buffers: Iterable[Buffer], *, anchored: bool = False) -> Layouts:
         stored = {buffer: self._ask(buffer) for buffer in buffers}
         unstored = (buffer for buffer in stored if anchored and not stored[buffer].is_stored)

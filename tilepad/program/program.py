@@ -4,38 +4,86 @@ import copy
 import functools
 import graphlib
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import attrs
 
 from tilepad.mapping import Planned
 from tilepad.program.buffer import Assignment, Buffer, Follow, Kind
+from tilepad.program.operand import Operand, buffers_of
 from tilepad.program.primitive import Op
-from tilepad.views.nodes import Leaf, View
-from tilepad.views.structure import children
+from tilepad.views.indices import Counter
+from tilepad.views.nodes import Leaf, View, children
 from tilepad_simulator import Target
+
+
+@attrs.frozen(eq=False)
+class Carry:
+    """What a loop passes from round to round, with no op and no copy.
+
+    As recorded, `current[k]` holds `first[k]` in round 0, and then what `next[k]` held at the end
+    of the round before. Once a loop is settled these need not pair up, and only say what memory holds.
+    """
+
+    first: tuple[Operand, ...] = ()
+    current: tuple[Buffer, ...] = ()
+    next: tuple[Operand, ...] = ()
 
 
 @attrs.frozen(eq=False)
 class Loop:
     count: int
     body: tuple["Item", ...]
+    counter: Counter | None = None
+    """What its index counts. `graph.repeat` has none."""
+    carry: Carry = Carry()
+    until: Operand | None = None
+    """One bool. If it is true at the end of a round, that round is the last."""
+    extra: int = 0
+    """If it stopped after more rounds at some times than at others: those past `count`, in all."""
 
 
 Item: TypeAlias = Op | Loop
 
 
-def walk(
-    body: Iterable[Item], loops: tuple[Loop, ...] = ()
-) -> Iterator[tuple[Op, tuple[Loop, ...]]]:
-    """Each op that ever runs, once and in order, with the loops that it is in, outermost first."""
+class Use(NamedTuple):
+    """An op; or a loop taking its carry at its start, or handing it on at the end of a round."""
+
+    item: Item
+    loops: tuple[Loop, ...]
+    """Those that repeat it, outermost first."""
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+
+
+def uses(body: Iterable[Item], loops: tuple[Loop, ...] = ()) -> Iterator[Use]:
+    """All that ever reads or writes a buffer, once and in order."""
     for item in body:
         if isinstance(item, Op):
-            yield item, loops
+            yield Use(item, loops, item.reads, item.writes)
         elif item.count:
-            yield from walk(item.body, (*loops, item))
+            carry, flags = item.carry, [item.until] if item.until else []
+            yield Use(item, loops, buffers_of(*carry.first), carry.current)
+            yield from uses(item.body, (*loops, item))
+            yield Use(item, (*loops, item), buffers_of(*carry.next, *flags), ())
+
+
+def loops_in(body: Iterable[Item]) -> Iterator[Loop]:
+    """Each loop that ever runs, before those inside it."""
+    for item in body:
+        if isinstance(item, Loop) and item.count:
+            yield item
+            yield from loops_in(item.body)
+
+
+def runs_of(body: Iterable[Item], times: int = 1) -> Iterator[tuple[Op, int]]:
+    """Each op that ever runs, in order, with how often it does."""
+    for item in body:
+        if isinstance(item, Op):
+            yield item, times
+        elif item.count:
+            yield from runs_of(item.body, times * item.count + item.extra)
 
 
 def parts_first(
@@ -95,7 +143,12 @@ class Program:
     @functools.cached_property
     def runs(self) -> dict[Op, int]:
         """Each op that ever runs, in order, with how often it does."""
-        return {op: math.prod(loop.count for loop in loops) for op, loops in walk(self.body)}
+        return dict(runs_of(self.body))
+
+    @functools.cached_property
+    def carried(self) -> dict[Buffer, Loop]:
+        """The results that no op makes, each with the loop whose carry it holds."""
+        return {buffer: loop for loop in loops_in(self.body) for buffer in loop.carry.current}
 
     @functools.cached_property
     def places(self) -> dict[Op, int]:
@@ -114,19 +167,27 @@ class Program:
     def lifetimes(self) -> dict[Buffer, Lifetime]:
         """A result lives from its op to its last reader, or to the end if nothing reads it.
 
-        One that was made before a loop that reads it lives through that loop.
+        One that was made before a loop that reads it lives through that loop. A carry lives from
+        just before its loop's first op, and what is handed on lives to the end of the round.
         """
-        ops = list(walk(self.body))
-        ends = {item: place for place, (op, loops) in enumerate(ops) for item in (*loops, op)}
+        found = list(uses(self.body))
+        places = [*itertools.accumulate((isinstance(u.item, Op) for u in found), initial=-1)][1:]
+        ends = {use.item: place for use, place in zip(found, places, strict=True)}
         lives: dict[Buffer, Lifetime] = {}
-        for place, (op, loops) in enumerate(ops):
-            for buffer in (b for b in op.reads if b in lives and b not in self.outputs):
-                first = lives[buffer].first
-                reader = next((loop for loop in loops if loop not in ops[first][1]), op)
-                lives[buffer] = Lifetime(first, ends[reader], reader)
-            for buffer in (b for b in op.writes if b.kind is Kind.RESULT):
+        made_in: dict[Buffer, tuple[Item, ...]] = {}
+        for (item, loops, reads, writes), place in zip(found, places, strict=True):
+            for buffer in (b for b in reads if b in lives and b not in self.outputs):
+                life = lives[buffer]
+                if through := next((loop for loop in loops if loop not in made_in[buffer]), None):
+                    lives[buffer] = Lifetime(life.first, ends[through], through)
+                elif life.ends_with or item not in loops:  # The last round hands nothing on.
+                    lives[buffer] = Lifetime(life.first, place, item)
+            for buffer in (b for b in writes if b.kind is Kind.RESULT):
                 first = lives[buffer].first if buffer in lives else place
-                lives[buffer] = Lifetime(first, len(ops) - 1, None)
+                made_in.setdefault(buffer, (*loops, item))
+                is_kept = isinstance(item, Op) or buffer in self.outputs
+                last = (places[-1], None) if is_kept else (place, item)
+                lives[buffer] = Lifetime(first, *last)
         return lives
 
     @functools.cached_property

@@ -15,6 +15,7 @@ from tilepad.compiler.tally import MOST_BANDS
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
 from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.program import Item, Loop, Op
+from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
 from tilepad.report.step import Part, StepProfile, name_of, pack
 from tilepad.views.boxes import Ints
@@ -24,11 +25,15 @@ _BYTES = ("bytes_sent", "bytes_received", "link_bytes", "host_bytes")
 
 def profile_of(compiled: Compiled, report: Callable[[float, str], None]) -> tuple[Profile, Memory]:
     program, collector = compiled.program, _Collector(compiled, report)
-    timeline = simulator.run(program.target, collector.machine_steps(program.body))
+    # Rounds that a loop ran only at some times go last, where they shift no step's first run.
+    uneven = (loop for loop in loops_in(program.body) if loop.extra)
+    late = (simulator.Repeat(loop.extra, compiled.for_machine(loop.body)) for loop in uneven)
+    machine_steps = itertools.chain(collector.machine_steps(program.body), late)
+    timeline = simulator.run(program.target, machine_steps)
     memory = compiled.fused_memory or Memory.of(program, collector.memory, compiled.layouts)
     by_part, steps = memory.by_step(), []
     peaks = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64)
-    for (fields, parts), spans in zip(collector.steps, timeline.ipu_spans, strict=True):
+    for (fields, parts), spans in zip(collector.steps, timeline.ipu_spans, strict=False):
         held = functools.reduce(_fuller, itertools.islice(by_part, parts))
         peaks, used = _fuller(peaks, held), held.sum(axis=0)
         fields["packed"]["peak_bytes"] = pack(used)

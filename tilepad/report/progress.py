@@ -1,7 +1,9 @@
 """A progress bar, where somebody is there to see it."""
 
 import contextlib
+import functools
 import importlib.util
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -9,13 +11,26 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
+Report = Callable[[float, str], None]
+
+
 @contextlib.contextmanager
-def progress_bar(title: str, *, show: bool = True) -> Iterator[Callable[[float, str], None]]:
+def progress_bar(title: str, *, show: bool = True, after_seconds: float = 0) -> Iterator[Report]:
     """Gives a function that takes the share done and a note. The bar goes when the block ends.
 
     It shows in a terminal, on standard error, and in a notebook that has ipywidgets.
     """
-    if not (show and (console := _console_in_view())):
+    due = time.monotonic() + after_seconds
+    with contextlib.ExitStack() as stack:
+        bar = functools.cache(lambda: stack.enter_context(_bar(title)))
+        if show and not after_seconds:
+            bar()
+        yield lambda share, note: bar()(share, note) if show and time.monotonic() >= due else None
+
+
+@contextlib.contextmanager
+def _bar(title: str) -> Iterator[Report]:
+    if not (console := _console_in_view()):
         yield lambda share, note: None
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn

@@ -3,6 +3,7 @@
 from tilepad.views import flat, nodes
 from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP, sizes
 from tilepad.views.nodes import View
+from tilepad.views.overlap import move_together
 from tilepad.views.resolve import resolve, resolve_whole, sources
 from tilepad.views.stretches import count_distinct
 from tilepad.views.structure import structure
@@ -10,7 +11,7 @@ from tilepad.views.structure import structure
 
 def meets_only_in_place(read: View, written: View) -> bool:
     """Whether each element that both hold is at the same place in both. It may err towards no."""
-    if read.size != written.size:
+    if read.size != written.size or not move_together([read, written]):
         return False
     read = nodes.reshape(read, written.shape)
     buffers = sources(written)

@@ -12,6 +12,7 @@ A node says where each of its elements comes from, and holds none. The functions
 arguments; `tilepad.views.spelling` checks what users type.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -20,7 +21,10 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from tilepad.views.indices import Counter
+
 Shape: TypeAlias = tuple[int, ...]
+Moves: TypeAlias = tuple[tuple[Counter, Shape], ...]
 
 NEW = -1
 """In `Strided.axes`: an axis that the child does not have, along which elements repeat."""
@@ -34,6 +38,8 @@ class View:
     """Greater than that of every view beneath."""
     may_alias: bool
     """False if no element can appear twice."""
+    counters: frozenset[Counter] = attrs.field(default=frozenset(), kw_only=True)
+    """Those of the loops whose rounds move it. What ignores them sees it as it is in round 0."""
 
     @property
     def size(self) -> int:
@@ -58,6 +64,8 @@ class Strided(View):
     origin: Shape
     axes: Shape
     steps: Shape
+    moves: Moves = ()
+    """What each round of a loop adds to `origin`."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -78,25 +86,57 @@ class Reshaped(View):
     child: View
 
 
+def children(view: View) -> Sequence[View]:
+    if isinstance(view, Concat):
+        return view.parts
+    return (view.child,) if isinstance(view, Strided | Reshaped) else ()
+
+
+def still_parts(view: View) -> list[View]:
+    """Views that no loop moves, and that hold all that this one does in any round.
+
+    One that is reached in several ways comes twice.
+    """
+    ways, pending = collections.Counter[View](), [view]
+    while pending:
+        if ways[node := pending.pop()] < 2:
+            ways[node] += 1
+            pending += children(node) if node.counters else ()
+    return [node for node in ways.elements() if not node.counters]
+
+
 def leaf(source: Any, shape: Shape) -> View:
     return Leaf(shape, 0, False, source)
 
 
-def strided(child: View, shape: Shape, origin: Shape, axes: Shape, steps: Shape) -> View:
+def strided(
+    child: View, shape: Shape, origin: Shape, axes: Shape, steps: Shape, moves: Moves = ()
+) -> View:
     steps = tuple([1 if n <= 1 else step for n, step in zip(shape, steps, strict=True)])
     if isinstance(child, Strided):
-        moved = list(child.origin)
-        for start, axis, step in zip(origin, child.axes, child.steps, strict=True):
-            if axis != NEW:
-                moved[axis] += start * step
+        merged = dict(child.moves)
+        for counter, move in moves:
+            merged[counter] = _moved(merged.get(counter, (0,) * len(child.origin)), move, child)
         pairs = list(zip(axes, steps, strict=True))
         steps = tuple([1 if axis == NEW else step * child.steps[axis] for axis, step in pairs])
         axes = tuple([NEW if axis == NEW else child.axes[axis] for axis in axes])
-        return strided(child.child, shape, tuple(moved), axes, steps)
+        origin = _moved(child.origin, origin, child)
+        return strided(child.child, shape, origin, axes, steps, tuple(merged.items()))
     if shape == child.shape and axes == tuple(range(len(shape))) and set(steps) <= {1}:
         return child
     repeats = NEW in axes and any(a == NEW and n > 1 for a, n in zip(axes, shape, strict=True))
-    return Strided(shape, child.depth + 1, child.may_alias or repeats, child, origin, axes, steps)
+    counters = child.counters.union(dict(moves)) if moves else child.counters
+    fields = shape, child.depth + 1, child.may_alias or repeats, child
+    return Strided(*fields, origin, axes, steps, moves, counters=counters)
+
+
+def _moved(point: Shape, by: Shape, view: Strided) -> Shape:
+    """A point in the child of `view`, moved along the axes of `view`."""
+    moved = list(point)
+    for distance, axis, step in zip(by, view.axes, view.steps, strict=True):
+        if axis != NEW:
+            moved[axis] += distance * step
+    return tuple(moved)
 
 
 def rearrange(view: View, shape: Shape, axes: Shape) -> View:
@@ -138,7 +178,7 @@ def reshape(view: View, shape: Shape) -> View:
     if [n for n in shape if n != 1] == [n for n in view.shape if n != 1]:
         long_axes = (axis for axis, n in enumerate(view.shape) if n != 1)
         return rearrange(view, shape, tuple(NEW if n == 1 else next(long_axes) for n in shape))
-    return Reshaped(shape, view.depth + 1, view.may_alias, view)
+    return Reshaped(shape, view.depth + 1, view.may_alias, view, counters=view.counters)
 
 
 def repeat(view: View, axis: int, count: int) -> View:
@@ -161,7 +201,9 @@ def concat(views: Sequence[View], axis: int) -> View:
         return parts[0] if parts else views[0]
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
     shape = replaced(parts[0].shape, axis, bounds[-1])
-    return Concat(shape, max(part.depth for part in parts) + 1, True, tuple(parts), axis, bounds)
+    depth = max(part.depth for part in parts) + 1
+    counters = frozenset([counter for part in parts for counter in part.counters])
+    return Concat(shape, depth, True, tuple(parts), axis, bounds, counters=counters)
 
 
 def parts_of(view: View, axis: int) -> Sequence[View]:
@@ -175,7 +217,8 @@ def padded(low: Sequence[View], source: View, high: Sequence[View], axis: int) -
     """As `concat`, but remembering which part is the source."""
     joined = concat([*low, source, *high], axis)
     if isinstance(joined, Concat) and joined.parts == (*low, source, *high):
-        return Concat(joined.shape, joined.depth, True, joined.parts, axis, joined.bounds, len(low))
+        fields = joined.shape, joined.depth, True, joined.parts, axis, joined.bounds
+        return Concat(*fields, len(low), counters=joined.counters)
     return joined
 
 
@@ -203,8 +246,10 @@ def _rejoined(a: View, b: View, axis: int) -> View | None:
     onward = replaced(a.origin, along, a.origin[along] + a.shape[axis] * a.steps[axis])
     if (a.child, a.axes, a.steps, onward) != (b.child, b.axes, b.steps, b.origin):
         return None
+    if a.moves != b.moves:
+        return None
     shape = replaced(a.shape, axis, a.shape[axis] + b.shape[axis])
-    return strided(a.child, shape, a.origin, a.axes, a.steps)
+    return strided(a.child, shape, a.origin, a.axes, a.steps, a.moves)
 
 
 def replaced(values: Shape, axis: int, value: int) -> Shape:

@@ -34,7 +34,7 @@ from tilepad.views.boxes import (
     set_row,
     whole,
 )
-from tilepad.views.nodes import NEW, Concat, Leaf, Reshaped, Strided, View
+from tilepad.views.nodes import NEW, Concat, Leaf, Reshaped, Strided, View, still_parts
 
 Query: TypeAlias = tuple[View, Boxes]
 """Rectangles of a view."""
@@ -70,12 +70,14 @@ def resolve_whole(view: View) -> Iterator[tuple[Any, Boxes]]:
 
 
 def sources(view: View) -> list[Any]:
-    """The sources that hold at least one element of the view."""
+    """The sources that hold at least one element of the view; or, if it moves, that may."""
     beneath = view
     while isinstance(beneath, Strided | Reshaped):
         beneath = beneath.child
     if isinstance(beneath, Leaf):
         return [beneath.source] if view.size else []
+    if view.counters and view.size:
+        return list(dict.fromkeys(source for part in still_parts(view) for source in sources(part)))
     return list(dict.fromkeys(source for source, _ in resolve_whole(view)))
 
 

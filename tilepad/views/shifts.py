@@ -19,7 +19,7 @@ def unshifted(view: View) -> View:
 
 
 def _uncropped(view: View) -> View | None:
-    if not isinstance(view, Strided) or NEW in view.axes or set(view.steps) != {1}:
+    if not isinstance(view, Strided) or view.moves or NEW in view.axes or set(view.steps) != {1}:
         return None
     source, lows = nodes.unpadded(view.child), nodes.low_widths(view.child)
     origin = [start - low for start, low in zip(view.origin, lows, strict=True)]

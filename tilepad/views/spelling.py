@@ -5,7 +5,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from tilepad.errors import ArgumentTypeError, AxisError, IndexingError, ShapeError
 from tilepad.limits import MAX_RANK, MAX_VIEW_ELEMENTS, check_limit
 from tilepad.views import nodes
+from tilepad.views.indices import Counter, Index
 from tilepad.views.nodes import NEW, Shape, View
 
 
@@ -73,7 +74,8 @@ def as_new_shape(shape: Any, old: Shape, label: str) -> Shape:
 
 
 def index(view: View, key: Any, label: str) -> View:
-    """NumPy's basic indexing."""
+    """NumPy's basic indexing, with the indices of loops."""
+    moves: dict[Counter, Shape] = {}
     origin: list[int] = []
     dims: list[tuple[int, int, int]] = []
     for item in without_ellipsis(key, len(view.shape), label):
@@ -81,13 +83,46 @@ def index(view: View, key: Any, label: str) -> View:
         if item is None:
             dims.append((1, NEW, 1))
             continue
+        item, moving = _in_round_0(item, view.shape[axis], axis, label)
+        for counter, step in moving.items():
+            moves[counter] = nodes.replaced(moves.get(counter, (0,) * len(view.shape)), axis, step)
         picked = pick(item, view.shape[axis], axis, label)
         if isinstance(picked, range):
             dims.append((len(picked), axis, picked.step))
             picked = picked.start if picked else 0
         origin.append(picked)
     shape, axes, steps = zip(*dims, strict=True) if dims else ((), (), ())
-    return nodes.strided(view, shape, tuple(origin), axes, steps)
+    return nodes.strided(view, shape, tuple(origin), axes, steps, tuple(moves.items()))
+
+
+def _in_round_0(item: Any, length: int, axis: int, label: str) -> tuple[Any, Mapping[Counter, int]]:
+    """An index or slice in plain numbers, and how far each round of a loop moves it."""
+    ends = [item.start, item.stop] if isinstance(item, slice) else [item]
+    moving = [end for end in ends if isinstance(end, Index)]
+    if not moving:
+        return item, {}
+    if len(moving) < len(ends) or moving[0].steps != moving[-1].steps:
+        raise IndexingError(
+            f"a slice of axis {axis} of {label} must have one length in every round, so both its "
+            "ends must move alike, as in x[i : i + 3]"
+        )
+    low, high = moving[0].reach
+    for end in moving:
+        least, most = end.start + low, end.start + high
+        # Python counts from the end below 0, so an index that passes 0 would leap.
+        if not (-length <= least <= most < 0 or 0 <= least <= most < length + len(ends) - 1):
+            raise IndexingError(
+                f"the index of a loop takes values from {least:,} to {most:,} on axis {axis} of "
+                f"{label}, which has length {length:,}. It must stay on the axis, and on one side "
+                "of 0; to read past an end, pad the tensor"
+            )
+    if not isinstance(item, slice):
+        return moving[0].start, moving[0].steps
+    start, stop = (end.start + length * (end.start < 0) for end in moving)
+    picked = pick(item := slice(start, stop, item.step), length, axis, label)
+    if picked and start + high == length:
+        raise IndexingError(f"a backward slice of axis {axis} of {label} would start past its end")
+    return item, moving[0].steps if picked else {}
 
 
 def without_ellipsis(key: Any, rank: int, label: str) -> list[Any]:

@@ -4,14 +4,8 @@ import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from tilepad.views.nodes import Concat, Leaf, Reshaped, Strided, View
+from tilepad.views.nodes import Concat, Leaf, Strided, View, children
 from tilepad.views.resolve import sources
-
-
-def children(view: View) -> Sequence[View]:
-    if isinstance(view, Concat):
-        return view.parts
-    return (view.child,) if isinstance(view, Strided | Reshaped) else ()
 
 
 def structure(views: Iterable[View], buffers: Sequence[Any]) -> bytes:
