@@ -169,3 +169,10 @@ def test_a_halo_step(halo, copying, buffer_bytes):
     fill = 2 * 23 + 4 + 8 * 2  # A row in one stretch; two columns.
     assert step.copy_cycles == copying + fill
     assert step.memory_bytes["buffers"] == buffer_bytes
+
+
+def test_a_step_that_takes_no_time_has_a_bottleneck():
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(tiles_per_ipu=4), sync_cycles=0))
+    x = graph.add_variable(4, mapping=0)
+    tp.ops.compute_set([tp.ops.Vertex(tile=0, function=abs, inputs=x, outputs=x, cycles=0)])
+    assert tp.simulate(graph).steps[0].explain() == "no tile has anything to do"

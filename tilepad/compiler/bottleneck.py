@@ -67,7 +67,7 @@ def find_bottleneck(traffic: Traffic, op: Op, layouts: Layouts) -> tuple[Bottlen
         return link, []
     fixed = target.sync_cycles + (target.exchange_latency_cycles if cycles["send"].any() else 0)
     fixed += target.copy_startup_cycles if activity == "copy" else 0
-    if longest < fixed:
+    if longest < fixed or not longest:
         fixed = fixed if longest else 0
         return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed), []
     found = Bottleneck(

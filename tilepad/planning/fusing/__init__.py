@@ -1,8 +1,8 @@
 """Fusing a placed program, so that it never takes more cycles, or more memory on its fullest tile.
 
-1. `kernels`: groups of element-wise ops and copies become one op each.
+1. `kernels`: groups of element-wise ops and copies become one op each, `overwriting` their inputs.
 2. `sharing`: an op runs in the step before it, if it waits for no exchange of that step's results.
-   A kernel that takes its neighbour's result, or gives its operand, then joins that neighbour's loop.
+3. `joining`: a kernel that takes its neighbour's result, or gives its operand, runs in its loop.
 
 Each change is costed, and kept only if it does no harm. That takes the layouts, so fusing comes
 after planning, and changes no plan. Values come from the ops as they were recorded.

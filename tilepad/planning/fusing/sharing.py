@@ -1,11 +1,12 @@
-"""Running an op in the step before it, and a kernel within its neighbour's loop.
+"""Running an op in the step before it.
 
 sync, exchange for a, compute a; sync, exchange for b, compute b
 sync, exchange for a and b, compute a, compute b        if b receives nothing that a writes
+
+What b receives then waits in memory while a computes.
 """
 
 import collections
-import functools
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -13,97 +14,103 @@ import numpy as np
 
 from tilepad.compiler.lowering import LoweredStep
 from tilepad.planning.compiled import Compiled
-from tilepad.primitives.contraction import Contraction
+from tilepad.planning.fusing.joining import find_link, is_kernel, saved_cycles
 from tilepad.primitives.copy import Copy, Streaming
-from tilepad.primitives.elementwise import Elementwise, over_layout
-from tilepad.primitives.fused import Fused, loop_cycles
-from tilepad.primitives.pool import Pool
-from tilepad.primitives.reduction import Reduction
-from tilepad.primitives.stencil import Stencil
-from tilepad.program import Buffer, Item, Loop, Op, buffers_of
+from tilepad.program import Buffer, Item, Loop, Op
 from tilepad.views.boxes import Ints, ints
-
-_KERNELS = Elementwise, Fused
-_NEIGHBOURS = Contraction, Pool, Reduction, Stencil
-"""The primitives whose loops can take a kernel in."""
-
-
-@attrs.define(eq=False)
-class _OpenStep:
-    """The last step so far."""
-
-    first: int
-    """Its place among the steps of ops."""
-    fullest_bytes: Ints
-    """The most that each tile holds in any part of it."""
-    written: set[Buffer] = attrs.Factory(set)
-    touched: set[Buffer] = attrs.Factory(set)
-
-    def can_take(self, op: Op, step: LoweredStep) -> bool:
-        """Its exchange would come before the step's kernels, and may land in its outputs."""
-        if not step.exchanges:
-            return True
-        waits = any(op.buffers[place] in self.written for place in step.exchanged)
-        lands = isinstance(op.primitive, Copy) and not self.touched.isdisjoint(op.writes)
-        return not (waits or lands or isinstance(op.primitive, Streaming))
 
 
 def with_shared_steps(compiled: Compiled, limit_bytes: Ints, *, shares_exchanges: bool) -> Compiled:
-    memory, lives = compiled.memory, dict(compiled.memory.lives)
-    used = (held.sum(axis=0) for held in memory.by_step())
-    previous, place, sharing = dict(_pairs(compiled.program.body)), 0, set()
-    waiting: dict[int, list[tuple[int, Ints]]] = collections.defaultdict(list)
-    """By the place at which they come into memory: the bytes that wait, and until which place."""
-    unstored: dict[Op, list[Buffer]] = collections.defaultdict(list)
-    last = _OpenStep(0, limit_bytes)
-    last_bytes = limit_bytes
+    """No tile comes to hold more than its `limit_bytes`."""
+    sharer, previous = _Sharer(compiled, limit_bytes), dict(_pairs(compiled.program.body))
     for op in compiled.program.runs:
         for index, step in enumerate(compiled.lower(op).steps):
-            own_bytes, received = next(used), ints(step.by_tile["bytes_received"])
-            if (
-                not index
-                and op in previous
-                and (shares_exchanges or not step.exchanges)
-                and last.can_take(op, step)
-                and (last.fullest_bytes + received <= limit_bytes).all()
-            ):
-                sharing.add(op)
-                waiting[last.first] += [(place, received)] if step.exchanges else []
-                last.fullest_bytes, last_bytes = (
-                    last.fullest_bytes + received,
-                    last_bytes + received,
-                )
-                link = _link(previous[op], op, compiled, place)
-                if link:
-                    # Both run at once, so the second's results and buffers are there from the first.
-                    born = [b for b in op.writes if b in lives and lives[b].start == place]
-                    more = ints(step.memory.buffer_bytes) + sum(
-                        map(memory.layouts.bytes_per_tile, born)
-                    )
-                    less = memory.layouts.bytes_per_tile(link)
-                    if (last_bytes + more - less <= limit_bytes).all():
-                        waiting[place - 1].append((place, more))
-                        last.fullest_bytes = np.maximum(
-                            last.fullest_bytes, last_bytes + more - less
-                        )
-                        own_bytes = own_bytes - less * (place in lives.pop(link))
-                        unstored[op if _is_kernel(op) else previous[op]].append(link)
-                last.fullest_bytes = np.maximum(last.fullest_bytes, own_bytes)
-            else:
-                last = _OpenStep(place, own_bytes)
-            last.written.update(op.writes)
-            last.touched.update(op.buffers)
-            last_bytes, place = own_bytes, place + 1
-    steps = list(memory.steps)
-    for start, (stop, size_bytes) in ((s, each) for s, own in waiting.items() for each in own):
-        for place, (op, held) in enumerate(steps[start:stop], start):
-            steps[place] = op, held._replace(buffer_bytes=held.buffer_bytes + size_bytes)
-    return attrs.evolve(
-        compiled,
-        sharing=frozenset(sharing),
-        saved_cycles={op: _saving(op, links, compiled) for op, links in unstored.items()},
-        fused_memory=attrs.evolve(memory, steps=steps, lives=lives),
-    )
+            may_share = not index and (shares_exchanges or not step.exchanges)
+            sharer.add(op, step, previous.get(op) if may_share else None)
+    return sharer.result()
+
+
+class _Sharer:
+    """Takes the ops' steps in order. Each is a *part*, and has a *place* in that order."""
+
+    def __init__(self, compiled: Compiled, limit_bytes: Ints) -> None:
+        self._compiled, self._limit_bytes = compiled, limit_bytes
+        self._used = (held.sum(axis=0) for held in compiled.memory.by_step())
+        self._lives = dict(compiled.memory.lives)
+        self._sharing: set[Op] = set()
+        self._links: dict[Op, list[Buffer]] = collections.defaultdict(list)
+        """For each kernel in a neighbour's loop, the results that are no longer stored."""
+        self._more_bytes: dict[int, Ints] = collections.defaultdict(lambda: 0 * limit_bytes)
+        """By place: the change, from there on, in what is held early."""
+        self._place = 0
+        self._begin_step(limit_bytes)
+
+    def add(self, op: Op, part: LoweredStep, previous: Op | None) -> None:
+        """`previous` is the op whose step it may share."""
+        own_bytes, received = next(self._used), ints(part.by_tile["bytes_received"])
+        if previous and self._can_run_now(op, part) and self._fits(self._fullest_bytes + received):
+            self._sharing.add(op)
+            self._hold(received, since=self._first_place)
+            self._fullest_bytes = self._fullest_bytes + received
+            self._last_bytes = self._last_bytes + received
+            own_bytes = own_bytes - self._join(previous, op, part)
+            self._fullest_bytes = np.maximum(self._fullest_bytes, own_bytes)
+        else:
+            self._begin_step(own_bytes)
+        self._written.update(op.writes)
+        self._touched.update(op.buffers)
+        self._last_bytes, self._place = own_bytes, self._place + 1
+
+    def result(self) -> Compiled:
+        compiled, steps, early = self._compiled, [], 0 * self._limit_bytes
+        for place, (op, held) in enumerate(compiled.memory.steps):
+            early = early + self._more_bytes.pop(place, 0)
+            more = held._replace(buffer_bytes=held.buffer_bytes + early) if early.any() else held
+            steps.append((op, more))
+        return attrs.evolve(
+            compiled,
+            sharing=frozenset(self._sharing),
+            saved_cycles={op: saved_cycles(op, own, compiled) for op, own in self._links.items()},
+            fused_memory=attrs.evolve(compiled.memory, steps=steps, lives=self._lives),
+        )
+
+    def _begin_step(self, used_bytes: Ints) -> None:
+        self._first_place = self._place
+        self._fullest_bytes = self._last_bytes = used_bytes
+        """What each tile holds in the step's fullest part, and in its last."""
+        self._written: set[Buffer] = set()
+        self._touched: set[Buffer] = set()
+
+    def _can_run_now(self, op: Op, part: LoweredStep) -> bool:
+        """Its exchange would come before the step's kernels, and a copy's lands in its outputs."""
+        waits = any(op.buffers[place] in self._written for place in part.exchanged)
+        lands = isinstance(op.primitive, Copy) and not self._touched.isdisjoint(op.writes)
+        return not part.exchanges or not (waits or lands or isinstance(op.primitive, Streaming))
+
+    def _join(self, first: Op, second: Op, part: LoweredStep) -> Ints | int:
+        """Run two ops in one loop, if they can. Returns the bytes that this frees for the second."""
+        place, bytes_of = self._place, self._compiled.memory.layouts.bytes_per_tile
+        if not (link := find_link(first, second, self._compiled, place)):
+            return 0
+        # Both run at once, so the second's results and buffers are there from the first.
+        born = (b for b in second.writes if b in self._lives and self._lives[b].start == place)
+        early = sum(map(bytes_of, born), ints(part.memory.buffer_bytes))
+        together = self._last_bytes + early - bytes_of(link)
+        if not self._fits(together):
+            return 0
+        self._hold(early, since=place - 1)
+        self._fullest_bytes = np.maximum(self._fullest_bytes, together)
+        self._links[second if is_kernel(second) else first].append(link)
+        return bytes_of(link) if place in self._lives.pop(link) else 0
+
+    def _hold(self, size_bytes: Ints, since: int) -> None:
+        """Count bytes in the parts from `since` up to the present one."""
+        if size_bytes.any():
+            self._more_bytes[since] += size_bytes
+            self._more_bytes[self._place] -= size_bytes
+
+    def _fits(self, used_bytes: Ints) -> bool:
+        return bool((used_bytes <= self._limit_bytes).all())
 
 
 def _pairs(body: Sequence[Item]) -> Iterator[tuple[Op, Op]]:
@@ -113,47 +120,3 @@ def _pairs(body: Sequence[Item]) -> Iterator[tuple[Op, Op]]:
             yield from _pairs(item.body)
         elif isinstance(before, Op):
             yield item, before
-
-
-def _link(first: Op, second: Op, compiled: Compiled, place: int) -> Buffer | None:
-    """A result that `first` could hand to `second` in registers. `place` is that of `second`."""
-    is_after = isinstance(first.primitive, _NEIGHBOURS) and _is_kernel(second)
-    is_before = isinstance(first.primitive, _KERNELS) and isinstance(second.primitive, _NEIGHBOURS)
-    if not (is_after or is_before) or {*first.reads} & {*second.writes}:
-        return None
-    lifetimes, lives = compiled.program.lifetimes, compiled.memory.lives
-    for buffer in (b for b in first.writes if b in lifetimes and lifetimes[b].ends_with is second):
-        is_brief = lives[buffer].start == place - 1 and lives[buffer].stop <= place + 1
-        if is_brief and (is_before or _reads_in_place(second, buffer, compiled)):
-            return buffer
-    return None
-
-
-def _reads_in_place(kernel: Op, buffer: Buffer, compiled: Compiled) -> bool:
-    layouts, output = compiled.layouts(kernel.buffers), kernel.outputs[0]
-    return all(
-        x.shape == output.shape
-        and not x.view.may_alias
-        and layouts.of_view(x.view).digest == layouts.of_view(output.view).digest
-        for x in kernel.inputs
-        if buffer in buffers_of(x)
-    )
-
-
-def _is_kernel(op: Op) -> bool:
-    return isinstance(op.primitive, _KERNELS) or (
-        isinstance(op.primitive, Copy) and len(op.inputs) == 1
-    )
-
-
-def _saving(op: Op, links: Sequence[Buffer], compiled: Compiled) -> Ints:
-    """A kernel in another's loop does not start, and neither loop stores or loads what links them."""
-    (step,), target = compiled.lower(op).steps, compiled.program.target
-    if isinstance(op.primitive, Copy):
-        return ints(step.by_tile["compute_cycles"])
-    assert isinstance(op.primitive, _KERNELS)
-    accessed = [x for x in op.inputs + op.outputs if not {*buffers_of(x)} & {*links}]
-    # The neighbour's own store or load has gone too, so one of the kernel's takes its place.
-    loop = functools.partial(loop_cycles, target, op.primitive.functions, accessed[len(links) :])
-    cycles = over_layout(loop, compiled.layouts(op.writes).of_view(op.outputs[0].view), target)
-    return ints((step.kernel_cycles - cycles).clip(0))
