@@ -8,7 +8,7 @@ from tests.oracle import MODES
 ops, mapping = tp.ops, tp.mapping
 
 
-def random_program(seed, fuse):
+def random_program(seed, fuse, carries=True):
     """The graph, its inputs, and every tensor that it made. The same seed gives the same ops."""
     rng = np.random.default_rng(seed)
 
@@ -88,5 +88,17 @@ def random_program(seed, fuse):
         with graph.repeat(3):
             some(rng.integers(1, 6))
             ops.add(made[-1], ops.tanh(variables[2]), out=variables[2])
+
+    def body(i, carry):
+        outer = made.copy()
+        made.extend(carry)
+        some(rng.integers(1, 8))
+        result = (made[-1] + pick(made)[i], pick([carry[0], operand()]))
+        made[:] = outer
+        return result
+
+    if carries and rng.random() < 0.4:
+        until = pick([None, None, lambda carry: ops.max(carry[0]) > 2])
+        made += tp.loop(4, body, (pick(made), operand()), until=until)
     some(rng.integers(5))
     return graph, {x: rng.normal(size=(n, n)) for x in variables}, made

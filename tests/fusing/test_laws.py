@@ -8,15 +8,15 @@ from tests.fusing.programs import random_program
 from tilepad.api import evaluation
 from tilepad.api.store import Store
 from tilepad.graph import recorder_of
-from tilepad.planning.compiling import compiled
+from tilepad.planning.fusing import fused
 
 SEEDS = range(60)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_fusing_does_no_harm(seed):
-    (plain, inputs, made), (fused, same_inputs, same) = (random_program(seed, f) for f in (0, 1))
-    before, after = tp.run(plain, inputs), tp.run(fused, same_inputs)
+    (plain, inputs, made), (merged, same_inputs, same) = (random_program(seed, f) for f in (0, 1))
+    before, after = tp.run(plain, inputs), tp.run(merged, same_inputs)
     for x, y in zip(made, same, strict=True):
         np.testing.assert_array_equal(after[y], before[x])
     assert after.profile.cycles <= before.profile.cycles
@@ -33,11 +33,11 @@ def test_fusing_does_no_harm(seed):
 def test_the_program_that_is_costed_gives_the_same_values(seed, monkeypatch):
     # A loop that writes a variable before it reads it is seen, once fused, to carry nothing.
     monkeypatch.setattr(evaluation, "_check_loops_carry", lambda program: None)
-    graph, inputs, made = random_program(seed, fuse=True)
-    program, store = compiled(recorder_of(graph).placement()).program, Store()
+    graph, inputs, made = random_program(seed, fuse=True, carries=False)
+    program, store = fused(recorder_of(graph).placement()).program, Store()
     for x, values in inputs.items():
         store.write(x.operand, values.astype(x.dtype))
-    expected, values = tp.run(graph, inputs), evaluation.Values(program, store)
+    expected, values = tp.run(graph, inputs), evaluation.Values(program, store, lambda *_: None)
     unfused = recorder_of(graph).placement().program.lifetimes
     for x in made:
         buffer = recorder_of(graph).declared[x]
@@ -54,7 +54,7 @@ def test_the_random_programs_gain_from_fusing():
     assert np.median(ratios) < 0.9
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(12))
 def test_tools_work_on_fused_graphs(seed, tmp_path):
     graph, inputs, made = random_program(seed, fuse=True)
     profile = tp.simulate(graph)

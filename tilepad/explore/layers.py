@@ -12,6 +12,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
+from tilepad.planning.rounds import settled
 from tilepad.program import Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, StepProfile
@@ -114,7 +115,7 @@ def layers_of(
 ) -> Layers:
     """`op_types` has the layers' names, in order. Ops that are in none of them follow, by name."""
     profile = simulate(graph, mappings, allow_overflow=True, progress=progress)
-    compiled = compiling.compiled(recorder_of(graph).placement(mappings))
+    compiled = compiling.compiled(settled(recorder_of(graph).placement(mappings)))
     steps, ops = collections.defaultdict(list), collections.defaultdict(list)
     for step in profile.steps:
         for part in step.parts:

@@ -16,6 +16,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
 from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
+from tilepad.planning.rounds import settled
 from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.lanes import idle_lanes
 from tilepad.program import Layouts, Op, Primitive, Stage
@@ -121,7 +122,9 @@ def padding_cost(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None = N
     (144, 64, 0)
     """
     profile = simulate(graph, mappings, allow_overflow=True)
-    return padding_cost_of(compiling.compiled(recorder_of(graph).placement(mappings)), profile)
+    return padding_cost_of(
+        compiling.compiled(settled(recorder_of(graph).placement(mappings))), profile
+    )
 
 
 def padding_cost_of(compiled: Compiled, profile: Profile) -> PaddingCost:

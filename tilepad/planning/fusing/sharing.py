@@ -76,8 +76,9 @@ class _Sharer:
 
     def _begin_step(self, used_bytes: Ints) -> None:
         self._first_place = self._place
-        self._fullest_bytes = self._last_bytes = used_bytes
-        """What each tile holds in the step's fullest part, and in its last."""
+        self._fullest_bytes: Ints = used_bytes
+        self._last_bytes: Ints = used_bytes
+        """These two are what each tile holds in the step's fullest part, and in its last."""
         self._written: set[Buffer] = set()
         self._touched: set[Buffer] = set()
 
