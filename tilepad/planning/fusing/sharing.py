@@ -33,6 +33,10 @@ def with_shared_steps(compiled: Compiled, limit_bytes: Ints, *, shares_exchanges
 class _Sharer:
     """Takes the ops' steps in order. Each is a *part*, and has a *place* in that order."""
 
+    _fullest_bytes: Ints
+    _last_bytes: Ints
+    """These two are what each tile holds in the present step's fullest part, and in its last."""
+
     def __init__(self, compiled: Compiled, limit_bytes: Ints) -> None:
         self._compiled, self._limit_bytes = compiled, limit_bytes
         self._used = (held.sum(axis=0) for held in compiled.memory.by_step())
@@ -76,9 +80,7 @@ class _Sharer:
 
     def _begin_step(self, used_bytes: Ints) -> None:
         self._first_place = self._place
-        self._fullest_bytes: Ints = used_bytes
-        self._last_bytes: Ints = used_bytes
-        """These two are what each tile holds in the step's fullest part, and in its last."""
+        self._fullest_bytes = self._last_bytes = used_bytes
         self._written: set[Buffer] = set()
         self._touched: set[Buffer] = set()
 
