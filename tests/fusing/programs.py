@@ -93,7 +93,7 @@ def random_program(seed, fuse, carries=True):
         outer = made.copy()
         made.extend(carry)
         some(rng.integers(1, 8))
-        result = (made[-1] + pick(made)[i], pick([carry[0], operand()]))
+        result = (made[-1] + pick(made)[i], pick([carry[0], ops.relu(operand()).T]))
         made[:] = outer
         return result
 
