@@ -1,15 +1,20 @@
 """The values of a graph's buffers while it runs."""
 
+import weakref
+
 import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.errors import InputError
-from tilepad.host.transfer import gather, scatter
+from tilepad.host.transfer import gather, locate, scatter
 from tilepad.limits import MAX_DENSE_ELEMENTS, check_limit
 from tilepad.program import Buffer, Kind, Operand, buffers_of
-from tilepad.views.nodes import Leaf
+from tilepad.views.boxes import Boxes
+from tilepad.views.nodes import Leaf, View
 
 _YES, _NO = np.ones((), bool), np.zeros((), bool)
+_SMALL_ELEMENTS = 1 << 16
+"""To find the elements of a view up to this size takes about as long as to move them."""
 
 
 class Store:
@@ -18,11 +23,14 @@ class Store:
     def __init__(self) -> None:
         self._values: dict[Buffer, Array] = {}
         self._partly_set: dict[Buffer, Array] = {}
+        self._found = weakref.WeakKeyDictionary[View, list[tuple[Buffer, Boxes]]]()
+        """For the small views that have been read, since a loop reads them in every round."""
 
     def read(self, operand: Operand, reader: str) -> Array:
         """The operand's values, which will not change. `reader` names who wants them, for errors."""
         check_limit(operand.size, MAX_DENSE_ELEMENTS, f"values that {reader} reads")
-        for buffer in buffers_of(operand):
+        found = self._found.get(operand.view)
+        for buffer in buffers_of(operand) if found is None else dict(found):
             if self._is_set(buffer) is not _YES and not self._are_set(operand, buffer):
                 if buffer.kind is Kind.RESULT:
                     raise InputError(
@@ -38,7 +46,9 @@ class Store:
             if whole.size == operand.size:
                 whole.flags.writeable = False  # It is shared now, so a write must copy it first.
                 return whole.reshape(operand.shape)
-        return gather(operand.view, self._array, operand.dtype)
+        if found is None and operand.size <= _SMALL_ELEMENTS:
+            found = self._found[operand.view] = [*locate(operand.view, self._array, operand.dtype)]
+        return gather(operand.view, self._array, operand.dtype, found)
 
     def write(self, operand: Operand, values: Array) -> None:
         """Store `values`, which must have the operand's shape and type, and keep hold of them."""

@@ -183,11 +183,14 @@ class Recorder:
                 )
             if tensor.graph is not self._graph:
                 raise GraphError(f"{tensor.label} belongs to a different graph")
-            if tensor.view.counters - {loop.counter for loop, _ in self._bodies}:
-                raise GraphError(
-                    f"this view of {tensor.label} holds the index of a loop, so it has no meaning "
-                    "outside that loop; return it from the body, as a carry"
-                )
+            self._check_in_loop(tensor.view, tensor.label)
+
+    def _check_in_loop(self, view: View, label: str) -> None:
+        if view.counters and view.counters - {loop.counter for loop, _ in self._bodies}:
+            raise GraphError(
+                f"the view for {label} holds the index of a loop, so it has no meaning outside "
+                "that loop; return it from the body, as a carry"
+            )
 
     def name_for(self, name: str | None, stem: str) -> str:
         """`name`, or else the one that the next unnamed `stem` will have."""
@@ -216,6 +219,8 @@ class Recorder:
                 unplaced = Tensor(self._graph, nodes.leaf(None, shape), dtype, name)
                 is_default = mapping is None or isinstance(mapping, Follow)
                 rule = as_rule(Linear() if mapping is None else mapping, unplaced)
+                if isinstance(rule, Follow):
+                    self._check_in_loop(rule.view, repr(name))
                 buffer = Buffer(kind, name, shape, dtype, rule, data, has_default_rule=is_default)
                 if isinstance(rule, Layout) and not rule.is_stored:
                     check_stored(buffer, buffer.view, rule)
@@ -316,8 +321,13 @@ class Recorder:
                 self._replaced.clear()
 
     def _announce(self) -> None:
-        for listener in awaiting_graph.get():
-            listener(self)
+        listeners = awaiting_graph.get()
+        token = awaiting_graph.set(())  # They record too, and the outermost must be first to.
+        try:
+            for listener in listeners:
+                listener(self)
+        finally:
+            awaiting_graph.reset(token)
 
     @contextlib.contextmanager
     def scope(self, name: str) -> Iterator[None]:

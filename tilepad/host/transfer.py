@@ -1,7 +1,7 @@
 """Reading and writing the elements beneath a view."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.host import moves
 from tilepad.limits import needs_memory
+from tilepad.views.boxes import Boxes
 from tilepad.views.nodes import View
 
 Sources = Callable[[Any], Array]
@@ -17,13 +18,22 @@ Sources = Callable[[Any], Array]
 _SOURCES_AT_ONCE = 16
 
 
-def gather(view: View, sources: Sources, dtype: DType) -> Array:
-    """A new array of a view's elements."""
+Found = Iterable[tuple[Any, Boxes]]
+
+
+def locate(view: View, sources: Sources, dtype: DType) -> Found:
+    """Where `gather` finds a view's bytes. That holds while the sources keep their shapes."""
+    strides = moves.dense_strides(view.shape, dtype.itemsize)
+    return moves.byte_boxes(view, strides, dtype.itemsize, _strides_in(sources))
+
+
+def gather(view: View, sources: Sources, dtype: DType, found: Found | None = None) -> Array:
+    """A new array of a view's elements. `found` is what `locate` gave, if that is known."""
     with needs_memory("the array of values"):
         out = np.empty(view.shape, dtype)
-    found = moves.byte_boxes(view, out.strides, out.itemsize, _strides_in(sources))
+    found = iter(locate(view, sources, dtype) if found is None else found)
     while batch := list(itertools.islice(found, _SOURCES_AT_ONCE)):
-        arrays = [(sources(source), boxes) for source, boxes in batch]
+        arrays = [(sources(source), boxes.copy()) for source, boxes in batch]
         moves.reading(arrays, out.itemsize, out.nbytes).run(out, out)  # It has no input.
     return out
 
