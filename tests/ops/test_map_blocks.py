@@ -96,6 +96,20 @@ def test_the_function_sees_each_tiles_block_as_it_was_when_recorded():
     assert before.profile.cycles - after.profile.cycles == 200
 
 
+@pytest.mark.parametrize("fuse", [False, True])
+def test_it_reads_a_loops_index_and_overwrites_its_own_input(fuse):
+    data = np.arange(3 * 4 * 6, dtype="int32").reshape(3, 4, 6)
+    graph = tp.Graph(TARGET, fuse=fuse)
+    x = graph.add_variable(data.shape, "int32", mapping=Blocks((3, 2, 2)))
+
+    def shift(i, _):
+        options = {"halo": (1, 0), "padding_mode": "wrap", "cycles_per_element": 1}
+        tp.ops.map_blocks(lambda block: block[2:], x[i], out=x[i], **options)
+
+    tp.loop(3, shift, None)
+    np.testing.assert_array_equal(tp.run(graph, {x: data})[x], np.roll(data, -1, axis=1))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("mapping", [Linear(), Blocks(), GHOSTED, Stored(Blocks(), order=(1, 0))])
 def test_halos_cost_what_a_stencils_do(mapping, dtype):
