@@ -180,6 +180,12 @@ def test_a_body_may_return_a_variable_that_it_writes(function):
     assert values(tp.loop) == values(unrolled)
 
 
+def test_a_variable_that_is_returned_is_held_once(graph):
+    first, out = (graph.add_variable(1000, mapping=0) for _ in range(2))
+    tp.loop(5, lambda i, u: tp.ops.add(u, 1, out=out), first)
+    assert tp.simulate(graph).memory_bytes["results"][0] == 0
+
+
 def test_until_stops_after_the_round_that_meets_it(graph):
     x = graph.add_variable((), "int32")
     last = tp.loop(1000, lambda i, x: x * 2, x, until=lambda x: x > 100)

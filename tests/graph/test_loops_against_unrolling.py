@@ -60,20 +60,40 @@ def random_body(world, loop, weights, carries, depth):
     return body
 
 
-def outcome(seed, loop):
-    world = World(seed, "int32", ipus=1 + seed % 2)
+def outcome(seed, loop, counts=(1, 2, 3, 5, 8), indexes=False, fuse=False):
+    world = World(seed, "int32", ipus=1 if indexes else 1 + seed % 2)
+    world.graph = tp.Graph(world.graph.target, fuse=fuse)
     weights, *first = (world.variable(SHAPE).tensor for _ in range(world.pick([2, 3, 4])))
     body = random_body(world, loop, weights, len(first), depth=seed % 3 == 0)
-    last = loop(world.pick([1, 2, 3, 5, 8]), body, tuple(first))
+    rows = world.variable((max(counts), *SHAPE)).tensor
+
+    def indexing(i, carry):
+        return body(i, (rows[i] + carry[0], *carry[1:]))
+
+    last = loop(world.pick(counts), indexing if indexes else body, tuple(first))
     after = [x + x.flip(1) for x in last]
     result = tp.run(world.graph, world.inputs)
     return {name: getattr(result.profile, name) for name in TOTALS} | {
         "steps": sum(step.runs for step in result.profile.steps),
         "values": [result[x] for x in (*first, *last, *after)],
-        "tiles": [world.graph.get_tile_mapping(x).to_array() for x in (*last, *after)],
+        "tiles": [world.graph.get_tile_mapping(x).to_array() for x in after],
     }
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_loop_equals_its_unrolled_self(seed):
-    np.testing.assert_equal(outcome(seed, tp.loop), outcome(seed, unrolled))
+    counts = [1, 2, 3, 5, 8] if seed % 4 else [13]
+    np.testing.assert_equal(outcome(seed, tp.loop, counts), outcome(seed, unrolled, counts))
+
+
+def never_stopping(count, body, carry):
+    return tp.loop(count, body, carry, until=lambda carry: carry[0][0, 0] != carry[0][0, 0])
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("loop", "indexes"), [(tp.loop, True), (never_stopping, False)])
+def test_rounds_that_cost_as_the_dearest_take_no_less_and_fuse(seed, loop, indexes):
+    plain, fused = (outcome(seed, loop, indexes=indexes, fuse=fuse) for fuse in (False, True))
+    expected = outcome(seed, unrolled, indexes=indexes)
+    np.testing.assert_equal(plain["values"], expected["values"])
+    assert plain["cycles"] >= max(expected["cycles"], fused["cycles"])

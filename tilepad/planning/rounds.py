@@ -8,6 +8,7 @@ Rounds are therefore unrolled, as Python would, until the carry is in a state th
 Most often the first round ends as it began, and is the whole loop.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -19,19 +20,8 @@ from tilepad.mapping import Planned
 from tilepad.passes.cloning import Cloner
 from tilepad.planning.placement import Placement
 from tilepad.primitives.copy import Copy
-from tilepad.program import (
-    Assignment,
-    Buffer,
-    Carry,
-    Follow,
-    Item,
-    Kind,
-    Loop,
-    Op,
-    Operand,
-    buffers_of,
-)
-from tilepad.program.program import loops_in, runs_of, uses
+from tilepad.program import Assignment, Buffer, Follow, Item, Kind, Op, Operand, buffers_of
+from tilepad.program.program import Carry, Loop, loops_in, runs_of, uses
 from tilepad.views.boxes import HEAD, PLACE
 from tilepad.views.indices import Counter
 from tilepad.views.nodes import Leaf
@@ -77,6 +67,8 @@ def _stopped(
 
 
 class _Round(NamedTuple):
+    """A clone of a loop's body, and the carries that it takes and gives."""
+
     number: int
     items: list[Item]
     entering: tuple[Operand, ...]
@@ -136,6 +128,7 @@ class _Settler:
                 self._assignments[buffer] = cloner.assignments(given)
 
     def _add_loop(self, loop: Loop, outer: Cloner) -> None:
+        """Later ops then read the results of its last round, which the recorded ones follow."""
         start, is_outermost = len(self._trail), not outer.rounds
         if _indexes_tiles(loop):
             items, last = self._as_dearest(loop, outer, self._sample(loop, outer))
@@ -159,12 +152,14 @@ class _Settler:
         views = {b: x.view for b, x in zip(loop.carry.current, entering, strict=True)}
         cloner, start = outer.within(views, {loop.counter: number}), len(self._trail)
         self._add(loop.body, cloner)
-        return _Round(
-            number, self._trail[start:], entering, cloner.operands(loop.carry.next), cloner
-        )
+        leaving = cloner.operands(loop.carry.next)
+        return _Round(number, self._trail[start:], entering, leaving, cloner)
 
     def _unrolled(self, loop: Loop, outer: Cloner, pins: int = 0) -> tuple[Loop, list[_Round], int]:
-        """The loop, pinned if it must be; rounds; and the one of them that would come next."""
+        """Try rounds until the carry's state recurs. `pins` counts the times that it has not.
+
+        Gives the loop, pinned if need be; the rounds; and which of them the next would be like.
+        """
         start, rounds = len(self._trail), list[_Round]()
         named, first = buffers_of(*self._older(loop, outer)), outer.operands(loop.carry.first)
         is_planning = any(map(self._is_unplanned, named + buffers_of(*first)))
@@ -222,12 +217,9 @@ class _Settler:
     ) -> tuple[list[Item], _Round]:
         """The rounds before `again`, then a loop of the others, and then what is left over."""
         period, peeled = len(rounds) - again, again
-        placement = self._placement()
-        while peeled >= period:  # A round that costs as a later one need not stand apart.
-            if _work(rounds[peeled - period : peeled], placement) != _work(
-                rounds[again:], placement
-            ):
-                break
+        work = functools.partial(_work, self._placement())
+        # Rounds that cost as the later ones do need not stand apart.
+        while peeled >= period and work(rounds[peeled - period : peeled]) == work(rounds[again:]):
             peeled -= period
         count, rest = divmod(loop.count - peeled, period)
         items = [item for each in rounds[:peeled] for item in each.items]
@@ -272,27 +264,30 @@ class _Settler:
         count: int,
         first: tuple[Operand, ...],
     ) -> tuple[Loop, _Round]:
-        """A loop of these rounds. What they take is in buffers of its own, as in all but round 0."""
+        """A loop of these rounds. `first` is the carry that it starts from.
+
+        What a round takes is made by the round before, so it is put in stand-ins: results that lie
+        as the buffers that entered do, and that live only from the loop's start to their last read.
+        """
         entering, last = rounds[0].entering, rounds[-1]
         pairs = zip(entering, last.leaving, strict=True)
         staying = {b for x, y in pairs for b in buffers_of(x) if b in buffers_of(y)}
-        staying.intersection_update(buffers_of(*first))
+        staying.intersection_update(buffers_of(*first, *(older := self._older(loop, outer))))
         is_direct = count == 1 and entering == first
         stand_ins = {
             b: Buffer(Kind.RESULT, b.name, b.shape, b.dtype, Follow(b.view))
             for b in buffers_of(*entering)
             if not is_direct and b not in staying and (b.is_resident or b.kind is Kind.RESULT)
         }
-        cloner = Cloner(
-            self._program, self._assignments, {b: s.view for b, s in stand_ins.items()}, {}
-        )
+        views = {buffer: stand_in.view for buffer, stand_in in stand_ins.items()}
+        cloner = Cloner(self._program, self._assignments, views, {})
         body = tuple(cloner.item(item) for each in rounds for item in each.items)
         leaving = cloner.operands(last.leaving)
         for buffer, view in last.cloner.views.items():
             if outer.views.get(buffer) is not view:
                 last.cloner.views[buffer] = cloner.view(view)
         # The round that is costed may not read all that other rounds do.
-        carry = Carry(first, tuple(stand_ins.values()), (*leaving, *self._older(loop, outer)))
+        carry = Carry(first, tuple(stand_ins.values()), (*leaving, *older))
         until = loop.until and last.cloner.operands([loop.until])[0]
         block = Loop(count, body, loop.counter, carry, until)
         return block, last._replace(leaving=leaving)
@@ -300,14 +295,11 @@ class _Settler:
     def _keep_plans(self, start: int, kept: list[Item]) -> None:
         """Fix the layouts that were planned by rounds that are now left out."""
         placement = self._placement()
-        staying = {
-            (each, b) for op, _ in runs_of(kept) for each in (op, *op.made_from) for b in op.buffers
-        }
         program, fixed = placement.program, {}
+        kept_as = {each: op for op, _ in runs_of(kept) for each in (op, *op.made_from)}
         for op, _ in runs_of(self._trail[start:]):
-            for buffer in (
-                b for b in op.buffers if (op, b) not in staying and program.is_planned(b)
-            ):
+            left_out = (b for b in op.buffers if op not in kept_as or b not in kept_as[op].buffers)
+            for buffer in filter(program.is_planned, left_out):
                 if program.first_users.get(buffer, (0, None))[1] is op:
                     fixed[buffer] = (Assignment(buffer.view, placement.layouts([buffer])[buffer]),)
         self._assignments.update(fixed)
@@ -326,16 +318,15 @@ def _state(carry: Iterable[Operand], named: Sequence[Buffer], placement: Placeme
     state: list[object] = []
     for view in (x.view for x in carry):
         state.append((type(view), view.may_alias))
-        for buffer, boxes in sorted(
-            resolve_whole(view), key=lambda pair: pair[1][:, HEAD, PLACE].min()
-        ):
+        found = sorted(resolve_whole(view), key=lambda pair: pair[1][:, HEAD, PLACE].min())
+        for buffer, boxes in found:
             layouts = placement.layouts([buffer], anchored=True)
             number = numbers.setdefault(buffer, len(numbers))
             state.append((number, layouts.key, frozenset(box.tobytes() for box in boxes)))
     return tuple(state)
 
 
-def _work(rounds: Iterable[_Round], placement: Placement) -> list[Hashable]:
+def _work(placement: Placement, rounds: Iterable[_Round]) -> list[Hashable]:
     """Equal for rounds in whose steps each tile does the same."""
     return [
         (runs, step.transfers, *(a.tobytes() for a in (step.ports, *step.by_tile.values())))
