@@ -180,6 +180,14 @@ def test_a_body_may_return_a_variable_that_it_writes(function):
     assert values(tp.loop) == values(unrolled)
 
 
+def test_writing_to_a_carry_that_was_only_passed_on_leaves_the_first(graph):
+    first = graph.add_variable((), "int32")
+    last = tp.loop(3, lambda i, x: x, first)
+    last += 1
+    result = tp.run(graph, {first: 1})
+    assert (result[first], result[last]) == (1, 2)
+
+
 def test_a_variable_that_is_returned_is_held_once(graph):
     first, out = (graph.add_variable(1000, mapping=0) for _ in range(2))
     tp.loop(5, lambda i, u: tp.ops.add(u, 1, out=out), first)
