@@ -140,6 +140,7 @@ def test_a_write_over_what_is_still_to_be_read_is_paid_for(graph):
     "shift",
     [
         lambda x: tp.pad(x, 2, "edge")[:48, 3:53],
+        lambda x: tp.concat([tp.pad(x[:24], 1)[2:, 2:], tp.pad(x[24:], 1)[:24, :50]]),
         lambda x: tp.pad(x[None], [(0, 0), (1, 1), (1, 1)])[0, 2:, :50],
         lambda x: tp.concat([(y := tp.concat([x[5:], x[:5]]))[:, -1:], y[:, :-1]], axis=1),
     ],
@@ -167,3 +168,18 @@ def test_a_round_that_writes_over_its_grid_is_one_step(mapping, round_):
     with graph.repeat(10):
         round_(u)
     assert [step.runs for step in tp.simulate(graph).steps] == [10]
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_what_a_shift_fetches_is_a_halo(fuse):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4), fuse=fuse)
+    (x,) = variables(graph, 1)
+    tp.concat([x[1:], x[:1]]) * 2 + 1
+    assert tp.padding_cost(graph)["halos"].bytes == 2 * 50 * 4
+
+
+def test_a_sum_of_terms_that_share_a_tile_stays_there(graph):
+    (x,) = variables(graph, 1, (9, 48, 50), mapping=Blocks((1, 2, 2)))
+    x / ops.sum(x, 0)
+    profile = tp.simulate(graph)
+    assert (len(profile.steps), profile.bytes_received.sum()) == (1, 0)

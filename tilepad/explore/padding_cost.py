@@ -18,12 +18,14 @@ from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
 from tilepad.planning.rounds import settled
 from tilepad.primitives.contraction import Contraction
+from tilepad.primitives.elementwise import Pointwise
 from tilepad.primitives.lanes import idle_lanes
 from tilepad.program import Layouts, Op, Primitive, Stage
 from tilepad.report.profile import Profile
 from tilepad.report.tables import Table, Tabular, format_bytes, format_share, to_frame
 from tilepad.views.boxes import ints
 from tilepad.views.padding_mask import count_padding
+from tilepad.views.shifts import unshifted
 from tilepad_simulator.names import suggest
 
 if TYPE_CHECKING:
@@ -108,7 +110,7 @@ def padding_cost(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None = N
         With `cycles` and `bytes` for each kind. Loops count each round, but for storage's bytes.
 
         * "borders": what Padders added to the ops' inputs, and its size.
-        * "halos": what windows fetch from past their own stride, and the bytes received for it.
+        * "halos": what windows and shifts fetch from past their own place, and those bytes.
         * "storage": slack and ghost cells, and their memory. Its cycles may be negative.
         * "lanes": idle parts of the matrix unit, and the zero weights that would fill them.
 
@@ -166,6 +168,8 @@ def border_bytes(op: Op) -> int:
 
 def halos(op: Op, compiled: Compiled) -> _Removal:
     if (bare := op.primitive.without_halos()) == op.primitive:
+        return None
+    if isinstance(bare, Pointwise) and all(unshifted(x.view) is x.view for x in op.inputs):
         return None
     lowered = _lower(op, compiled, bare)
     size_bytes = compiled.lower(op).bytes_received - lowered.bytes_received

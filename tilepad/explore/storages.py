@@ -11,6 +11,7 @@ from tilepad.mapping.storage import Storage, storage_of
 from tilepad.planning.placement import Placement
 from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.map_blocks import MapBlocks
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.stencil import Stencil
 from tilepad.program import Op, Operand, buffers_of
@@ -93,6 +94,8 @@ def halo_for(op: Op, x: Tensor) -> Shape | None:
     """Ghost cells for what the op's windows read of `x` round the blocks of their results."""
     if isinstance(op.primitive, Stencil):
         spans = op.primitive.weights.shape
+    elif isinstance(op.primitive, MapBlocks):
+        spans = tuple(2 * width + 1 for width in op.primitive.halo)
     elif isinstance(op.primitive, Pool | Convolution):
         spans = (1,) * (op.inputs[0].ndim - op.primitive.window.rank) + op.primitive.window.spans
     else:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilepad.mapping import Linear
 from tilepad.mapping.grids import all_grids, in_grains, largest_blocks
+from tilepad.mapping.storage import Storage
 from tilepad.planning.screening import (
     Candidate,
     Request,
@@ -17,7 +18,11 @@ from tilepad.planning.screening import (
 from tilepad.primitives.arithmetic import number_of
 from tilepad.primitives.blocks import totals, vector_grains
 from tilepad.primitives.reduction import Reduction, ReductionPlan
+from tilepad.program import Buffer
+from tilepad.program.layouts import Part
+from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints, join
+from tilepad.views.shifts import unshifted
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import reduce_cycles
 
@@ -84,5 +89,26 @@ def candidates(request: Request) -> Iterator[Candidate]:
         parts = np.delete(grids, kept, axis=1).prod(axis=1)
         found += trees(first, outputs, parts, list(map(tuple, grids.tolist())))
 
-    for estimate, plan in sorted(found, key=lambda pair: pair[0]):
-        yield Candidate(estimate, plan, {op.writes[0]: (y.view, layout)})
+    spread = (Candidate(*pair, {op.writes[0]: (y.view, layout)}) for pair in found)
+    yield from sorted([*_beside_terms(request, reduction), *spread], key=lambda c: c.estimate)
+
+
+def _beside_terms(request: Request, reduction: Reduction) -> Iterator[Candidate]:
+    """Each output lies with its first term, whose tile fetches any others that it lacks."""
+    op, layouts, target = request.op, request.layouts, request.layouts.target
+    (x,), (y,) = op.inputs, op.outputs
+    view = firsts = unshifted(x.view)
+    if view.may_alias and not all(layouts[b].is_stored for b in op.reads):
+        return
+    for axis in set(range(x.ndim)).difference(reduction.kept):
+        firsts = nodes.take(firsts, axis, range(1))
+    firsts = nodes.reshape(firsts, y.shape)
+    order = layouts.storage_of(firsts).inner_order
+    layout = layouts.of_view(firsts, Storage.in_order(y.shape, order))
+    outputs = layout.elements_per_tile(target.num_tiles)
+    terms = outputs * reduction.terms(op)
+    held = sum(layouts[buffer].elements_per_tile(target.num_tiles) for buffer in op.reads)
+    words = words_in(target, (terms - held).clip(0).max() * x.dtype.itemsize)
+    kernel = reduce_cycles(target, number_of(x.dtype), outputs, terms).max(keepdims=True)
+    wishes: dict[Buffer | None, Part] = {op.writes[0]: (y.view, layout)}
+    yield Candidate(step_estimate(target, kernel, words)[0], ReductionPlan(), wishes)

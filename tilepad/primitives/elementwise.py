@@ -5,7 +5,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -21,6 +21,8 @@ from tilepad.views import nodes
 from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import Leaf, Shape, View
 from tilepad.views.resolve import Query
+from tilepad.views.shifts import unshifted
+from tilepad.views.structure import identity
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import (
@@ -56,6 +58,8 @@ class Function:
         first, last = arguments[0], arguments[-1]
         if self.operation is Operation.POWER and isinstance(last, Scalar):
             return power_operations(float(last))
+        if self.name == "divide" and isinstance(last, Scalar):  # A product by its reciprocal.
+            return [Operation.ADD]
         if self.operation is Operation.DIVIDE and first == 1:
             return [Operation.RECIPROCAL]
         return [self.operation]
@@ -64,6 +68,9 @@ class Function:
 @attrs.frozen(kw_only=True)
 class Pointwise(Primitive):
     """The owner of each output element computes it, from the inputs' elements at the same place."""
+
+    has_halos: bool = True
+    """If not, it is costed as if none of its inputs were shifted."""
 
     @abc.abstractmethod
     def cycles(self, op: Op, target: Target, counts: Ints) -> Ints:
@@ -88,6 +95,9 @@ class Pointwise(Primitive):
             and _lies_as(x.view, layout, layouts)
         }
         fetched = [x for x in op.inputs if x not in in_place]
+        if not self.has_halos:
+            bare = (Operand(unshifted(x.view), x.dtype) for x in fetched)
+            fetched = list({identity(x.view): x for x in bare}.values())
         reads = (
             Work(self.reads(fetched, regions, shape, layouts))
             for regions in (layout.regions(shape) if fetched else ())
@@ -101,6 +111,9 @@ class Pointwise(Primitive):
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = ceil_div(op.outputs[0].size, tiles)
         return int(share and self.cycles(op, target, share))
+
+    def without_halos(self) -> Self:
+        return attrs.evolve(self, has_halos=False)
 
 
 @attrs.frozen(kw_only=True)

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
 
 import attrs
 import numpy as np
@@ -18,8 +17,6 @@ from tilepad.views import nodes
 from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import NEW, Shape, Strided
 from tilepad.views.resolve import Query
-from tilepad.views.shifts import unshifted
-from tilepad.views.structure import identity
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import (
@@ -48,7 +45,6 @@ class Fused(Pointwise):
     """The register of each output."""
     reads_stencils: bool = False
     """Whether shifts of one view are fetched as a stencil's taps are: once, in a block with halos."""
-    has_halos: bool = True
 
     @property
     def functions(self) -> list[Elementwise]:
@@ -78,20 +74,11 @@ class Fused(Pointwise):
     def reads(
         self, inputs: Sequence[Operand], regions: Boxes, shape: Shape, layouts: Layouts
     ) -> list[Query | Gather]:
-        if not self.has_halos:
-            inputs = list({identity(y.view): y for y in map(_unshifted, inputs)}.values())
         stencils = list(find_stencils(inputs, shape)) if self.reads_stencils else []
         taps = {tap for *_, own in stencils for tap in own}
         reads = super().reads([x for x in inputs if x not in taps], regions, shape, layouts)
         blocks = WorkBlocks.around(regions, len(shape))
         return reads + [stencil.reads(blocks, x, layouts) for stencil, x, _ in stencils]
-
-    def without_halos(self) -> Self:
-        return attrs.evolve(self, has_halos=False)
-
-
-def _unshifted(x: Operand) -> Operand:
-    return Operand(unshifted(x.view), x.dtype)
 
 
 def loop_cycles(

@@ -7,19 +7,39 @@
                                           a b c
 """
 
+import functools
+
 from tilepad.views import nodes
-from tilepad.views.nodes import NEW, Concat, Strided, View
+from tilepad.views.nodes import Concat, Strided, View
+
+_DEEPEST = 32
+"""Shifts are not looked for in a view that is deeper than this."""
 
 
 def unshifted(view: View) -> View:
-    """The view of the same shape that was padded and cropped, or rolled, to give this one."""
-    while source := _uncropped(view) or _unrolled(view):
-        view = source
-    return view
+    """The view of the same shape that this one is, once every shift in it is undone."""
+
+    @functools.cache
+    def undone(view: View) -> View:
+        if source := _uncropped(view) or _unrolled(view):
+            return undone(source)
+        if isinstance(view, Strided) and (child := undone(view.child)) is not view.child:
+            return nodes.strided(child, view.shape, view.origin, view.axes, view.steps, view.moves)
+        if isinstance(view, Concat) and view.source_part is None:
+            parts = tuple(map(undone, view.parts))
+            return view if parts == view.parts else nodes.concat(parts, view.axis)
+        return view
+
+    return undone(view) if view.may_alias and view.depth <= _DEEPEST else view
 
 
 def _uncropped(view: View) -> View | None:
-    if not isinstance(view, Strided) or view.moves or NEW in view.axes or set(view.steps) != {1}:
+    if (
+        not isinstance(view, Strided)
+        or view.moves
+        or nodes.is_broadcast(view)
+        or set(view.steps) != {1}
+    ):
         return None
     source, lows = nodes.unpadded(view.child), nodes.low_widths(view.child)
     origin = [start - low for start, low in zip(view.origin, lows, strict=True)]
