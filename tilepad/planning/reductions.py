@@ -20,9 +20,7 @@ from tilepad.primitives.blocks import totals, vector_grains
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.program import Buffer
 from tilepad.program.layouts import Part
-from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints, join
-from tilepad.views.shifts import unshifted
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import reduce_cycles
 
@@ -97,12 +95,9 @@ def _beside_terms(request: Request, reduction: Reduction) -> Iterator[Candidate]
     """Each output lies with its first term, whose tile fetches any others that it lacks."""
     op, layouts, target = request.op, request.layouts, request.layouts.target
     (x,), (y,) = op.inputs, op.outputs
-    view = firsts = unshifted(x.view)
-    if view.may_alias and not all(layouts[b].is_stored for b in op.reads):
+    if not all(layouts[buffer].is_stored for buffer in op.reads):
         return
-    for axis in set(range(x.ndim)).difference(reduction.kept):
-        firsts = nodes.take(firsts, axis, range(1))
-    firsts = nodes.reshape(firsts, y.shape)
+    firsts = reduction.first_terms(op)
     order = layouts.storage_of(firsts).inner_order
     layout = layouts.of_view(firsts, Storage.in_order(y.shape, order))
     outputs = layout.elements_per_tile(target.num_tiles)

@@ -18,6 +18,7 @@ import numpy as np
 from tilepad.dtypes import FLOAT32, Array, DType, is_float
 from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.locate import places_by_tile
+from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import (
     WorkBlocks,
@@ -43,6 +44,7 @@ from tilepad.views.boxes import (
 )
 from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import Query
+from tilepad.views.shifts import unshifted
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import lanes, reduce_cycles
 
@@ -108,8 +110,32 @@ class Reduction(Plannable):
         held = WorkBlocks.around(regions, op.inputs[0].ndim).along(self.kept, self.result(op).shape)
         return within_tiles(held, sizes(regions))
 
+    def first_terms(self, op: Op) -> View:
+        """The first term of each output, in the result's shape. Shifts are not followed."""
+        view = unshifted(op.inputs[0].view)
+        for axis in set(range(len(view.shape))).difference(self.kept):
+            view = nodes.take(view, axis, range(1))
+        return nodes.reshape(view, op.outputs[0].shape)
+
+    def _at_hand(self, op: Op, layouts: Layouts) -> Work | None:
+        """If each output's terms are all on its own tile, they are read where they lie."""
+        (x,), (y,) = op.inputs, op.outputs
+        if x.view.may_alias or not x.size or not all(layouts[b].is_stored for b in op.reads):
+            return None
+        order = Storage.in_order(y.shape)
+        if len({layouts.of_view(v, order).digest for v in (self.first_terms(op), y.view)}) > 1:
+            return None
+        regions = join(list(layouts.regions(x.view)))
+        level = self.first_level(op, regions)
+        tiles, outputs, terms = totals(level.blocks.tiles, level.blocks.sizes, level.terms)
+        cycles = reduce_cycles(layouts.target, number_of(x.dtype), outputs, terms)
+        return Work([(x.view, regions)], tiles, cycles) if outputs.sum() == y.size else None
+
     def _by_owners(self, op: Op, layouts: Layouts) -> Iterator[Work]:
         x, target = op.inputs[0], layouts.target
+        if work := self._at_hand(op, layouts):
+            yield work
+            return
         axes = [self.kept.index(a) if a in self.kept else None for a in range(x.ndim)]
         for blocks in owned_blocks(layouts, self.result(op)):
             tiles, outputs = totals(blocks.tiles, blocks.sizes)
