@@ -183,3 +183,28 @@ def test_a_sum_of_terms_that_share_a_tile_stays_there(graph):
     x / ops.sum(x, 0)
     profile = tp.simulate(graph)
     assert (len(profile.steps), profile.bytes_received.sum()) == (1, 0)
+
+
+def test_rolls_cost_as_slices_of_a_wrapped_tensor(graph):
+    (u,) = variables(graph, 1, mapping=tp.mapping.Stored(Blocks((2, 2)), halo=2))
+    p, down = tp.pad(u, 2, "wrap"), tp.concat([u[-1:], u[:-1]])
+    sliced = p[1:49, 2:52] + p[1:49, 4:54] + p[3:51, 2:52]
+    rolled = down + tp.concat([down[:, 2:], down[:, :2]], 1) + tp.concat([u[1:], u[:1]])
+    first, second = (tp.simulate(graph, outputs=each) for each in (sliced, rolled))
+    assert (first.phase_cycles, first.traffic_bytes) == (second.phase_cycles, second.traffic_bytes)
+    assert tp.padding_cost(graph)["halos"].cycles >= first.cycles - first.steps[0].kernel_cycles
+
+
+def test_a_result_starts_ahead_of_the_shifted_input_that_it_overwrites():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=1), fuse=True)
+    y = ops.stream_in(graph.add_host_tensor(1000))
+    tp.pad(y, 100, "wrap")[200:] + y
+    memory = tp.simulate(graph).memory_bytes
+    assert memory["results"][0] + memory["buffers"][0] == 4 * 1100
+
+
+def test_a_stream_is_most_of_the_step_that_it_shares(graph):
+    ops.cast(ops.stream_in(graph.add_host_tensor(1000)), "int32")
+    (step,) = tp.simulate(graph).steps
+    assert (step.op, step.bottleneck.activity) == ("stream_in", "host")
+    assert step.parts[0].share > 0.9

@@ -36,7 +36,9 @@ def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
 
 def weight(step: LoweredStep) -> int:
     """About what a step adds to one that it is part of."""
-    return 1 + sum(int(step.by_tile[name].max()) for name in ("compute_cycles", "port_cycles"))
+    is_off_chip = step.bottleneck.activity in ("link", "host")
+    exchange = step.bottleneck.cycles if is_off_chip else int(step.by_tile["port_cycles"].max())
+    return 1 + exchange + int(step.by_tile["compute_cycles"].max())
 
 
 def quickened(step: LoweredStep, saved_cycles: Ints) -> LoweredStep:

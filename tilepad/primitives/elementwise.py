@@ -98,6 +98,9 @@ class Pointwise(Primitive):
         if not self.has_halos:
             bare = (Operand(unshifted(x.view), x.dtype) for x in fetched)
             fetched = list({identity(x.view): x for x in bare}.values())
+            fetched = [
+                x for x in fetched if x.shape != shape or not _lies_as(x.view, layout, layouts)
+            ]
         reads = (
             Work(self.reads(fetched, regions, shape, layouts))
             for regions in (layout.regions(shape) if fetched else ())

@@ -17,6 +17,7 @@ from tilepad.views import nodes
 from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import NEW, Shape, Strided
 from tilepad.views.resolve import Query
+from tilepad.views.shifts import as_slices
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import (
@@ -38,7 +39,10 @@ class Instruction:
 
 @attrs.frozen(kw_only=True)
 class Fused(Pointwise):
-    """All its outputs have one shape and one layout."""
+    """All its outputs have one shape and one layout.
+
+    `tp.run` evaluates the ops as they were recorded. Its own values are what fusing is tested by.
+    """
 
     instructions: tuple[Instruction, ...]
     stored: tuple[int, ...]
@@ -98,12 +102,11 @@ def loop_cycles(
 
 
 def find_stencils(
-    inputs: Iterable[Operand], shape: Shape
+    inputs: Sequence[Operand], shape: Shape
 ) -> Iterator[tuple[Stencil, Operand, list[Operand]]]:
-    """Inputs that are nearby slices of one view: a stencil with those taps, its input, and they."""
+    """For nearby slices or rolls of one view: a stencil with those taps, its input, and they."""
     slices: dict[object, list[tuple[Operand, Strided]]] = collections.defaultdict(list)
-    for x in inputs:
-        view = x.view
+    for x, view in zip(inputs, as_slices([x.view for x in inputs], _WIDEST_STENCIL), strict=True):
         is_slice = isinstance(view, Strided) and NEW not in view.axes and set(view.steps) == {1}
         if isinstance(view, Strided) and is_slice and x.shape == shape:
             fixed = [start for axis, start in enumerate(view.origin) if axis not in view.axes]
