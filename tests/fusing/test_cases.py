@@ -54,7 +54,7 @@ def test_intermediates_take_no_memory_and_can_be_read(graph):
     assert result.profile.memory_bytes["results"].tolist() == [600 * 4] * 4
     (step,) = result.profile.steps
     assert step.ops == ("multiply_0", "subtract_0", "y")
-    assert step.name == "multiply_0 + subtract_0 + y"
+    assert step.title == "multiply_0 + subtract_0 + y"
 
 
 @pytest.mark.parametrize(

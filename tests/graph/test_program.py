@@ -236,5 +236,5 @@ def test_remembering_changes_no_profile(make):
 def test_a_graph_has_no_public_name_for_the_compiler(graph):
     assert {name for name in dir(graph) if not name.startswith("_")} == {
         *("add_constant", "add_host_tensor", "add_variable", "get_tile_mapping", "naming"),
-        *("fuse", "repeat", "set_tile_mapping", "target", "tensors"),
+        *("fuse", "memory_share", "partials", "repeat", "set_tile_mapping", "target", "tensors"),
     }

@@ -33,7 +33,7 @@ def model(file: str, shapes: Sequence[str], dtype: str | None, **shared: Any) ->
     options.check_reports(source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
-    loaded = build(source, parse_target(options.target, options.ipus), sizes, dtype, {})
+    loaded = build(source, parse_target(options.target, options.ipus), sizes, dtype, {}, fuse=True)
     found = options.search(loaded.graph)
     layers = loaded.layers(found.mappings if found else None, progress=True)
     profile = layers.profile

@@ -1,6 +1,7 @@
 """A profile by layer: the steps of all the ops in one outermost `graph.naming` block."""
 
 import collections
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from tilepad.planning.compiled import Compiled
 from tilepad.planning.rounds import settled
 from tilepad.program import Op
 from tilepad.report.profile import Profile
-from tilepad.report.step import PHASES, StepProfile
+from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
 
 if TYPE_CHECKING:
@@ -116,30 +117,34 @@ def layers_of(
     """`op_types` has the layers' names, in order. Ops that are in none of them follow, by name."""
     profile = simulate(graph, mappings, allow_overflow=True, progress=progress)
     compiled = compiling.compiled(settled(recorder_of(graph).placement(mappings)))
-    steps, ops = collections.defaultdict(list), collections.defaultdict(list)
-    for step in profile.steps:
-        for part in step.parts:
-            steps[(*part.scope, part.name)[0]].append((step, part.share))
+    peaks, ops = collections.Counter[str](), collections.defaultdict(list)
+    spent: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for step, phase in itertools.product(profile.steps, (f"{p}_cycles" for p in PHASES)):
+        for part, cycles in step.shared_out(step.runs * getattr(step, phase)):
+            name = (*part.scope, part.name)[0]
+            spent[name][phase] += cycles
+            peaks[name] = max(peaks[name], step.peak_bytes)
     for op in compiled.program.runs:
         ops[(*op.scope, op.name)[0]].append(op)
-    kinds = dict.fromkeys([*op_types, *steps], "") | dict(op_types)
-    rows = (_layer(name, kind, steps[name], ops[name], compiled) for name, kind in kinds.items())
+    kinds = dict.fromkeys([*op_types, *spent], "") | dict(op_types)
+    rows = (
+        _layer(name, kind, spent[name], peaks[name], ops[name], compiled)
+        for name, kind in kinds.items()
+    )
     return Layers(tuple(rows), profile)
 
 
 def _layer(
     name: str,
     op_type: str,
-    steps: Sequence[tuple[StepProfile, float]],
+    spent: collections.Counter[str],
+    peak_bytes: int,
     ops: Sequence[Op],
     compiled: Compiled,
 ) -> Layer:
-    """`steps` come with the layer's share of each."""
+    """`spent` has its cycles in each phase."""
     target, runs = compiled.program.target, compiled.program.runs
-    phases = {
-        phase: round(sum(share * step.runs * getattr(step, phase) for step, share in steps))
-        for phase in (f"{phase}_cycles" for phase in PHASES)
-    }
+    phases = {f"{phase}_cycles": spent[f"{phase}_cycles"] for phase in PHASES}
     cycles = sum(phases.values())
     work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
     bare = [(op, *removal) for op in ops if (removal := halos(op, compiled))]
@@ -149,7 +154,7 @@ def _layer(
         cycles=cycles,
         **phases,
         utilisation=min(1, work_cycles / target.num_tiles / max(1, cycles)),
-        peak_bytes=max((step.peak_bytes for step, _ in steps), default=0),
+        peak_bytes=peak_bytes,
         padding_bytes=sum(map(border_bytes, ops)),
         halo_bytes=sum(runs[op] * size_bytes for op, size_bytes, _ in bare),
         halo_cycles=sum(

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tilepad.dtypes import as_array, as_dtype, check_unmasked
-from tilepad.errors import ArgumentTypeError, GraphError
+from tilepad.dtypes import DType, as_array, as_dtype, check_unmasked
+from tilepad.errors import ArgumentTypeError, DTypeError, GraphError
 from tilepad.graph.recorder import Recorder
 from tilepad.graph.tensor import Tensor, Tensors
 from tilepad.limits import MAX_REPEATS, check_limit, needs_memory
 from tilepad.mapping import TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.program import Kind
+from tilepad.program.program import MEMORY_SHARE
 from tilepad.views.spelling import as_int, as_shape
 from tilepad_simulator import Target
 
@@ -32,6 +33,12 @@ class Graph:
     fuse
         Let the compiler merge ops into fewer kernels and steps, where that takes no more cycles and
         no more memory. No value changes.
+    partials
+        The type of the partial sums of its float16 convs and matmuls, unless one says otherwise:
+        "float16", or by default "float32".
+    memory_share
+        The most of a tile's memory that the buffers of a conv or matmul may take, as Poplar's
+        `availableMemoryProportion` is. Less makes room for tensors, and takes more rounds.
 
     Examples
     --------
@@ -42,12 +49,24 @@ class Graph:
     [1.0, 3.0, 5.0]
     """
 
-    def __init__(self, target: Target, *, fuse: bool = False) -> None:
+    def __init__(
+        self,
+        target: Target,
+        *,
+        fuse: bool = False,
+        partials: DTypeLike | None = None,
+        memory_share: float = MEMORY_SHARE,
+    ) -> None:
         if not isinstance(target, Target):
             raise ArgumentTypeError(f"a Graph needs a target such as Target.mk2(), not {target!r}")
         if fuse not in (True, False):
             raise ArgumentTypeError(f"fuse is True or False, not {fuse!r}")
-        self._target, self._fuse = target, bool(fuse)
+        self._partials = None if partials is None else as_dtype(partials)
+        if self._partials is not None and self._partials.name not in ("float16", "float32"):
+            raise DTypeError(f"partials are float16 or float32, not {self._partials}")
+        if not isinstance(memory_share, int | float | np.floating) or not 0 < memory_share <= 1:
+            raise GraphError(f"memory_share must be over 0 and at most 1, not {memory_share!r}")
+        self._target, self._fuse, self._memory_share = target, bool(fuse), float(memory_share)
         self._recorder = Recorder(self)
 
     @property
@@ -59,6 +78,16 @@ class Graph:
     def fuse(self) -> bool:
         """Whether the compiler may merge its ops."""
         return self._fuse
+
+    @property
+    def partials(self) -> DType | None:
+        """The type of the partial sums of its float16 convs and matmuls, if it was given one."""
+        return self._partials
+
+    @property
+    def memory_share(self) -> float:
+        """The most of a tile's memory that the buffers of a conv or matmul may take."""
+        return self._memory_share
 
     @property
     def tensors(self) -> Tensors:

@@ -121,7 +121,12 @@ class Recorder:
         assert isinstance(body[0], Loop)
         buffers, assignments = tuple(self.declared.values()), dict(self._mappings.assignments)
         program = Program(
-            self._graph.target, buffers, body[0].body, assignments, fuses=self._graph.fuse
+            self._graph.target,
+            buffers,
+            body[0].body,
+            assignments,
+            fuses=self._graph.fuse,
+            memory_share=self._graph.memory_share,
         )
         for rewrite in self._passes:
             program = rewrite(program)

@@ -7,7 +7,8 @@ with needs_extra("onnx"):
 
 from tilepad.onnx import operators  # noqa: F401 - fills the registry
 from tilepad.onnx.backend import Backend
-from tilepad.onnx.importer import Model, load
+from tilepad.onnx.importer import load
+from tilepad.onnx.model import Model
 from tilepad.onnx.node import Node
 from tilepad.onnx.registry import register, supported
 

@@ -10,8 +10,9 @@ from onnx.backend import base
 from tilepad.api.execution import run
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import InputError, ModelError
-from tilepad.onnx.importer import Model, build
+from tilepad.onnx.importer import build
 from tilepad.onnx.inputs import real_inputs
+from tilepad.onnx.model import Model
 from tilepad.onnx.node import NotConstantError
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.reference import model_of

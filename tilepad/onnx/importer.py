@@ -13,13 +13,12 @@ from numpy.typing import DTypeLike
 from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError, NoArithmeticError, TilepadError
-from tilepad.explore.layers import Layers, layers_of
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.mapping.forms import MappingLike
 from tilepad.onnx import folding, reference
 from tilepad.onnx.checking import as_absent, check
 from tilepad.onnx.inlining import FlatNode, Inliner, reads
 from tilepad.onnx.inputs import input_shapes, real_inputs
+from tilepad.onnx.model import Model
 from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.precision import saturated
 from tilepad.onnx.reading import Source, dtype_of
@@ -28,53 +27,11 @@ from tilepad.onnx.weights import VALUE_TYPES, Absent, Value, Weights
 from tilepad.passes.weights import place_weights
 from tilepad.primitives.contraction import product_dtype
 from tilepad.program import buffers_of
+from tilepad.program.program import MEMORY_SHARE
 from tilepad_simulator import Target
 
 _MOST_NODES_LISTED = 5
 _IF = ("", "If")
-
-
-@attrs.frozen(eq=False)
-class Model:
-    """A model's graph, with its inputs and outputs by name, in the model's order."""
-
-    graph: Graph
-    """The graph, which can be mapped, simulated, run and added to like any other."""
-    inputs: dict[str, Tensor]
-    """The variables that `tp.run` needs values for."""
-    outputs: dict[str, Tensor]
-    """The tensors that the model gives."""
-    op_types: dict[str, str] = attrs.field(repr=False)
-    """Of each layer, by its name, in order. Nodes that were folded into constants are not layers."""
-
-    def layers(
-        self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False
-    ) -> Layers:
-        """Simulate the model, and sum its steps by layer. It need not fit.
-
-        Parameters
-        ----------
-        mappings
-            `{tensor: mapping}`, for this call only.
-        progress
-            Show a bar in a terminal or a notebook.
-
-        Returns
-        -------
-        Layers
-            A row for each layer, and the profile of the whole.
-
-        Examples
-        --------
-        >>> import onnx, tilepad.onnx
-        >>> net = onnx.parser.parse_model(
-        ...     '<opset_import: ["": 18]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
-        ... )
-        >>> model = tilepad.onnx.load(net, tp.Target.mk2(tiles_per_ipu=4), shapes={"n": 3})
-        >>> [layer.op_type for layer in model.layers().rows]
-        ['Relu']
-        """
-        return layers_of(self.graph, self.op_types, mappings, progress=progress)
 
 
 def load(
@@ -83,6 +40,9 @@ def load(
     *,
     shapes: Mapping[str, Any] | None = None,
     dtype: DTypeLike | None = None,
+    partials: DTypeLike | None = None,
+    memory_share: float = MEMORY_SHARE,
+    fuse: bool = True,
 ) -> Model:
     """Import an ONNX model as a graph.
 
@@ -96,6 +56,8 @@ def load(
         Whole shapes by the name of an input, or lengths by the name of a symbolic size.
     dtype
         A float type in which to hold all the model's floats; by default, they keep their own.
+    partials, memory_share, fuse
+        As for `tp.Graph`, except that a model is fused by default.
 
     Returns
     -------
@@ -118,20 +80,26 @@ def load(
     >>> result[model.outputs["y"]].tolist()
     [0.0, 0.0, 2.0]
     """
-    return build(Source.open(model), target, shapes, dtype, {})
+    options = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
+    return build(Source.open(model), target, shapes, dtype, {}, **options)
 
 
 def build(
-    source: Source, target: Target | None, shapes: Any, dtype: Any, known: Mapping[str, Array]
+    source: Source,
+    target: Target | None,
+    shapes: Any,
+    dtype: Any,
+    known: Mapping[str, Array],
+    **options: Any,
 ) -> Model:
-    """`known` has values for inputs that are to count as constants."""
+    """`known` has values for inputs that are to count as constants. `options` are the graph's."""
     proto = source.model.graph
     if dtype is not None and not is_float(dtype := as_dtype(dtype)):
         raise DTypeError(f"dtype replaces the model's floats, so it must be one too, not {dtype}")
     inliner = Inliner(source.model)
     nodes, constants = inliner.main(), {**source.initializers(), **known}
     _check_supported(nodes, constants)
-    graph = Graph(Target.mk2() if target is None else target)
+    graph = Graph(Target.mk2() if target is None else target, **options)
     weights = Weights(graph, dtype)
     wanted = [given for given in real_inputs(source.model) if given.name not in known]
     lengths, inputs = input_shapes(wanted, shapes), {}

@@ -41,6 +41,7 @@ def as_partials(spec: Any, x: Tensor) -> Number:
     """The type in which a conv or matmul holds its sums: by default float32, or float16 for float8."""
     number = number_of(x.dtype)
     is_float8 = number is Number.FLOAT8
+    spec = x.graph.partials if spec is None and number is Number.FLOAT16 else spec
     dtype = as_dtype(("float16" if is_float8 else "float32") if spec is None else spec)
     if is_float8 and dtype.name != "float16":
         raise DTypeError(f"float8 products always have float16 partials, not {dtype}")

@@ -66,7 +66,8 @@ def can_lay_out(op: Op) -> Sequence[Buffer | None]:
 
 def _key(request: Request) -> Hashable:
     op, free = request.op, tuple(request.free.get(buffer, False) for buffer in request.op.buffers)
-    return op.key, request.layouts.key, free, request.held_share, request.follows_plan
+    shares = request.held_share, request.memory_share
+    return op.key, request.layouts.key, free, shares, request.follows_plan
 
 
 @memoised(_key)

@@ -207,9 +207,13 @@ class Placement:
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
         layouts = Layouts(self.target, stored, known.anchors)
         if self._has_destination(op):
-            return choosing.choose_route(Request(op, layouts, free, share, True))
+            return choosing.choose_route(
+                Request(op, layouts, free, share, True, self.program.memory_share)
+            )
         follows_plan = self.program.is_planned(op.writes[0])
-        return choosing.choose(Request(op, layouts, free, share, follows_plan))
+        return choosing.choose(
+            Request(op, layouts, free, share, follows_plan, self.program.memory_share)
+        )
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""

@@ -24,8 +24,6 @@ from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div, per_vector
 from tilepad_simulator.kernels import reduce_cycles
 
-MEMORY_SHARE = 0.6
-"""The most of a tile's memory that a plan's buffers may take: PopLibs' default."""
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
 _LEAST_BUDGET = 0.025
 _LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
@@ -69,7 +67,8 @@ def candidates(request: Request) -> Iterator[Candidate]:
         misfits=(misfit(0), misfit(1)),
     )
     shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
-    for rank, (_, estimate, plan) in enumerate(_shortlist(problem, target, request.held_share)):
+    shortlist = _shortlist(problem, target, request.held_share, request.memory_share)
+    for rank, (_, estimate, plan) in enumerate(shortlist):
         wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
         if shifted and not rank:  # Shifting is hard to estimate, so try the other way too.
@@ -78,31 +77,36 @@ def candidates(request: Request) -> Iterator[Candidate]:
 
 
 @functools.lru_cache(maxsize=256)
-def _shortlist(problem: Problem, target: Target, held_share: float) -> list[_Screened]:
+def _shortlist(problem: Problem, target: Target, held_share: float, most: float) -> list[_Screened]:
     found = [
         screened
         for ipu_grid in chips.ipu_grids(problem, target)
         # Other ops may choose the same IPUs, so those must have room for everything.
         for screened in _best_on(
-            ipu_grid, problem, target, 1 - _UNEVENNESS * held_share / ipu_grid.prod()
+            ipu_grid, problem, target, 1 - _UNEVENNESS * held_share / ipu_grid.prod(), most
         )
     ]
     found.sort(key=lambda screened: screened[:2])
     if not found[0].excess:
         return [screened for screened in found if not screened.excess]
     if problem.fills_unit:  # Smaller blocks waste time, and may fit.
-        return _shortlist(attrs.evolve(problem, fills_unit=False), target, held_share)
+        return _shortlist(attrs.evolve(problem, fills_unit=False), target, held_share, most)
     return found[:1]
 
 
-def _best_on(ipu_grid: Ints, problem: Problem, target: Target, free: float) -> Iterator[_Screened]:
-    """The best plans that cut each IPU's part alike. A share `free` of each tile is not in use."""
+def _best_on(
+    ipu_grid: Ints, problem: Problem, target: Target, free: float, most: float
+) -> Iterator[_Screened]:
+    """The best plans that cut each IPU's part alike.
+
+    A share `free` of each tile is not in use, and their buffers may take a share `most`.
+    """
     grains, room = problem.grains, ints(in_grains(problem.shape, problem.grains)) // ipu_grid
     grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
     grids = problem.allowed(grids)
     counts = largest_blocks(problem.shape, grids, grains)
 
-    budget = int(np.clip(free, _LEAST_BUDGET, MEMORY_SHARE) * target.bytes_per_tile)
+    budget = int(min(max(free, _LEAST_BUDGET), most) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
     mending = mend(problem, target, grids, counts, budget)
     spare = np.maximum(budget - sums - mending.held_bytes, 1)

@@ -32,6 +32,8 @@ class Request:
     """The size of the program's tensors, over the memory of one IPU."""
     follows_plan: bool
     """If not, the result has a mapping of its own, and the plan only lays out inputs."""
+    memory_share: float
+    """The most of a tile's memory that its buffers may take."""
 
 
 class Candidate(NamedTuple):

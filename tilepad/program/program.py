@@ -17,6 +17,9 @@ from tilepad.views.indices import Counter
 from tilepad.views.nodes import Leaf, View, children
 from tilepad_simulator import Target
 
+MEMORY_SHARE = 0.6
+"""PopLibs' default."""
+
 
 @attrs.frozen(eq=False)
 class Carry:
@@ -127,6 +130,8 @@ class Program:
     """Results that must last to the end, though ops read them."""
     fuses: bool = False
     """Whether ops may be merged when it is costed."""
+    memory_share: float = MEMORY_SHARE
+    """The most of a tile's memory that a plan's buffers may take."""
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
         return self.assignments.get(buffer) or (Assignment(buffer.view, buffer.rule),)

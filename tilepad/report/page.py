@@ -31,7 +31,7 @@ _HEAD = """<!DOCTYPE html>
 def page(profile: "Profile", *before: Table) -> str:
     """`before` are tables to put first, such as the comparison that the profile won."""
     steps = [
-        [f"{i}: {step.name}", step.explain(), f"{step.runs:,}", f"{step.cycles:,}"]
+        [f"{i}: {step.title}", step.explain(), f"{step.runs:,}", f"{step.cycles:,}"]
         for i, step in enumerate(profile.steps)
     ]
     sections = {

@@ -186,7 +186,7 @@ class Profile(Tabular):
         True
         """
         lines = [
-            f"step {i}, {step.name!r}, {_times(step)}{step.cycles:,} cycles: {step.explain()}"
+            f"step {i}, {step.title!r}, {_times(step)}{step.cycles:,} cycles: {step.explain()}"
             for i, step in enumerate(self.steps)
         ]
         return Paragraphs("\n".join(lines) or "the program has no steps")
@@ -404,7 +404,7 @@ class Profile(Tabular):
     def _worst_steps(self) -> Table:
         rows = [
             [
-                f"{i}: {step.name}",
+                f"{i}: {step.title}",
                 f"{_times(step)}{step.cycles:,}",
                 format_share(step.total_cycles, self.cycles),
                 *(f"{getattr(step, f'{phase}_cycles'):,}" for phase in PHASES),
@@ -415,7 +415,7 @@ class Profile(Tabular):
         return Table(["Worst steps", "cycles", "share", *PHASES, "received"], rows)
 
     def _plans(self) -> Table:
-        plans = [(f"{i}: {step.name}", step.plan) for i, step in self._worst() if step.plan]
+        plans = [(f"{i}: {step.title}", step.plan) for i, step in self._worst() if step.plan]
         return Table(["Step", "plan"], plans, text_columns=2)
 
     def _worst(self) -> list[tuple[int, StepProfile]]:

@@ -17,7 +17,7 @@ from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.program import Item, Loop, Op
 from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
-from tilepad.report.step import Part, StepProfile, name_of, pack
+from tilepad.report.step import Part, StepProfile, pack
 from tilepad.views.boxes import Ints
 
 _BYTES = ("bytes_sent", "bytes_received", "link_bytes", "host_bytes")
@@ -96,7 +96,7 @@ class _Collector:
                 self.totals[name] += np.int64(runs) * step.by_tile[name]
         parts = tuple(Part(each.name, each.origin, each.scope, shares[each]) for each in shares)
         fields = {
-            "name": name_of(parts),
+            "name": op.name,
             "op": op.origin[-1],
             "origin": op.origin,
             "scope": op.scope,

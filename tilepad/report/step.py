@@ -1,6 +1,7 @@
 """One step of a profile."""
 
 import functools
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -84,14 +85,6 @@ class Part:
     """How much of the step is put down to it, from 0 to 1. The ops of one kernel share equally."""
 
 
-def name_of(parts: Sequence[Part]) -> str:
-    """What a step that holds these ops is called."""
-    names = list(dict.fromkeys(part.name for part in parts))
-    if len(names) > _MOST_NAMES:
-        names[1:-1] = [f"{len(names) - 2:,} more"]
-    return " + ".join(names)
-
-
 @attrs.frozen(kw_only=True)
 class StepProfile:
     """The first run of a step: sync, exchange, compute. Each phase lasts as its slowest tile does.
@@ -107,12 +100,9 @@ class StepProfile:
     """
 
     name: str
-    """The name of its op; or those of several, as in "conv_0 + relu_0"."""
+    """The name of its op. In a step of several, this and the next three are the dearest's."""
     op: str
-    """The function in `tp.ops` that recorded it, such as "conv".
-
-    In a step of several ops, this and the next two are those of the dearest.
-    """
+    """The function in `tp.ops` that recorded it, such as "conv"."""
     origin: tuple[str, ...]
     """All the calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
     scope: tuple[str, ...]
@@ -153,6 +143,38 @@ class StepProfile:
     def ops(self) -> tuple[str, ...]:
         """The names of the ops that it holds, in the order in which it runs them."""
         return tuple(part.name for part in self.parts)
+
+    @property
+    def title(self) -> str:
+        """What reports call it: its ops' names together, as in "conv_0 + relu_0"."""
+        names = list(dict.fromkeys(self.ops))
+        if len(names) > _MOST_NAMES:
+            names[1:-1] = [f"{len(names) - 2:,} more"]
+        return " + ".join(names)
+
+    def shared_out(self, amount: int) -> list[tuple[Part, int]]:
+        """Divide a figure among its ops.
+
+        Parameters
+        ----------
+        amount
+            A figure of the step, such as its `total_cycles`.
+
+        Returns
+        -------
+        list
+            Each of its `parts`, with a whole number. Those add up to `amount`.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4), fuse=True)
+        >>> y = graph.add_variable(100) * 2 + 1
+        >>> [(part.name, n) for part, n in tp.simulate(graph).steps[0].shared_out(10)]
+        [('multiply_0', 5), ('add_0', 5)]
+        """
+        shares = itertools.accumulate(part.share for part in self.parts[:-1])
+        ends = [0, *(round(amount * share) for share in shares), amount]
+        return [(p, b - a) for p, (a, b) in zip(self.parts, itertools.pairwise(ends), strict=True)]
 
     @property
     def by_tile(self) -> dict[str, Ints]:

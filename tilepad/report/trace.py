@@ -42,7 +42,7 @@ def _events(profile: "Profile") -> Iterator[Event]:
         for span in step.spans:
             ipu, start = span.ipu, span.start_cycle
             yield from slices(_LOOPING, ipu, looping_since.pop(ipu, start), start)
-            yield from slices(step.name, ipu, start, span.end_cycle, **about)
+            yield from slices(step.title, ipu, start, span.end_cycle, **about)
             for phase in PHASES:
                 stop = start + getattr(span, f"{phase}_cycles")
                 yield from slices(phase, ipu, start, stop)

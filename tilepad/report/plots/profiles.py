@@ -66,7 +66,7 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
     for span, step in spans:
         skipped += max(0, span.start_cycle - reach)  # Only a loop's further rounds leave a gap.
         reach, start = max(reach, span.end_cycle), span.start_cycle - skipped
-        names.append((step.name, span.ipu, start, span.end_cycle - span.start_cycle))
+        names.append((step.title, span.ipu, start, span.end_cycle - span.start_cycle))
         for phase in PHASE_COLOURS:
             cycles = getattr(span, f"{phase}_cycles")
             bars.setdefault((span.ipu, phase), []).append((start, cycles))
