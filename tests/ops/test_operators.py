@@ -232,9 +232,3 @@ def test_an_augmented_assignment_that_cannot_write_shows_the_way_out(graph, view
     with pytest.raises(errors.TilepadError, match=r"x = x \+ y"):
         x += other
     assert (graph.tensors, tp.simulate(graph)) == before
-
-
-def test_other_assignments_to_an_index_are_refused(graph):
-    x = graph.add_variable(4)
-    with pytest.raises(errors.ArgumentTypeError, match=r"tp\.ops\.copy"):
-        x[:2] = x[2:]

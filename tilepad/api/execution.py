@@ -16,6 +16,7 @@ from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.rounds import settled
 from tilepad.program import Kind, buffers_of
+from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
 
@@ -37,6 +38,8 @@ class Result:
 
     profile: Profile
     """The cycles, traffic and memory of the run, as `simulate` gives them for the rounds that ran."""
+    rounds_run: tuple[int, ...]
+    """How many rounds each loop with `until` ran in all, in the order that the loops were begun."""
     _graph: Graph
     _values: Values
 
@@ -96,7 +99,9 @@ def run(
     values = evaluate(graph, inputs, progress=progress)
     if values.rounds_run:
         profile = checked_profile(settled(placement, values.rounds_run))
-    return Result(profile, graph, values)
+    stopping = (loop for loop in loops_in(placement.program.body) if loop.until)
+    rounds_run = tuple(values.rounds_run[loop.counter] for loop in stopping)
+    return Result(profile, rounds_run, graph, values)
 
 
 def evaluate(graph: Graph, inputs: Mapping[Tensor, Any], *, progress: bool = False) -> Values:

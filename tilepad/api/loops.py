@@ -1,6 +1,8 @@
 """`loop`: a body that is recorded once, with a carry, an index and a test for stopping."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,11 +14,16 @@ from tilepad.graph.graph import as_count
 from tilepad.graph.recorder import Recorder, awaiting_graph
 from tilepad.graph.tensor import check_tensors
 from tilepad.ops.copying import copy
-from tilepad.passes.sharing import Sharing
+from tilepad.passes.carry_aliasing import CarryAliasing
 from tilepad.primitives.copy import Copy
 from tilepad.program import Buffer, Carry, Follow, Item, Kind, Loop, Operand, buffers_of
+from tilepad.program.program import uses
 from tilepad.views.indices import Counter, Index
+from tilepad.views.nodes import is_same_slice
 from tilepad.views.rebuilding import rebuilt
+
+_Names = dict[tuple[int, str], Tensor]
+"""Tensors by where they are bound: the id of a closure's cell or of a module's globals, and a name."""
 
 C = TypeVar("C", bound=Tensor | Sequence[Tensor] | None)
 
@@ -65,8 +72,10 @@ def loop(
         return carry
     with _Recording(counter) as recording:
         current = [recording.carry_in(x) for x in first]
+        outer_names = _outer_names(body)
         returned = body(Index(0, {counter: 1}), _packed(current, carry))
         following = _checked(returned, carry)
+        recording.check_not_rebound(outer_names, _outer_names(body), following)
         flag = _told_to_all_tiles(until(_packed(following, carry))) if until else None
         return _packed(recording.finish(first, current, following, flag), carry)  # type: ignore[no-any-return]
 
@@ -105,6 +114,19 @@ class _Recording(contextlib.ExitStack):
             recorder.carries[buffer] = (first,)
         return first.with_view(buffer.view)
 
+    def check_not_rebound(self, before: _Names, after: _Names, following: list[Tensor]) -> None:
+        """Refuse `t = t + 1` for an outer `t`, since every round would read the first `t`."""
+        read = {b for use in uses(self._items) for b in use.reads}.union(buffers_of(*following))
+        for (place, name), old in before.items():
+            new = after.get((place, name))
+            is_rebound = new is None or not is_same_slice(old.view, new.view)
+            if is_rebound and read.intersection(buffers_of(old)):
+                raise GraphError(
+                    f"the body of this loop reads {old.label} and rebinds its name, {name!r}. The "
+                    "body is recorded once, so the next round would not see that. Put it in the "
+                    f"carry, or write to it in place, as in {name} += 1 or {name}[...] = y"
+                )
+
     def finish(
         self,
         first: list[Tensor],
@@ -118,15 +140,15 @@ class _Recording(contextlib.ExitStack):
         recorder.check_owns(*following, *([] if flag is None else [flag]))
         buffers = tuple(x.view.source for x in current)  # type: ignore[attr-defined]
         carry = Carry(_operands(first), buffers, _operands(following))
-        sharing = Sharing(self._items, carry, _results(recorder, *self._sizes))
-        sharing.check()
+        aliasing = CarryAliasing(self._items, carry, _results(recorder, *self._sizes))
+        aliasing.check()
         following = [
             # Which elements a moving view ends on is not known until the loop stops.
-            _copied(x) if sharing.must_copy_next(k) or (flag is not None and self._moves(x)) else x
+            _copied(x) if aliasing.must_copy_next(k) or (flag is not None and self._moves(x)) else x
             for k, x in enumerate(following)
         ]
         self._open_body.close()
-        first = [_copied(x) if sharing.must_copy_first(k) else x for k, x in enumerate(first)]
+        first = [_copied(x) if aliasing.must_copy_first(k) else x for k, x in enumerate(first)]
         recorder.carries.update(zip(buffers, zip(first, following, strict=True), strict=True))
         carry, counter = Carry(_operands(first), buffers, _operands(following)), self._counter
         until = None if flag is None else flag.operand
@@ -136,6 +158,31 @@ class _Recording(contextlib.ExitStack):
 
     def _moves(self, x: Tensor) -> bool:
         return self._counter in x.view.counters
+
+
+def _outer_names(body: Callable[..., Any]) -> _Names:
+    """The Tensors in the closure and the globals of `body`, and of the functions in its closure.
+
+    `inspect.getclosurevars` would raise for a name that is not bound yet.
+    """
+    names: _Names = {}
+    pending, seen = list[Any]([body]), set()
+    while pending:
+        function = pending.pop()
+        if isinstance(function, functools.partial):
+            pending.append(function.func)
+        elif inspect.ismethod(function):
+            pending.append(function.__func__)
+        elif inspect.isfunction(function) and function not in seen:
+            seen.add(function)
+            scope, cells = function.__globals__, function.__closure__ or ()
+            bound = {(id(scope), name): value for name, value in scope.copy().items()}
+            for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+                with contextlib.suppress(ValueError):
+                    bound[id(cell), name] = cell.cell_contents
+                    pending.append(cell.cell_contents)
+            names |= {key: value for key, value in bound.items() if isinstance(value, Tensor)}
+    return names
 
 
 def _results(recorder: Recorder, tensors: int, carries: int) -> set[Buffer]:
@@ -169,6 +216,11 @@ def _packed(tensors: list[Tensor], like: Any) -> Any:
 
 def _checked(returned: Any, carry: Any) -> list[Tensor]:
     """The tensors that a body returned, if they can take the place of the carry's."""
+    if carry is None and returned is not None:
+        raise GraphError(
+            "the body of a loop must return a carry like the one that it takes, so this one must "
+            f"return None, and it returned {returned!r}. A lambda returns its value, so use a def"
+        )
     first, following = _tensors(carry, "a carry"), _tensors(returned, "what a loop's body returns")
     if len(first) != len(following) or isinstance(carry, Tensor) != isinstance(returned, Tensor):
         raise GraphError(

@@ -17,7 +17,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.planning.choosing import can_lay_out
 from tilepad.program import Buffer, Kind, Op, buffers_of
-from tilepad.views.nodes import unpadded
+from tilepad.views.nodes import Shape, unpadded
 from tilepad_simulator.partition import partition
 
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
@@ -68,15 +68,12 @@ class Proposals:
         inputs = dict.fromkeys(x for op in self.ops for x in op.inputs)
         self.padded = {x: None for x in inputs if any(s not in fixed for s in _padding(x))}
         """The views through which constant padding can be re-placed."""
-        flows = ([*self._free_of(*op.outputs), *self._feeding(op)] for op in self.ops)
+        self._carries = recorder.carries
+        flows = [[*self._free_of(*op.outputs), *self._feeding(op)] for op in self.ops]
+        flows += [self._carried_as(buffer) for buffer in self._carries]
         self.families = partition(flow for flow in flows if flow)
         """Tensors of one rank that data flows through, and that so want like layouts."""
-        self._halos = {
-            x: halo
-            for op in self.ops
-            for x in self._free_of(*op.inputs[:1])
-            if (halo := storages.halo_for(op.op, x))
-        }
+        self._halos = {x: halo for op in self.ops for x, halo in self._halos_for(op)}
         """The ghost cells that a tensor's last reader with a window would use."""
         self._as_read: dict[Tensor, Tensor] = {}
         """For a tensor that ops read transposed, as they do channels-last images: that view."""
@@ -256,11 +253,29 @@ class Proposals:
     def _free_of(self, *tensors: Tensor) -> list[Tensor]:
         return [self.free[buffer] for buffer in buffers_of(*tensors) if buffer in self.free]
 
+    def _carried_as(self, carry: Buffer) -> list[Tensor]:
+        """What decides where a loop's carry lies: its first value, and the one that is returned.
+
+        Any other buffer stands for itself.
+        """
+        found = [carry]
+        for buffer in found:  # It grows, since either may be a carry itself.
+            found += [b for b in buffers_of(*self._carries.get(buffer, ())) if b not in found]
+        return [self.free[b] for b in found if b in self.free and len(b.shape) == len(carry.shape)]
+
+    def _halos_for(self, op: _Use) -> Iterator[tuple[Tensor, Shape]]:
+        for buffer in buffers_of(*op.inputs[:1]):
+            if buffer in self.free or buffer in self._carries:
+                read = op.inputs[0].with_view(buffer.view)
+                if halo := storages.halo_for(op.op, read):
+                    yield from ((x, halo) for x in self._carried_as(buffer))
+
     def _feeding(self, op: _Use) -> Iterable[Tensor]:
         """The op's first input, and others as large as its result; so not its weights."""
         shape = op.outputs[0].shape
         data = [x for i, x in enumerate(op.inputs) if i == 0 or x.shape == shape]
-        return [tensor for tensor in self._free_of(*data) if tensor.ndim == len(shape)]
+        behind = dict.fromkeys(x for b in buffers_of(*data) for x in self._carried_as(b))
+        return [tensor for tensor in behind if tensor.ndim == len(shape)]
 
     def _planned(self) -> Mappings:
         return {tensor: Planned() for b, tensor in self.free.items() if self._wants_plan(b)}

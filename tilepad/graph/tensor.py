@@ -202,12 +202,9 @@ class Tensor:
         return self.with_view(spelling.index(self.view, key, self.label))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        # Python ends `x[key] += y` by assigning the view, which has been written, to itself.
-        if isinstance(value, Tensor) and nodes.is_same_slice(value.view, self[key].view):
-            return
-        raise ArgumentTypeError(
-            f"a write to {self.label} is an op: tp.ops.copy(y, x[...]), or tp.ops.fill(x[...], 0)"
-        )
+        from tilepad.ops.in_place import assign
+
+        assign(self[key], value)
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "Tensor":
         """Take `start:stop:step` along one axis.

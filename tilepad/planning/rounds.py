@@ -5,13 +5,15 @@ Rounds are therefore unrolled, as Python would, until the carry is in a state th
 
     states    A -> B -> C -> B          rounds    0, then (1, 2) over and over, then perhaps 1
 
-Most often the first round ends as it began, and is the whole loop.
+Most often the first round ends as it began, and is the whole loop. Where rounds differ in other
+ways, by an index on the tiles or by `until`, the dearest of those tried stands for them all.
 """
 
+import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -19,6 +21,7 @@ import attrs
 from tilepad.mapping import Planned
 from tilepad.passes.cloning import Cloner
 from tilepad.planning.placement import Placement
+from tilepad.planning.sampling import rounds_to_try, windows_of
 from tilepad.primitives.copy import Copy
 from tilepad.program import Assignment, Buffer, Follow, Item, Kind, Op, Operand, buffers_of
 from tilepad.program.program import Carry, Loop, loops_in, runs_of, uses
@@ -76,12 +79,23 @@ class _Round(NamedTuple):
     cloner: Cloner
 
 
+class _Unrolled(NamedTuple):
+    """The first rounds of a loop."""
+
+    loop: Loop
+    rounds: list[_Round]
+    again: int
+    """Which of the rounds the next would be like; or the last, if it is like none."""
+    drifting: list[int] | None = None
+    """If more rounds follow and the next is like none of these: the carries that keep changing."""
+
+
 class _Settler:
     def __init__(self, placement: Placement) -> None:
         self._recorded, self._program = placement, placement.program
         self._assignments = dict(self._program.assignments)
-        self._trail: list[Item] = []
-        """All that has been settled, and then the rounds that are being tried."""
+        self._drafts: list[list[Item]] = [[]]
+        """What has been settled, and then each draft that is open. Items go into the last."""
         self._pins: dict[Buffer, Assignment] = {}
         """For each result that is pinned: the carry that it must lie as."""
         self._makers: dict[Buffer, Item] = {}
@@ -99,9 +113,20 @@ class _Settler:
         return self._placement(outputs=frozenset(buffers_of(*kept)))
 
     def _placement(self, outputs: frozenset[Buffer] = frozenset()) -> Placement:
-        body, given = tuple(self._trail), self._assignments
+        """Of the program so far, drafts included."""
+        body, given = tuple(itertools.chain(*self._drafts)), self._assignments
         program = attrs.evolve(self._program, body=body, assignments=given, outputs=outputs)
         return self._recorded.of(program)
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[list[Item]]:
+        """Collects what is added meanwhile, which is part of the program only until this ends."""
+        self._drafts.append([])
+        yield self._drafts[-1]
+        self._drafts.pop()
+
+    def _keep(self, *items: Item) -> None:
+        self._drafts[-1].extend(items)
 
     def _add(self, body: Iterable[Item], cloner: Cloner) -> None:
         for item in body:
@@ -110,13 +135,13 @@ class _Settler:
             elif item.counter:
                 self._add_loop(item, cloner)
             elif item.count:
-                start = len(self._trail)
-                self._add(item.body, cloner)
-                self._trail[start:] = [attrs.evolve(item, body=tuple(self._trail[start:]))]
+                with self._draft() as inner:
+                    self._add(item.body, cloner)
+                self._keep(attrs.evolve(item, body=tuple(inner)))
 
     def _add_op(self, op: Op, cloner: Cloner) -> None:
         made = [b for b in op.writes if cloner.rounds and self._makers.get(b) is op]
-        self._trail.append(cloner.op(op, made))
+        self._keep(cloner.op(op, made))
         for buffer in (b for b in made if b in self._pins):
             (clone,) = sources(cloner.views[buffer])
             self._assignments[clone] = cloner.assignments([self._pins[buffer]])
@@ -129,16 +154,17 @@ class _Settler:
 
     def _add_loop(self, loop: Loop, outer: Cloner) -> None:
         """Later ops then read the results of its last round, which the recorded ones follow."""
-        start, is_outermost = len(self._trail), not outer.rounds
-        if _indexes_tiles(loop):
-            items, last = self._as_dearest(loop, outer, self._sample(loop, outer))
-        elif any(each.until for each in loops_in([loop])):
-            loop, rounds, _ = self._unrolled(loop, outer)
-            items, last = self._as_dearest(loop, outer, rounds)
-        else:
-            items, last = self._rolled(*self._unrolled(loop, outer), outer)
-        self._keep_plans(start, items)
-        self._trail[start:] = items
+        is_outermost = not outer.rounds
+        with self._draft() as tried:
+            if windows_of(loop):
+                items, last = self._as_dearest(loop, outer, self._sample(loop, outer))
+            elif any(each.until for each in loops_in([loop])):
+                unrolled = self._unrolled(loop, outer)
+                items, last = self._as_dearest(unrolled.loop, outer, unrolled.rounds)
+            else:
+                items, last = self._rolled(self._unrolled(loop, outer), outer)
+            self._keep_plans(tried, items)
+        self._keep(*items)
         new = {b: view for b, view in last.cloner.views.items() if outer.views.get(b) is not view}
         outer.adopt(new)
         for buffer in new if is_outermost else ():
@@ -146,37 +172,48 @@ class _Settler:
                 self._assignments[buffer] = (Assignment(buffer.view, Follow(new[buffer])),)
 
     def _round(self, loop: Loop, outer: Cloner, number: int, before: Sequence[_Round]) -> _Round:
-        """Add a round to the trail."""
+        """Add the round that follows those `before`."""
         assert loop.counter
         entering = before[-1].leaving if before else outer.operands(loop.carry.first)
         views = {b: x.view for b, x in zip(loop.carry.current, entering, strict=True)}
-        cloner, start = outer.within(views, {loop.counter: number}), len(self._trail)
-        self._add(loop.body, cloner)
-        leaving = cloner.operands(loop.carry.next)
-        return _Round(number, self._trail[start:], entering, leaving, cloner)
+        cloner = outer.within(views, {loop.counter: number})
+        with self._draft() as items:
+            self._add(loop.body, cloner)
+        self._keep(*items)
+        return _Round(number, items, entering, cloner.operands(loop.carry.next), cloner)
 
-    def _unrolled(self, loop: Loop, outer: Cloner, pins: int = 0) -> tuple[Loop, list[_Round], int]:
-        """Try rounds until the carry's state recurs. `pins` counts the times that it has not.
+    def _unrolled(self, loop: Loop, outer: Cloner) -> _Unrolled:
+        """Add rounds until the carry's state recurs, pinning the carry as firmly as that takes."""
+        with self._draft() as items:
+            unrolled = self._until_recurring(loop, outer)
+        if unrolled.drifting is not None:
+            loop = self._pinned(loop, unrolled.drifting, by_copy=False)
+            with self._draft() as items:
+                unrolled = self._until_recurring(loop, outer)
+        if unrolled.drifting is not None:
+            loop = self._pinned(loop, range(len(loop.carry.current)), by_copy=True)
+            with self._draft() as items:
+                unrolled = self._until_recurring(loop, outer)
+        self._keep(*items)
+        return unrolled
 
-        Gives the loop, pinned if need be; the rounds; and which of them the next would be like.
-        """
-        start, rounds = len(self._trail), list[_Round]()
+    def _until_recurring(self, loop: Loop, outer: Cloner) -> _Unrolled:
+        rounds: list[_Round] = []
         named, first = buffers_of(*self._older(loop, outer)), outer.operands(loop.carry.first)
-        is_planning = any(map(self._is_unplanned, named + buffers_of(*first)))
+        # If round 0 lays out a variable, it has a freedom that no later round has, so none is like it.
+        earliest = 1 if any(map(self._is_unplanned, named + buffers_of(*first))) else 0
         while len(rounds) < min(loop.count, _MOST_UNROLLED):
             rounds.append(self._round(loop, outer, len(rounds), rounds))
             placement = self._placement()
             carries = [first, *(each.leaving for each in rounds)]
             *states, last = (_state(carry, named, placement) for carry in carries)
-            # The round that lays out a variable has a freedom that no later one has.
-            if last in states[is_planning:]:
-                return loop, rounds, states.index(last, is_planning)
-        if len(rounds) == loop.count or pins == 2:
-            return loop, rounds, len(rounds) - 1
+            if last in states[earliest:]:
+                return _Unrolled(loop, rounds, states.index(last, earliest))
+        if len(rounds) == loop.count:
+            return _Unrolled(loop, rounds, len(rounds) - 1)
         slots = zip(*([_state([x], named, placement) for x in c] for c in carries), strict=True)
-        drifting = [k for k, (*seen, now) in enumerate(slots) if pins or now not in seen[-2:]]
-        del self._trail[start:]
-        return self._unrolled(self._pinned(loop, drifting, by_copy=bool(pins)), outer, pins + 1)
+        drifting = [k for k, (*seen, now) in enumerate(slots) if now not in seen[-2:]]
+        return _Unrolled(loop, rounds, len(rounds) - 1, drifting)
 
     def _older(self, loop: Loop, outer: Cloner) -> tuple[Operand, ...]:
         """The buffers that a loop's rounds use by name, and do not make."""
@@ -191,7 +228,8 @@ class _Settler:
     def _is_unplanned(self, buffer: Buffer) -> bool:
         rule = self._program.assignments_of(buffer)[0].rule
         is_free = buffer.is_resident and isinstance(rule, Planned)
-        return is_free and not any(buffer in op.reads for op, _ in runs_of(self._trail))
+        so_far = runs_of(itertools.chain(*self._drafts))
+        return is_free and not any(buffer in op.reads for op, _ in so_far)
 
     def _pinned(self, loop: Loop, slots: Iterable[int], *, by_copy: bool) -> Loop:
         """The loop, with these carries leaving each round as they enter it."""
@@ -212,10 +250,9 @@ class _Settler:
         carry = attrs.evolve(loop.carry, next=tuple(following))
         return attrs.evolve(loop, body=tuple(body), carry=carry)
 
-    def _rolled(
-        self, loop: Loop, rounds: list[_Round], again: int, outer: Cloner
-    ) -> tuple[list[Item], _Round]:
+    def _rolled(self, unrolled: _Unrolled, outer: Cloner) -> tuple[list[Item], _Round]:
         """The rounds before `again`, then a loop of the others, and then what is left over."""
+        loop, rounds, again, _ = unrolled
         period, peeled = len(rounds) - again, again
         work = functools.partial(_work, self._placement())
         # Rounds that cost as the later ones do need not stand apart.
@@ -231,13 +268,11 @@ class _Settler:
         return items, last
 
     def _sample(self, loop: Loop, outer: Cloner) -> list[_Round]:
-        """All rounds, or pairs of them spread evenly from the first to the last."""
-        tries, numbers = self._tries, list(range(min(loop.count, self._tries)))
-        if loop.count > tries:
-            starts = (k * (loop.count - 2) // (tries // 2 - 1) for k in range(tries // 2))
-            numbers = sorted({start + k for start in starts for k in (0, 1)})
-        self._tries, rounds = max(_LEAST_TRIED, tries // len(numbers)), list[_Round]()
-        for number in numbers:
+        """Add the rounds among which to look for the dearest."""
+        tries = self._tries
+        self._tries = max(_LEAST_TRIED, tries // min(loop.count, tries))
+        rounds = [self._round(loop, outer, 0, [])]
+        for number in rounds_to_try(loop, tries, rounds[0].cloner, self._placement())[1:]:
             rounds.append(self._round(loop, outer, number, rounds))
         self._tries = tries
         # A round that follows a leap only brings the carry to where the next would find it.
@@ -272,7 +307,8 @@ class _Settler:
         entering, last = rounds[0].entering, rounds[-1]
         pairs = zip(entering, last.leaving, strict=True)
         staying = {b for x, y in pairs for b in buffers_of(x) if b in buffers_of(y)}
-        staying.intersection_update(buffers_of(*first, *(older := self._older(loop, outer))))
+        older = self._older(loop, outer)
+        staying.intersection_update(buffers_of(*first, *older))
         is_direct = count == 1 and entering == first
         stand_ins = {
             b: Buffer(Kind.RESULT, b.name, b.shape, b.dtype, Follow(b.view))
@@ -286,30 +322,25 @@ class _Settler:
         for buffer, view in last.cloner.views.items():
             if outer.views.get(buffer) is not view:
                 last.cloner.views[buffer] = cloner.view(view)
-        # The round that is costed may not read all that other rounds do.
-        carry = Carry(first, tuple(stand_ins.values()), (*leaving, *older))
+        # A settled loop's carry says only what memory holds. To the end of each round, that is what
+        # is handed on, and also the older buffers: another round may read what this one does not.
+        held_to_the_end = (*leaving, *older)
+        carry = Carry(first, tuple(stand_ins.values()), held_to_the_end)
         until = loop.until and last.cloner.operands([loop.until])[0]
         block = Loop(count, body, loop.counter, carry, until)
         return block, last._replace(leaving=leaving)
 
-    def _keep_plans(self, start: int, kept: list[Item]) -> None:
+    def _keep_plans(self, tried: list[Item], kept: list[Item]) -> None:
         """Fix the layouts that were planned by rounds that are now left out."""
         placement = self._placement()
         program, fixed = placement.program, {}
         kept_as = {each: op for op, _ in runs_of(kept) for each in (op, *op.made_from)}
-        for op, _ in runs_of(self._trail[start:]):
+        for op, _ in runs_of(tried):
             left_out = (b for b in op.buffers if op not in kept_as or b not in kept_as[op].buffers)
             for buffer in filter(program.is_planned, left_out):
                 if program.first_users.get(buffer, (0, None))[1] is op:
                     fixed[buffer] = (Assignment(buffer.view, placement.layouts([buffer])[buffer]),)
         self._assignments.update(fixed)
-
-
-def _indexes_tiles(loop: Loop) -> bool:
-    operands = [x for op, _ in runs_of(loop.body) for x in op.inputs + op.outputs]
-    operands += [x for each in loops_in([loop]) for x in each.carry.first + each.carry.next]
-    moving = (x for x in operands if loop.counter in x.view.counters)
-    return any(buffer.kind is not Kind.HOST for buffer in buffers_of(*moving))
 
 
 def _state(carry: Iterable[Operand], named: Sequence[Buffer], placement: Placement) -> Hashable:

@@ -11,8 +11,8 @@ from tilepad.views.overlap import overlap
 from tilepad.views.stretches import count_distinct
 
 
-class Sharing:
-    """Which of a loop's carries share elements with something that its body writes."""
+class CarryAliasing:
+    """Which of a loop's carries hold elements of something that its body writes."""
 
     def __init__(self, body: Sequence[Item], carry: Carry, made: set[Buffer]) -> None:
         """`made` are the results that each round makes afresh."""
