@@ -76,8 +76,8 @@ def _unlike_rounds(
         if axis != NEW:
             ends[int(step > 0), axis] += (length - 1) * step
     rounds_by_spread, most = collections.defaultdict(list), {}
-    move = ints(dict(window.moves)[counter])
-    for number, spread, on_one_tile in _spreads(cells, ends, move, counter.count):
+    pace = ints(dict(window.moves)[counter])
+    for number, spread, on_one_tile in _spreads(cells, ends, pace, counter.count):
         rounds_by_spread[spread].append(number)
         most[spread] = on_one_tile
     order = sorted(most, key=lambda spread: (-most[spread], len(rounds_by_spread[spread])))
