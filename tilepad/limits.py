@@ -50,6 +50,9 @@ MAX_MODEL_BYTES = 1 << 31
 MAX_RESIZED_LENGTH = 1 << 20
 """An axis that `resize` gives."""
 
+MAX_TAKEN_RUNS = 1 << 14
+"""Runs at even steps in an array of indices, of which `take` makes a view."""
+
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for, or read by a window with gaps."""
 

@@ -5,6 +5,7 @@ from tilepad.ops.convolution import conv
 from tilepad.ops.copying import copy, copy_many, fill
 from tilepad.ops.elementwise import cast
 from tilepad.ops.functions import *
+from tilepad.ops.indexing import scatter_add, take
 from tilepad.ops.matrix import matmul
 from tilepad.ops.normalization import (
     batch_norm,

@@ -15,6 +15,7 @@ from tilepad.primitives.compute_set import ComputeSet
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.copy import Copy, Streaming
 from tilepad.primitives.elementwise import Elementwise, Slot
+from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.map_blocks import MapBlocks
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.pad_backward import PadBackward
@@ -73,6 +74,10 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["conv", _window(p.window), p.groups], p.partials.name
         case Matmul():
             return "matmul", p.partials.name
+        case Take():
+            return ["take", p.axis], None
+        case ScatterAdd():
+            return ["scatter_add", p.axis], None
         case PadBackward():
             return ["pad_backward", checksums(p.padded).get(p.source)], None
         case Streaming():

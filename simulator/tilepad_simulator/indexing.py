@@ -1,0 +1,39 @@
+"""What gathering and scattering rows by run-time indices costs on one tile, for arrays of counts.
+
+A tile looks at each of its `indices`. Only the `hits` among them name a row that it has.
+"""
+
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.kernels import Number, Operation, lanes
+from tilepad_simulator.steps import Ints
+from tilepad_simulator.target import Target
+
+# In worker cycles, from PopLibs' popops/PerformanceEstimation.cpp at 7eac0f26.
+_START_WC, _HIT_WC, _MISS_WC, _MOVE_WC = 30, 19, 8, 2
+
+
+def gather_cycles(target: Target, itemsize: int, indices: Ints, hits: Ints, width: Ints) -> Ints:
+    """Copying a row of `width` elements for each hit. The workers share the indices."""
+    move_bytes = target.datapath_bytes if itemsize >= 4 else target.exchange_word_bytes
+    row_wc = _HIT_WC + _MOVE_WC * ceil_div(width * itemsize, move_bytes)
+    own_indices, own_hits = (ceil_div(count, target.workers) for count in (indices, hits))
+    return _cycles(target, own_indices, own_hits, row_wc)
+
+
+def scatter_cycles(
+    target: Target, number: Number, indices: Ints, hits: Ints, width: Ints, rows: Ints
+) -> Ints:
+    """Adding `width` elements to one of `rows` rows for each hit.
+
+    Two indices may name one row, so the workers share the rows, and each looks at every index.
+    Assumed: it loops as the gather does, with an add in place of each move.
+    """
+    row_wc = _HIT_WC + Operation.ADD.vector_wc(number) * ceil_div(width, lanes(target, number))
+    own_hits = ceil_div(hits * ceil_div(rows, target.workers), rows)
+    return _cycles(target, indices, own_hits, row_wc)
+
+
+def _cycles(target: Target, indices: Ints, hits: Ints, row_wc: Ints) -> Ints:
+    """From what the busiest worker does."""
+    busy_wc: Ints = _START_WC + hits * row_wc + (indices - hits) * _MISS_WC
+    return target.kernel_startup_cycles + target.workers * busy_wc
