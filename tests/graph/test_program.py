@@ -138,7 +138,7 @@ def test_threads_record_into_one_graph(graph):
     finally:
         sys.setswitchinterval(interval)
     everything = [(op.name, op.origin, op.scope) for op in program_of(graph).body]
-    assert len(everything) == 160 * 6
+    assert len(everything) == 160 * 2
     adds = [each for each in everything if each[0] != "soft"]
     assert adds == [(f"add_{i}", ("add",), ()) for i in range(160)]
 

@@ -44,6 +44,11 @@ def layer_norm(rng):
     return x, shape, maybe(rng, *shape), maybe(rng, *shape), rng.uniform(0.01, 1)
 
 
+def rms_norm(rng):
+    x, shape, weight, _, eps = layer_norm(rng)
+    return x, shape, weight, eps
+
+
 def group_norm(rng):
     groups, members = numbers(rng, 1, 3, 2)
     x = image(rng, groups * members)
@@ -80,7 +85,7 @@ def resize(rng):
     return x, *how, str(rng.choice(["nearest", "nearest-exact"]))
 
 
-NORMS = layer_norm, group_norm, batch_norm, local_response_norm
+NORMS = layer_norm, rms_norm, group_norm, batch_norm, local_response_norm
 DRAWS = {draw.__name__: draw for draw in (softmax, *NORMS, conv_transpose, resize)}
 DRAWS["log_softmax"] = softmax
 

@@ -11,6 +11,7 @@ import pytest
 
 import tilepad as tp
 from tests.damage import damaged
+from tests.internals import program_of
 from tests.report import networks
 from tilepad.errors import FormatError, SavedMappingWarning
 from tilepad.mapping import Linear
@@ -90,14 +91,21 @@ def load(path, graph):
 
 
 def check_none_is_lost_in_silence(name, model):
-    """Whatever inner tensors layers now have, each entry loads or is named to the user."""
+    """Whatever inner tensors layers now have, each entry loads or is named to the user.
+
+    Only a softmax or a norm that is one op passes over entries, and its result then has a mapping.
+    """
     path = SAVED / f"mappings-{name}.json"
     mappings, lines = load(path, model.graph)
     loaded = [(t.name, t.shape, type(m).__name__) for t, m in mappings.items()]
+    ops = program_of(model.graph).runs
+    merged = {op.name for op in ops if op.origin[-1] in ("softmax", "layer_norm")}
     for entry in json.loads(path.read_text())["mappings"]:
         key = entry["name"], tuple(entry["shape"]), entry["kind"]
         if key in loaded:
             loaded.remove(key)
+        elif key[0] in merged:
+            assert key[0] in {t.name for t in mappings}
         else:
             assert model.op_types.get(key[0]) not in ("Conv", "Relu", "Gemm")
             lines.remove(f"{key[0]!r}, of shape {key[1]}")
@@ -273,3 +281,10 @@ def test_version_2_mappings_load(tmp_path):
     assert tp.load_mappings(SAVED / "mappings-2.json", graph) == mappings
     tp.save_mappings(tmp_path / "again.json", mappings)
     assert (tmp_path / "again.json").read_text() == (SAVED / "mappings-2.json").read_text()
+
+
+def test_a_softmax_that_was_several_ops_takes_the_last_mapping_of_its_shape(graph, write):
+    x = graph.add_variable((4, 8), name="x")
+    y = tp.ops.softmax(x, 1, name="soft")
+    inner = [(1, "soft", (4, 1)), (3, "soft", (4, 8)), (2, "soft", (4, 8)), (4, "soft", (4, 1))]
+    assert load(write(*inner), graph) == ({y: Linear(offset=3)}, [])

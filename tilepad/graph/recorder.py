@@ -277,6 +277,8 @@ class Recorder:
 
     def named(self, result: Tensor, name: str | None) -> Tensor:
         """The result of a call that is made of other calls, under that call's own name."""
+        if result is self._newest and next(reversed(self.tensors_of)).origin == self._origin:
+            return result  # The call recorded it itself.
         name = self.name_for(name, self._function)
         self.counts[self._function] += 1
         if name == result.name:

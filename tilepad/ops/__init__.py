@@ -13,6 +13,7 @@ from tilepad.ops.normalization import (
     layer_norm,
     local_response_norm,
     log_softmax,
+    rms_norm,
     softmax,
 )
 from tilepad.ops.pooling import avg_pool, max_pool

@@ -1,6 +1,5 @@
 """Softmax and the normalisations. Narrow floats are worked on in float32, and rounded once."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,14 +9,21 @@ from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import Like
 from tilepad.ops import reductions
-from tilepad.ops.arithmetic import check_arithmetic
+from tilepad.ops.arithmetic import check_arithmetic, check_dtype
 from tilepad.ops.composing import as_type, composed, widened
 from tilepad.ops.copying import copy
-from tilepad.ops.functions import exp, log, multiply_add, sqrt
+from tilepad.ops.elementwise import beside
+from tilepad.ops.functions import multiply_add, sqrt
 from tilepad.ops.operands import as_tensor
+from tilepad.ops.recording import apply
 from tilepad.ops.stencils import stencil
 from tilepad.padding import ValuePadder
+from tilepad.primitives.arithmetic import working_dtype
+from tilepad.primitives.normalization import Norm, Normalization
+from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_axis, as_int, as_ints
+
+_CALLED = {Norm.SOFTMAX: "softmax", Norm.LOG_SOFTMAX: "log_softmax"}
 
 
 @composed
@@ -33,8 +39,7 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     >>> tp.run(graph)[y].tolist()
     [[0.5, 0.5], [1.0, 0.0]]
     """
-    powers = exp(_less_maximum(_floats(x, "softmax"), axis))
-    return as_type(powers / reductions.sum(powers, axis, keepdims=True), x.dtype)
+    return _normalize(x, Norm.SOFTMAX, _all_but(axis, x))
 
 
 @composed
@@ -50,8 +55,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     >>> tp.run(graph)[y].tolist()
     [-500.0, 0.0]
     """
-    shifted = _less_maximum(_floats(x, "log_softmax"), axis)
-    return as_type(shifted - log(reductions.sum(exp(shifted), axis, keepdims=True)), x.dtype)
+    return _normalize(x, Norm.LOG_SOFTMAX, _all_but(axis, x))
 
 
 @composed
@@ -71,24 +75,32 @@ def layer_norm(
     >>> tp.run(graph)[y].tolist()
     [[-1.0, 6.0], [1.0, 4.0]]
     """
-    lengths = as_ints(normalized_shape, "normalized_shape")
-    if not lengths or x.shape[-len(lengths) :] != lengths:
-        raise ShapeError(f"normalized_shape {lengths} is not the end of {x.label}'s, {x.shape}")
-    return layer_norm_with_statistics(x, x.ndim - len(lengths), weight, bias, eps)[0]
+    return _normalize(x, Norm.STANDARD, _before(normalized_shape, x), weight, bias, eps)
 
 
-def layer_norm_with_statistics(
-    x: Tensor, first_axis: int, weight: Any, bias: Any, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and in float32 the mean and the inverse of the standard deviation."""
-    wide = _floats(x, "layer_norm")
-    mean, centred, variance = _moments(wide, range(first_axis, x.ndim))
-    inverse = 1 / sqrt(variance + eps)
-    standard = centred * inverse
-    weight, bias = _parameter(weight, wide), _parameter(bias, wide)
-    for given in (t for t in (weight, bias) if t is not None):
-        given.broadcast_to(x.shape)  # Refuses one that would make the result larger.
-    return as_type(_affine(standard, weight, bias), x.dtype), mean, inverse
+@composed
+def rms_norm(
+    x: Tensor, normalized_shape: Any, weight: Any = None, eps: float | None = None
+) -> Tensor:
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axes, as in PyTorch.
+
+    `eps` is by default the epsilon of the type in which it is worked. The other arguments and the
+    result are as for `layer_norm`.
+
+    >>> import tilepad as tp
+    >>> graph = tp.Graph(tp.Target.mk2())
+    >>> y = tp.ops.rms_norm(graph.add_constant(np.float32([[2, -2], [1, 7]])), 2, [5, 10], eps=0)
+    >>> tp.run(graph)[y].tolist()
+    [[5.0, -10.0], [1.0, 14.0]]
+    """
+    eps = float(np.finfo("float32").eps) if eps is None else eps
+    return _normalize(x, Norm.ROOT_MEAN_SQUARE, _before(normalized_shape, x), weight, None, eps)
+
+
+def layer_statistics(x: Tensor, first_axis: int, eps: float) -> tuple[Tensor, Tensor]:
+    """What `layer_norm` goes by, in float32: the mean, and the inverse of the standard deviation."""
+    mean, _, variance = _moments(_floats(x, "layer_norm"), range(first_axis, x.ndim))
+    return mean, 1 / sqrt(variance + eps)
 
 
 @composed
@@ -107,17 +119,13 @@ def group_norm(
     >>> tp.run(graph)[y].tolist()
     [[-1.0, 1.0, 1.0, -1.0]]
     """
-    wide, groups = _floats(x, "group_norm"), as_int(num_groups, "num_groups")
-    weight, bias = (by_channel(t, x) for t in _for_channels(wide, weight=weight, bias=bias))
+    groups = as_int(num_groups, "num_groups")
+    weight, bias = (by_channel(t, x) for t in _for_channels(x, weight=weight, bias=bias))
     batch, channels, *space = x.shape
     if groups < 1 or channels % groups:
         raise ShapeError(f"the {channels} channels of {x.label} do not make {groups} equal groups")
-    members = channels // groups
-    grouped = wide.reshape(batch, groups, members * math.prod(space[:1]), *space[1:])
-    _, centred, variance = _moments(grouped, range(2, grouped.ndim))
-    deviation = sqrt(variance + eps).reshape(batch, groups, 1).tile(2, members)
-    scale = (1 if weight is None else weight) / deviation.reshape(*x.shape[:2], *[1] * len(space))
-    return as_type(_affine(centred.reshape(x.shape), scale, bias), x.dtype)
+    grouped = (batch, groups, channels // groups, *space)
+    return _normalize(x, Norm.STANDARD, (0, 1), weight, bias, eps, grouped)
 
 
 @composed
@@ -147,9 +155,10 @@ def batch_norm(
     [[0.0, 2.0], [1.0, 0.0]]
     """
     wide = _floats(x, "batch_norm")
-    weight, bias, mean, variance = _for_channels(
-        wide, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
+    given = _for_channels(
+        x, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
     )
+    weight, bias, mean, variance = (t if t is None else as_type(t, wide.dtype) for t in given)
     if training:
         if (count := x.size // max(1, x.shape[1])) < 2:
             raise ShapeError(f"training needs 2 or more values a channel, and {x!r} has {count}")
@@ -201,9 +210,38 @@ def _floats(x: Tensor, function: str) -> Tensor:
     return wide
 
 
-def _less_maximum(x: Tensor, axis: int) -> Tensor:
-    is_empty = not x.shape[as_axis(axis, x.ndim, x.label)]
-    return x if is_empty else x - reductions.max(x, axis, keepdims=True)
+def _normalize(
+    x: Tensor,
+    norm: Norm,
+    kept: Shape,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 0,
+    shape: Shape | None = None,
+) -> Tensor:
+    """`kept` are axes of `shape`, which is by default that of `x`."""
+    check_dtype(working_dtype(x.dtype), x, floats_only=_CALLED.get(norm, "a norm"))
+    if not isinstance(eps, int | float | np.number):
+        raise ArgumentTypeError(f"eps must be a number, not {eps!r}")
+    parameters = [_parameter(given, x) for given in (weight, bias) if given is not None]
+    for parameter in parameters:
+        parameter.broadcast_to(x.shape)  # Refuses one that would make the result larger.
+    primitive = Normalization(
+        norm=norm, shape=shape or x.shape, kept=kept, eps=float(eps), has_weight=weight is not None
+    )
+    return apply(primitive, [x, *parameters], None, beside([x], [x]))
+
+
+def _all_but(axis: int, x: Tensor) -> Shape:
+    axis = as_axis(axis, x.ndim, x.label)
+    return tuple(a for a in range(x.ndim) if a != axis)
+
+
+def _before(normalized_shape: Any, x: Tensor) -> Shape:
+    lengths = as_ints(normalized_shape, "normalized_shape")
+    if not lengths or x.shape[-len(lengths) :] != lengths:
+        raise ShapeError(f"normalized_shape {lengths} is not the end of {x.label}'s, {x.shape}")
+    return tuple(range(x.ndim - len(lengths)))
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -219,15 +257,17 @@ def _affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
     return x + shift if scale is None else multiply_add(x, scale, shift)
 
 
-def _parameter(given: Any, x: Tensor) -> Tensor | None:
-    return None if given is None else as_type(as_tensor(given, x), x.dtype)
+def _parameter(given: Any, x: Tensor) -> Tensor:
+    return as_tensor(given, x, working_dtype(x.dtype))
 
 
 def _for_channels(x: Tensor, **given: Any) -> list[Any]:
-    """Parameters with a value for each channel of `x`, in its type. None stays None."""
+    """Parameters with a value for each channel of `x`. None stays None."""
     if x.ndim < 2:
         raise ShapeError(f"{x.label}, of shape {x.shape}, has no axes of batch and channels")
-    found = {what: _parameter(value, x) for what, value in given.items()}
+    found = {
+        what: value if value is None else _parameter(value, x) for what, value in given.items()
+    }
     for what, t in found.items():
         if t is not None and t.shape != x.shape[1:2]:
             raise ShapeError(f"{what} has shape {t.shape}, and {x.label} has {x.shape[1]} channels")

@@ -80,7 +80,7 @@ class Pointwise(Primitive):
         self, inputs: Sequence[Operand], regions: Boxes, shape: Shape, layouts: Layouts
     ) -> list[Query | Gather]:
         """What the owners of `regions` of an output read of `inputs`."""
-        return [_read(x, regions, shape) for x in inputs]
+        return [read_at(x, regions, shape) for x in inputs]
 
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
         shape, layout = op.outputs[0].shape, layouts.of_view(op.outputs[0].view)
@@ -92,14 +92,14 @@ class Pointwise(Primitive):
             and x.shape == shape
             and not x.view.may_alias
             and layouts[buffer].is_stored
-            and _lies_as(x.view, layout, layouts)
+            and lies_as(x.view, layout, layouts)
         }
         fetched = [x for x in op.inputs if x not in in_place]
         if not self.has_halos:
             bare = (Operand(unshifted(x.view), x.dtype) for x in fetched)
             fetched = list({identity(x.view): x for x in bare}.values())
             fetched = [
-                x for x in fetched if x.shape != shape or not _lies_as(x.view, layout, layouts)
+                x for x in fetched if x.shape != shape or not lies_as(x.view, layout, layouts)
             ]
         reads = (
             Work(self.reads(fetched, regions, shape, layouts))
@@ -181,7 +181,7 @@ def over_layout(cycles_for: Callable[[Ints], Ints], layout: Layout, target: Targ
     return ints(np.minimum(cycles, by_rows))
 
 
-def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:
+def lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:
     """Whether a view has `layout`. The orders are compared first, since that is quick."""
     own, other = layouts.storage_of(view), layout.storage
     if isinstance(view, Leaf) or (other and own.order == other.order):
@@ -189,7 +189,7 @@ def _lies_as(view: View, layout: Layout, layouts: Layouts) -> bool:
     return False
 
 
-def _read(x: Operand, regions: Boxes, shape: Shape) -> Query | Gather:
+def read_at(x: Operand, regions: Boxes, shape: Shape) -> Query | Gather:
     if x.shape == shape:
         return x.view, regions
     axes = [len(shape) - x.ndim + a if n > 1 else None for a, n in enumerate(x.shape)]

@@ -6,6 +6,7 @@ import weakref
 import attrs
 
 from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.primitives.normalization import Normalization
 from tilepad.program import Buffer, Kind, buffers_of
 from tilepad.views.nodes import Shape
 
@@ -51,6 +52,13 @@ class Catalogue:
         self.tensors = [*self.declared, *self.views, *self.sides]
         self.buffers = self.declared | self.sides
         """Of the tensors that are a whole buffer."""
+        norms = (
+            own[-1]
+            for op, own in recorder.tensors_of.items()
+            if isinstance(op.primitive, Normalization)
+        )
+        self.merged = {result.name: result for result in norms}
+        """The results of layers that are one op, and that files may know as several."""
         self._names = collections.Counter(tensor.name for tensor in self.declared)
         self._stems = recorder.counts
 

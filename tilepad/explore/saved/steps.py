@@ -18,12 +18,20 @@ from tilepad.primitives.elementwise import Elementwise, Slot
 from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.map_blocks import MapBlocks
 from tilepad.primitives.matmul import Matmul
+from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.primitives.pad_backward import PadBackward
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.stencil import Stencil
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand, Primitive
+
+_NORMS = {
+    Norm.SOFTMAX: "softmax",
+    Norm.LOG_SOFTMAX: "log",
+    Norm.STANDARD: "standard",
+    Norm.ROOT_MEAN_SQUARE: "rms",
+}
 
 
 class Step(NamedTuple):
@@ -63,6 +71,8 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return [p.function.name, roles], [p.scalars, wholes]
         case Reduction():
             return ["reduce", p.function, p.kept], None
+        case Normalization():
+            return ["normalize", _NORMS[p.norm], p.shape, p.kept, p.has_weight], p.eps
         case Stencil():
             return ["stencil", p.weights.astype(float)], None
         case MapBlocks():

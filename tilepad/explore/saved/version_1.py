@@ -67,7 +67,12 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
     for place, tensor in enumerate(tensors):
         alike[tensor.name, tensor.shape][place] = tensor
         namesakes[catalogue.stem(tensor.name), tensor.shape].append(tensor)
-    found, doubtful = _find(entries, alike)
+    results = _merged_results(entries, catalogue)
+    inner = {e.place for e in entries if e.name in catalogue.merged and e.kind != "MappingMethod"}
+    # Such a layer's one tensor has the place of its first, which shows how far its neighbours moved.
+    firsts = {e.name: e for e in sorted(entries, key=lambda e: -e.place) if e.place in inner}
+    stand_ins = [attrs.evolve(e, shape=catalogue.merged[e.name].shape) for e in firsts.values()]
+    found, doubtful = _find([*(e for e in entries if e.place not in inner), *stand_ins], alike)
     has_moved = any(entry.place not in alike[entry.key] for entry in entries)
     given = {found[e.place]: (e.kind, e.value) for e in entries if e.place in found}
     inputs = {
@@ -85,6 +90,9 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
     }
     matches, lineage = [], _Lineage(catalogue)
     for entry in entries:
+        if entry.place in inner:
+            matches.append(Match(entry.name, entry.shape, results.get(entry.place), True))
+            continue
         ours, is_guess = found.get(entry.place), False
         if ours is not None:
             # To mistake it for a tensor that has the same mapping would do no harm.
@@ -100,6 +108,16 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
         may_be_inner = (entry.place, entry.name) not in inputs
         matches.append(Match(entry.name, entry.shape, ours, may_be_inner, is_guess))
     return matches
+
+
+def _merged_results(entries: Sequence[_Entry], catalogue: Catalogue) -> dict[int, Tensor]:
+    """A softmax or a norm was several ops. Its result lay as the last mapped one of its shape."""
+    last = {
+        catalogue.merged[entry.name]: entry.place
+        for entry in sorted(entries, key=lambda entry: entry.place)
+        if entry.name in catalogue.merged and entry.shape == catalogue.merged[entry.name].shape
+    }
+    return {place: result for result, place in last.items()}
 
 
 def _find(

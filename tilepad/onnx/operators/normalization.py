@@ -17,7 +17,7 @@ from tilepad.onnx.weights import Absent, Value
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import beside
-from tilepad.ops.normalization import by_channel, layer_norm_with_statistics
+from tilepad.ops.normalization import by_channel, layer_statistics
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.arithmetic import widened, working_dtype
 from tilepad.primitives.elementwise import Elementwise, Function, Slot
@@ -25,15 +25,15 @@ from tilepad.views.spelling import as_axis
 from tilepad_simulator.kernels import Operation
 
 
-@register("Softmax")
+@register("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Tensor:
-    x = node.tensor(0)
+    x, function = node.tensor(0), ops.softmax if node.op_type == "Softmax" else ops.log_softmax
     axis = as_axis(node.setting("axis", default=-1 if node.opset >= 13 else 1), x.ndim, x.label)
     if node.opset >= 13:
-        return ops.softmax(x, axis)
+        return function(x, axis)
     # Before that, it ran over all the axes from this one on.
     rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-    return ops.softmax(rows, 1).reshape(x.shape)
+    return function(rows, 1).reshape(x.shape)
 
 
 @register("BatchNormalization")
@@ -99,10 +99,31 @@ def _instance_normalization(node: Node) -> Tensor:
 def _layer_normalization(node: Node) -> list[Tensor]:
     x, weight, bias = node.tensor(0), node.tensor(1), node.tensor(2) if node.has(2) else None
     axis = as_axis(node.setting("axis", default=-1), x.ndim, x.label)
-    y, *statistics = layer_norm_with_statistics(x, axis, weight, bias, _epsilon(node))
+    y = ops.layer_norm(x, x.shape[axis:], weight, bias, _epsilon(node))
+    statistics = layer_statistics(x, axis, _epsilon(node)) if any(node.output_names[1:]) else ()
     dtype = node.dtype(dtype_of(node.setting("stash_type", default=1)))
-    wanted = zip(statistics, node.output_names[1:], strict=False)
-    return [y, *(as_type(t, dtype) if name else t for t, name in wanted)]
+    return [y, *(as_type(t, dtype) for t in statistics)]
+
+
+@register("RMSNormalization")
+def _rms_normalization(node: Node) -> Tensor:
+    x, weight = node.tensor(0), node.tensor(1)
+    axis = as_axis(node.setting("axis", default=-1), x.ndim, x.label)
+    return as_type(ops.rms_norm(x, x.shape[axis:], weight, _epsilon(node)), weight.dtype)
+
+
+@register("GroupNormalization")
+def _group_normalization(node: Node) -> Tensor:
+    x, groups, parameters = (
+        node.tensor(0),
+        node.setting("num_groups"),
+        [node.tensor(1), node.tensor(2)],
+    )
+    if node.opset < 21 and x.ndim > 1:  # Before that, they had a value for each group.
+        parameters = [
+            t[:, None].tile(1, x.shape[1] // max(1, groups)).flatten() for t in parameters
+        ]
+    return ops.group_norm(x, groups, *parameters, _epsilon(node))
 
 
 @register("LRN")

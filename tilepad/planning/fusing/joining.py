@@ -8,6 +8,7 @@ from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.copy import Copy
 from tilepad.primitives.elementwise import Elementwise, over_layout
 from tilepad.primitives.fused import Fused, loop_cycles
+from tilepad.primitives.normalization import Normalization
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.stencil import Stencil
@@ -15,7 +16,7 @@ from tilepad.program import Buffer, Op, buffers_of
 from tilepad.views.boxes import Ints, ints
 
 _KERNELS = Elementwise, Fused
-_NEIGHBOURS = Contraction, Pool, Reduction, Stencil
+_NEIGHBOURS = Contraction, Normalization, Pool, Reduction, Stencil
 
 
 def find_link(first: Op, second: Op, compiled: Compiled, place: int) -> Buffer | None:
