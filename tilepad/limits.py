@@ -53,6 +53,9 @@ MAX_RESIZED_LENGTH = 1 << 20
 MAX_TAKEN_RUNS = 1 << 14
 """Runs at even steps in an array of indices, of which `take` makes a view."""
 
+MAX_SEARCHED_LENGTH = 1 << 28
+"""An axis that `argmax` searches."""
+
 MAX_PIECES = 1 << 22
 """Boxes, each on one tile, in a view whose mapping is asked for, or read by a window with gaps."""
 

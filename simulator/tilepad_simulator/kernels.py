@@ -59,10 +59,12 @@ class Operation(enum.Enum):
     EXP = (6, 4)
     LOG = TANH = (12, 4)
     SIGMOID = (12, 6)
-    ERF = (2 * 41, 4 * 13)  # This and the next two take one element at a time.
+    ERF = (2 * 41, 4 * 13)  # This and the next three take one element at a time.
     GELU = (2 * 22, 4 * 16)
+    SINE = (2 * 2300, 4 * 25)
     POWER = (2 * 312, 4 * 325, 312)
     MULTIPLY_ADD = (4, 4, 9)  # Assumed, as are those below.
+    ROUND = (4, 8)  # One element at a time, with a load and a store.
     SILU = (12 + 3, 6 + 3)  # A sigmoid and a product.
     SOFTPLUS = (6 + 3 + 12, 4 + 3 + 4)  # An exp, an add and a log.
     ELU = (6 + 4 + 3, 4 + 4 + 4)  # An exp, a multiply-add and a max.

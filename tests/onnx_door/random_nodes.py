@@ -112,6 +112,7 @@ def moved(draw, since, x, **setting):
 
 @generates("Abs", "Erf", "Exp", "HardSwish", "Identity", "Neg", "Reciprocal", "Relu", "Sigmoid")
 @generates("Softplus", "Tanh", "Elu", "LeakyRelu", "HardSigmoid", "Gelu", "Log", "Sqrt")
+@generates("BitwiseNot", "Ceil", "Cos", "Floor", "Not", "Sign", "Sin")
 def unary(draw):
     if draw.op == "Erf" and draw.dtype.kind != "f":  # Allowed by mistake, until opset 13.
         draw.dtype = np.dtype("float32")
@@ -120,13 +121,42 @@ def unary(draw):
     return [draw.array(draw.shape())], attributes
 
 
-@generates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum")
+@generates("IsInf", "IsNaN", "Round")
+def special_values(draw):
+    x = draw.rng.choice([np.nan, np.inf, -np.inf, 0, 0.5, 1.5, -2.5, 2.7], draw.shape())
+    flags = draw.some(detect_negative=draw.number(0, 1), detect_positive=draw.number(0, 1))
+    return [np.array(x, draw.dtype)], flags
+
+
+@generates("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+def comparison(draw):
+    shape = draw.shape()
+    return [draw.array(draw.part_of(shape), "int8").astype(draw.dtype) for _ in "ab"], {}
+
+
+@generates("Where")
+def where(draw):
+    shape, draw.dtype = draw.shape(), draw.type_of_input(1)
+    return [draw.array(draw.part_of(shape), t) for t in (bool, draw.dtype, draw.dtype)], {}
+
+
+@generates("BitShift")
+def bit_shift(draw):
+    shape = draw.shape()
+    inputs = [draw.array(draw.part_of(shape), low=0, high=high) for high in (15, 3)]
+    return inputs, {"direction": draw.pick(["LEFT", "RIGHT"])}
+
+
+@generates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mod")
+@generates("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def broadcasting(draw):
     shape, count = draw.shape(), draw.number(1, 4) if draw.op in ("Max", "Min", "Sum") else 2
     high = 100 if draw.dtype.kind in "iu" else 4  # So that narrow integers wrap round.
     inputs = [draw.array(draw.part_of(shape), low=-high, high=high) for _ in range(count)]
-    if draw.op == "Div":
+    if draw.op in ("Div", "Mod"):
         inputs[1][inputs[1] == 0] = 3
+    if draw.op == "Mod":
+        return inputs, {"fmod": 1} if draw.dtype.kind == "f" else draw.some(fmod=draw.number(0, 1))
     return inputs, {}
 
 
@@ -196,6 +226,90 @@ def reduce(draw):
     inputs, attributes = moved(draw, since, draw.array(shape), axes=axes)
     flags = draw.some(keepdims=draw.number(0, 1), noop_with_empty_axes=draw.number(0, 1))
     return inputs, attributes | flags
+
+
+@generates("ArgMax", "ArgMin")
+def arg_extreme(draw):
+    shape, flags = draw.shape(1, empty=0), draw.numbers(0, 1, 2)
+    attributes = draw.some(
+        axis=draw.axis(len(shape)), keepdims=flags[0], select_last_index=flags[1]
+    )
+    return [
+        draw.array(shape, "int8", 0, 3).astype(draw.dtype)
+    ], attributes  # So that there are ties.
+
+
+@generates("CumSum")
+def cumsum(draw):
+    shape = draw.shape(1)
+    axis = np.array(draw.axis(len(shape)), draw.pick(["int32", "int64"]))
+    flags = draw.some(exclusive=draw.number(0, 1), reverse=draw.number(0, 1))
+    return [draw.array(shape), axis], flags
+
+
+def indices_into(draw, length, shape, dtype=None):
+    """Some are negative, and some repeat along axes."""
+    dtype = dtype or draw.pick(["int32", "int64"])
+    indices = draw.array(
+        draw.part_of(shape) if draw.chance() else shape, dtype, -length, length - 1
+    )
+    return np.broadcast_to(indices, shape).copy()
+
+
+@generates("Gather")
+def gather(draw):
+    shape = draw.shape(1, empty=0)
+    attributes = draw.some(axis=draw.axis(len(shape)))
+    indices = indices_into(draw, shape[attributes.get("axis", 0)], draw.shape(0, 2))
+    return [draw.array(shape), indices], attributes
+
+
+@generates("GatherElements")
+def gather_elements(draw):
+    shape = draw.shape(1, empty=0)
+    attributes = draw.some(axis=draw.axis(len(shape)))
+    axis, lengths = attributes.get("axis", 0), [draw.pick([n, n, draw.number(1, n)]) for n in shape]
+    lengths[axis] = draw.number(1, 5)
+    return [draw.array(shape), indices_into(draw, shape[axis], lengths)], attributes
+
+
+@generates("GatherND")
+def gather_nd(draw):
+    shape = draw.shape(1, empty=0)
+    attributes = draw.some(batch_dims=draw.number(0, len(shape) - 1))
+    batch = attributes.get("batch_dims", 0)
+    places, lengths = (
+        shape[:batch] + draw.shape(0, 2),
+        shape[batch : draw.number(batch + 1, len(shape))],
+    )
+    indices = np.stack([indices_into(draw, n, places, "int64") for n in lengths], -1)
+    return [draw.array(shape), indices], attributes
+
+
+@generates("Trilu")
+def trilu(draw):
+    k = draw.maybe(longs(draw.number(-5, 5)))
+    return [draw.array(draw.shape(2)), k], draw.some(upper=draw.number(0, 1))
+
+
+@generates("Range")
+def arange(draw):
+    steps = [-3, -1, 1, 2] + [0.75, -0.5] * (draw.dtype.kind == "f")
+    numbers = *draw.numbers(-9, 9, 2), draw.pick(steps)
+    return [np.array(number, draw.dtype) for number in numbers], {}
+
+
+@generates("Tile")
+def tile(draw):
+    shape = draw.shape(1)
+    return [draw.array(shape), longs(draw.numbers(0 + draw.chance(0.9), 3, len(shape)))], {}
+
+
+@generates("SpaceToDepth")
+def space_to_depth(draw):
+    (batch, channels, height, width), size = draw.shape(4), draw.number(1, 3)
+    x = draw.array([batch, channels, height * size, width * size])
+    return [x], {"blocksize": size} | draw.some(mode=draw.pick(["DCR", "CRD"]))
 
 
 @generates("Softmax")

@@ -75,7 +75,7 @@ def in_a_function(node, opset, inputs, seed):
 
 def expected_of(node, opset, inputs):
     """Where ONNX Runtime has no kernel for a type, it computes in one that holds the same values."""
-    node, dtype, error = copy.deepcopy(node), inputs["x0"].dtype, None
+    node, dtype, error = copy.deepcopy(node), inputs[f"x{first_data(node)}"].dtype, None
     while not node.input[-1]:  # Its Squeeze fails on an input that is left out by an empty name.
         node.input.pop()
     data = [name for i, name in enumerate(node.input) if name and is_data(node, opset, i)]
@@ -88,15 +88,25 @@ def expected_of(node, opset, inputs):
             continue
         if stand_in is None:
             return outputs, True
-        kept = outputs if node.op_type == "Split" else outputs[:1]
+        kept = outputs if node.op_type == "Split" else outputs[: has_type_of_data(node, opset)]
         return [y.astype(dtype) for y in kept] + outputs[len(kept) :], False
     raise error
+
+
+def first_data(node):
+    return int(node.op_type == "Where")
+
+
+def has_type_of_data(node, opset):
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    is_like_data = schema.outputs[0].type_str == schema.inputs[first_data(node)].type_str
+    return is_like_data or node.op_type == "Cast"
 
 
 def is_data(node, opset, i):
     """Whether input i holds numbers to compute with, and not shapes, axes or flags."""
     formals = onnx.defs.get_schema(node.op_type, opset).inputs
-    is_like_first = formals[min(i, len(formals) - 1)].type_str == formals[0].type_str
+    is_like_first = formals[min(i, len(formals) - 1)].type_str == formals[first_data(node)].type_str
     return is_like_first or node.op_type in ("BatchNormalization", "Pow")
 
 
@@ -130,6 +140,13 @@ def check_in_float64(op, seed):
     assert_agrees(made, inputs, expected, 1e-12 if is_exact else 1e-4)
 
 
+def takes_float64(op):
+    return (
+        "tensor(double)"
+        in onnx.defs.get_schema(op, OPSETS[2 if onnx.defs.has(op, 11) else -1]).inputs[0].types
+    )
+
+
 def test_every_supported_op_has_a_generator():
     assert sorted(GENERATORS) == SUPPORTED
 
@@ -141,7 +158,7 @@ def test_inputs_at_run_time_constant_and_through_a_function(op, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:6])
-@pytest.mark.parametrize("op", GENERATORS)
+@pytest.mark.parametrize("op", [op for op in GENERATORS if takes_float64(op)])
 def test_float64_constants(op, seed):
     check_in_float64(op, seed)
 

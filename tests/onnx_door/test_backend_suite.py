@@ -22,8 +22,8 @@ with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
 
 # The limits that docs/onnx.md states. Each must be refused, and not answered wrongly.
 LIMITS = re.compile(
-    r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*(linear|cubic|crop)|float64|e8m0_FLOAT(16)?_to"
-    r"|identity_(opt|sequence)|logsoftmax_tied"
+    r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|float64|e8m0_FLOAT(16)?_to"
+    r"|identity_(opt|sequence)"
 )
 
 # It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.

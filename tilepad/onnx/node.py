@@ -112,8 +112,8 @@ class Node:
             raise ModelError(f"it needs the value of {self._input_name(i)!r}, whose data is absent")
         if isinstance(value, Tensor):
             raise NotConstantError(
-                f"its input {self._input_name(i)!r} shapes the graph, and is known only at run time; "
-                "make it a constant, or use tilepad.onnx.Backend",
+                f"its input {self._input_name(i)!r} shapes the graph, and is known only at run time. "
+                "No shape may depend on data: make it a constant, or use tilepad.onnx.Backend",
                 [self._input_name(i)],
             )
         return value

@@ -17,8 +17,9 @@ from tilepad.ops.normalization import (
     softmax,
 )
 from tilepad.ops.pooling import avg_pool, max_pool
-from tilepad.ops.reductions import max, mean, min, sum
+from tilepad.ops.reductions import argmax, max, mean, min, sum
 from tilepad.ops.resizing import resize
+from tilepad.ops.scans import cumsum
 from tilepad.ops.stencils import stencil
 from tilepad.ops.streams import stream_in, stream_out
 from tilepad.ops.transposed_convolution import conv_transpose

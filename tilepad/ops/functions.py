@@ -213,6 +213,66 @@ def abs(x: Array) -> Any:
     return np.abs(x)
 
 
+@elementwise(Operation.COMPARE)
+def sign(x: Array) -> Any:
+    """-1, 0 or 1, as `x` is negative, zero or positive.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-2, 0, 3]))
+    >>> y = tp.ops.sign(x)
+    >>> print(tp.run(graph)[y])
+    [-1.  0.  1.]
+    """
+    return np.sign(x)
+
+
+@elementwise(Operation.ROUND, Operands.FLOATS)
+def floor(x: Array) -> Any:
+    """The greatest whole number that is at most `x`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-1.5, 0.5, 2]))
+    >>> y = tp.ops.floor(x)
+    >>> print(tp.run(graph)[y])
+    [-2.  0.  2.]
+    """
+    return np.floor(x)
+
+
+@elementwise(Operation.ROUND, Operands.FLOATS)
+def ceil(x: Array) -> Any:
+    """The least whole number that is at least `x`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-1.5, 0.5, 2]))
+    >>> y = tp.ops.ceil(x)
+    >>> print(tp.run(graph)[y])
+    [-1.  1.  2.]
+    """
+    return np.ceil(x)
+
+
+@elementwise(Operation.ROUND, Operands.FLOATS)
+def round(x: Array) -> Any:
+    """The nearest whole number to `x`, or the even one of two.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-1.5, 0.5, 2.7]))
+    >>> y = tp.ops.round(x)
+    >>> print(tp.run(graph)[y])
+    [-2.  0.  3.]
+    """
+    return np.rint(x)
+
+
 @elementwise(Operation.SQRT, Operands.FLOATS)
 def sqrt(x: Array) -> Any:
     """The square root of `x`.
@@ -226,6 +286,21 @@ def sqrt(x: Array) -> Any:
     [1. 2. 3.]
     """
     return np.sqrt(x)
+
+
+@elementwise(Operation.RSQRT, Operands.FLOATS)
+def rsqrt(x: Array) -> Any:
+    """`1 / sqrt(x)`.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([1, 4, 16]))
+    >>> y = tp.ops.rsqrt(x)
+    >>> print(tp.run(graph)[y])
+    [1.   0.5  0.25]
+    """
+    return 1 / np.sqrt(x)
 
 
 @elementwise(Operation.EXP, Operands.FLOATS)
@@ -256,6 +331,36 @@ def log(x: Array) -> Any:
     [0.   0.69 2.3 ]
     """
     return np.log(x)
+
+
+@elementwise(Operation.SINE, Operands.FLOATS)
+def sin(x: Array) -> Any:
+    """The sine of `x`, which is in radians.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-1, 0, 1]))
+    >>> y = tp.ops.sin(x)
+    >>> print(tp.run(graph)[y].round(2))
+    [-0.84  0.    0.84]
+    """
+    return np.sin(x)
+
+
+@elementwise(Operation.SINE, Operands.FLOATS)
+def cos(x: Array) -> Any:
+    """The cosine of `x`, which is in radians.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([-1, 0, 1]))
+    >>> y = tp.ops.cos(x)
+    >>> print(tp.run(graph)[y].round(2))
+    [0.54 1.   0.54]
+    """
+    return np.cos(x)
 
 
 @elementwise(Operation.ERF, Operands.FLOATS)
@@ -487,6 +592,36 @@ def greater_equal(a: Array, b: Array) -> Any:
     [False  True  True]
     """
     return np.greater_equal(a, b)
+
+
+@elementwise(Operation.COMPARE, Operands.COMPARED)
+def isnan(x: Array) -> Any:
+    """Whether `x` is NaN, as bools.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([1, np.nan, np.inf]))
+    >>> y = tp.ops.isnan(x)
+    >>> print(tp.run(graph)[y])
+    [False  True False]
+    """
+    return np.isnan(x)
+
+
+@elementwise(Operation.COMPARE, Operands.COMPARED)
+def isinf(x: Array) -> Any:
+    """Whether `x` is infinite, as bools.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([1, np.nan, -np.inf]))
+    >>> y = tp.ops.isinf(x)
+    >>> print(tp.run(graph)[y])
+    [False False  True]
+    """
+    return np.isinf(x)
 
 
 @elementwise(Operation.SELECT, Operands.SELECTED)

@@ -1,16 +1,24 @@
-"""Sums, means, maxima and minima along axes. Each is planned unless it is given a mapping."""
+"""Sums, means, maxima and minima along axes, and argmax. Each is planned unless given a mapping."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
+import numpy as np
+
+from tilepad.dtypes import Array
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_SEARCHED_LENGTH, check_limit
 from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_arithmetic
+from tilepad.ops.composing import as_type, composed
+from tilepad.ops.elementwise import elementwise
+from tilepad.ops.operands import INT32, Operands, as_tensor
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.reduction import Reduction
-from tilepad.views.spelling import as_axes
+from tilepad.views.spelling import as_axes, as_axis
+from tilepad_simulator.kernels import Operation
 
 Axes: TypeAlias = int | Iterable[int] | None
 
@@ -82,3 +90,52 @@ sum = _reducer("sum", "The sum of `x` along axes. Bools and narrow integers wide
 mean = _reducer("mean", "The mean of the floats `x` along axes.")
 max = _reducer("max", "The greatest of `x` along axes, or NaN if any is.")
 min = _reducer("min", "The least of `x` along axes, or NaN if any is.")
+
+
+@composed
+def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Find where the greatest element is along an axis: the first of equals, or the first NaN.
+
+    Parameters
+    ----------
+    x
+        The tensor to search.
+    axis
+        The axis to search along. With None, the index is into `x.flatten()`.
+    keepdims
+        Whether that axis stays in the result, with a length of 1.
+    name
+        What the result and its steps are called in profiles and errors.
+    mapping
+        Where the result lies. Without one, the tiles that hold `x` share the work.
+
+    Returns
+    -------
+    Tensor
+        A new tensor of `int64` indices, with one for each place on the other axes.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> y = tp.ops.argmax(graph.add_constant(np.float32([[1, 7, 7], [5, 3, 2]])), axis=1)
+    >>> tp.run(graph)[y].tolist()
+    [1, 0]
+    """
+    if axis is None:
+        return argmax(x.flatten(), 0).reshape([1] * x.ndim if keepdims else [])
+    axis = as_axis(axis, x.ndim, x.label)
+    return index_of(max(x, axis, keepdims=True), x, axis, keepdims=keepdims)
+
+
+def index_of(value: Tensor, x: Tensor, axis: int, *, keepdims: bool) -> Tensor:
+    """Where along `axis` the tensor `x` first holds `value`, which it must hold somewhere."""
+    check_limit(x.shape[axis], MAX_SEARCHED_LENGTH, f"elements along axis {axis} of {x.label}")
+    indices = np.arange(x.shape[axis], dtype=INT32).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    found = index_if_equal(as_tensor(indices, x, INT32), x, value)
+    return as_type(min(found, axis, keepdims=keepdims), np.dtype("int64"))
+
+
+@elementwise(Operation.SELECT, Operands.SELECTED)
+def index_if_equal(index: Array, a: Array, b: Array) -> Any:
+    """`index` where `a` is `b` or is NaN, and elsewhere a number past every index."""
+    return np.where((a == b) | (a != a), index, np.int32(MAX_SEARCHED_LENGTH))

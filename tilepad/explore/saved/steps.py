@@ -22,6 +22,8 @@ from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.primitives.pad_backward import PadBackward
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
+from tilepad.primitives.resampling import Resampling
+from tilepad.primitives.scan import Scan
 from tilepad.primitives.stencil import Stencil
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand, Primitive
@@ -73,6 +75,10 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["reduce", p.function, p.kept], None
         case Normalization():
             return ["normalize", _NORMS[p.norm], p.shape, p.kept, p.has_weight], p.eps
+        case Scan():
+            return ["scan", p.axis], None
+        case Resampling():
+            return ["resample", [[t.axis, t.sources, t.weights] for t in p.taps]], None
         case Stencil():
             return ["stencil", p.weights.astype(float)], None
         case MapBlocks():

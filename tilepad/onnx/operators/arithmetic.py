@@ -19,31 +19,53 @@ from tilepad.ops.composing import as_type, widened
 from tilepad.ops.elementwise import elementwise
 from tilepad.ops.matrix import gemm
 from tilepad.ops.operands import Operands
+from tilepad.ops.reductions import index_of
+from tilepad.ops.scans import running_sum
 from tilepad.primitives.arithmetic import working_dtype
-from tilepad.views.spelling import as_axes
+from tilepad.views.spelling import as_axes, as_axis
 from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
+    "BitwiseNot": ops.invert,
+    "Ceil": ops.ceil,
+    "Cos": ops.cos,
     "Erf": ops.erf,
     "Exp": ops.exp,
+    "Floor": ops.floor,
     "HardSwish": lambda x: x * ops.clip(x * (1 / 6) + 0.5, 0, 1),
+    "IsNaN": ops.isnan,
     "Log": ops.log,
     "Neg": ops.negative,
+    "Not": ops.invert,
     "Reciprocal": lambda x: 1 / x,
     "Relu": ops.relu,
+    "Round": ops.round,
     "Sigmoid": ops.sigmoid,
+    "Sign": ops.sign,
+    "Sin": ops.sin,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
     "Tanh": ops.tanh,
 }
 _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
     "Add": ops.add,
+    "And": ops.bitwise_and,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Equal": ops.equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
     "Max": ops.maximum,
     "Min": ops.minimum,
     "Mul": ops.multiply,
+    "Or": ops.bitwise_or,
     "Sub": ops.subtract,
     "Sum": ops.add,
+    "Xor": ops.bitwise_xor,
 }
 _REDUCTIONS = {
     "ReduceMax": ops.max,
@@ -51,7 +73,7 @@ _REDUCTIONS = {
     "ReduceMin": ops.min,
     "ReduceSum": ops.sum,
 }
-ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Pow"}
+ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Mod", "Pow", "Where"}
 """Ops that make a uniform result of uniform inputs, so that folding need not expand them."""
 
 
@@ -81,6 +103,39 @@ def _divide(node: Node) -> Tensor:
 def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
     floor = ops.floor_divide(a, b)
     return floor if dtype.kind == "u" else floor + ((floor < 0) & (floor * b != a))
+
+
+@register("Mod")
+def _mod(node: Node) -> Tensor:
+    return (fmod if node.setting("fmod", default=0) else ops.remainder)(*_operands(node))
+
+
+@elementwise(Operation.DIVIDE, Operands.EXACT)
+def fmod(a: Array, b: Array) -> Any:
+    """The remainder that has the sign of `a`."""
+    return np.fmod(a, b)
+
+
+@register("BitShift")
+def _bit_shift(node: Node) -> Tensor:
+    is_left = node.choice("direction", ("LEFT", "RIGHT")) == "LEFT"
+    return (ops.left_shift if is_left else ops.right_shift)(*_operands(node))
+
+
+@register("IsInf")
+def _is_inf(node: Node) -> Tensor:
+    x = node.tensor(0)
+    above, below = (node.setting(f"detect_{sign}", default=1) for sign in ("positive", "negative"))
+    if above and below:
+        return ops.isinf(x)
+    return ops.equal(x, math.inf if above else -math.inf if below else math.nan)
+
+
+@register("Where")
+def _where(node: Node) -> Tensor:
+    a, b = node.operand(1), node.operand(2)
+    is_typed = isinstance(a, Tensor) or isinstance(b, Tensor)  # Two scalars would lose their type.
+    return ops.where(node.tensor(0), a if is_typed else node.tensor(1), b)
 
 
 @register("Pow")
@@ -218,6 +273,27 @@ def _reduce(node: Node) -> Tensor:
         total = ops.sum(as_type(x, np.dtype(f"{x.dtype.kind}8")), axes, keepdims=keepdims)
         return as_type(_divide_towards_zero(total, terms, x.dtype), x.dtype)
     return as_type(_REDUCTIONS[node.op_type](x, axes, keepdims=keepdims), x.dtype)
+
+
+@register("ArgMax", "ArgMin")
+def _arg_extreme(node: Node) -> Tensor:
+    x, keepdims = node.tensor(0), bool(node.setting("keepdims", default=1))
+    axis = as_axis(node.setting("axis", default=0), x.ndim, x.label)
+    extreme = (ops.max if node.op_type == "ArgMax" else ops.min)(x, axis, keepdims=True)
+    if node.setting("select_last_index", default=0):
+        return x.shape[axis] - 1 - index_of(extreme, x.flip(axis), axis, keepdims=keepdims)
+    return index_of(extreme, x, axis, keepdims=keepdims)
+
+
+@register("CumSum")
+def _cumsum(node: Node) -> Tensor:
+    x = node.tensor(0)
+    axis = as_axis(node.constant(1).item(), x.ndim, x.label)
+    flipped = [axis] if node.setting("reverse", default=0) else []
+    x = x.flip(flipped)
+    if node.setting("exclusive", default=0):
+        x = pad(x, {axis: (1, 0)}).slice(axis, 0, -1)
+    return running_sum(x, axis).flip(flipped)
 
 
 def _extremes(dtype: DType) -> Array:

@@ -1,6 +1,5 @@
 """Resize and Upsample: where ONNX says that each output lies."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,8 @@ from tilepad.errors import ModelError
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
-from tilepad.ops.resizing import resized
+from tilepad.ops.resizing import output_indices, resampled, resized
+from tilepad.primitives.resampling import Taps
 from tilepad.views.spelling import as_axes
 
 _HALF = 0.5 + 1e-6  # What an inexact scale leaves just short of halfway is still a tie.
@@ -37,9 +37,7 @@ _TRANSFORMS: dict[str, Callable[[Array, Any, int, int], Array]] = {
 
 @register("Resize", "Upsample")
 def _resize(node: Node) -> Tensor:
-    if (mode := node.choice("mode", ("nearest", "linear", "bilinear", "cubic"))) != "nearest":
-        raise UnsupportedError(f"only mode 'nearest' is supported, not {mode!r}")
-    x = node.tensor(0)
+    x, mode = node.tensor(0), node.choice("mode", ("nearest", "linear", "bilinear", "cubic"))
     axes = as_axes(node.setting("axes", default=None), x.ndim, x.label)
     sizes, scales = _sizes_and_scales(node, [x.shape[axis] for axis in axes])
     words = [*_TRANSFORMS, "tf_crop_and_resize"]
@@ -49,22 +47,35 @@ def _resize(node: Node) -> Tensor:
         words.remove("half_pixel_symmetric")
     if (transform := node.choice("coordinate_transformation_mode", words)) not in _TRANSFORMS:
         raise UnsupportedError(f"the coordinate transformation {transform!r} is not supported")
-    rounding = node.choice("nearest_mode", list(_ROUNDINGS))
+    transform = "asymmetric" if node.opset < 11 else transform
+    rounding, taps = node.choice("nearest_mode", list(_ROUNDINGS)), []
     for axis, size, scale in zip(axes, sizes, scales, strict=True):
+        places = _places(transform, scale, x.shape[axis], output_indices(x, axis, size))
+        if mode != "nearest":
+            taps.append(Taps.around(places, axis, x.shape[axis], **_blending(node, mode, scale)))
+            continue
         if node.opset < 11:
-            transform, rounding = "asymmetric", "floor" if scale >= 1 else "ceil"
-        nearest = functools.partial(_nearest, transform, rounding, scale, x.shape[axis])
-        x = resized(x, axis, size, nearest)
-    return x
+            rounding = "floor" if scale >= 1 else "ceil"
+        x = resized(x, axis, _ROUNDINGS[rounding](places))
+    return resampled(x, taps) if taps else x
 
 
-def _nearest(transform: str, rounding: str, scale: Any, length: int, outputs: Array) -> Array:
+def _places(transform: str, scale: Any, length: int, outputs: Array) -> Array:
     """A float32 scale, such as 0.6, is inexact. Working in float32, as ONNX Runtime does, hides that."""
     i = outputs.astype(np.result_type(scale, 1.0))
-    sources = _TRANSFORMS[transform](i, scale, length, len(i)).astype(np.float64)
-    if not isinstance(scale, np.float32):  # Rounding off its error keeps halves and wholes exact.
-        sources = np.round(sources, 9)
-    return _ROUNDINGS[rounding](sources)
+    places = _TRANSFORMS[transform](i, scale, length, len(i)).astype(np.float64)
+    # Rounding off a float64 scale's error keeps halves and wholes exact.
+    return places if isinstance(scale, np.float32) else np.round(places, 9)
+
+
+def _blending(node: Node, mode: str, scale: Any) -> dict[str, Any]:
+    return {
+        "cubic": node.setting("cubic_coeff_a", default=-0.75) if mode == "cubic" else None,
+        "stretch": 1 / float(scale)
+        if node.setting("antialias", default=0) and 0 < scale < 1
+        else 1,
+        "repeats_edges": not node.setting("exclude_outside", default=0),
+    }
 
 
 def _sizes_and_scales(node: Node, lengths: Sequence[int]) -> tuple[list[int], list[Any]]:

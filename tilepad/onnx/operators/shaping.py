@@ -96,6 +96,18 @@ def _depth_to_space(node: Node) -> Tensor:
     return blocks.reshape(batch, depth, height * size, width * size)
 
 
+@register("SpaceToDepth")
+def _space_to_depth(node: Node) -> Tensor:
+    x, size = node.tensor(0), node.setting("blocksize")
+    batch, channels, height, width = x.shape
+    if size < 1 or height % size or width % size:
+        raise ModelError(f"{height} by {width} does not divide into blocks of {size} by {size}")
+    blocks = x.reshape(batch, channels, height // size, size, width // size, size)
+    order = (3, 5, 1) if node.choice("mode", ("DCR", "CRD")) == "DCR" else (1, 3, 5)
+    shape = batch, channels * size**2, height // size, width // size
+    return blocks.transpose(0, *order, 2, 4).reshape(shape)
+
+
 @register("Squeeze")
 def _squeeze(node: Node) -> Tensor:
     return node.tensor(0).squeeze(node.setting("axes", 1, None))
@@ -112,3 +124,14 @@ def _unsqueeze(node: Node) -> Tensor:
 def _expand(node: Node) -> Tensor:
     x = node.tensor(0)
     return x.broadcast_to(np.broadcast_shapes(x.shape, tuple(node.constant(1).tolist())))
+
+
+@register("Tile")
+def _tile(node: Node) -> Tensor:
+    x, counts = node.tensor(0), node.constant(1).ravel().astype(int).tolist()
+    axes = [int(node.constant(2).item())] if node.opset < 6 else range(x.ndim)
+    if len(counts) != len(axes):
+        raise ModelError(f"it has {len(counts)} counts of repeats for {len(axes)} axes")
+    for axis, count in zip(axes, counts, strict=True):
+        x = x.tile(axis, count)
+    return x
