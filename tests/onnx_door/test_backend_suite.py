@@ -22,35 +22,39 @@ with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
 
 # The limits that docs/onnx.md states. Each must be refused, and not answered wrongly.
 LIMITS = re.compile(
-    r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|float64|e8m0_FLOAT(16)?_to"
-    r"|identity_(opt|sequence)"
+    r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|e8m0_FLOAT(16)?_to"
+    r"|identity_(opt|sequence)|equal_string|float64|cumsum(?!.*int32)"
 )
 
 # It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.
 OUTVOTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def cases(*, are_refused):
+    chosen = [case for case in CASES if bool(LIMITS.search(case.name)) == are_refused]
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+
+
+def as_arrays(values):
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+
+
+@cases(are_refused=False)
 def test_node(case):
     prepared = Backend.prepare(case.model)
     for inputs, expected in case.data_sets:
-        inputs, expected = (
-            [
-                onnx.numpy_helper.to_array(a) if isinstance(a, onnx.TensorProto) else a
-                for a in arrays
-            ]
-            for arrays in (inputs, expected)
-        )
+        inputs, expected = as_arrays(inputs), as_arrays(expected)
         if case.name == OUTVOTED:
             expected = onnx_runtime(case.model, {"x": inputs[0]})
-        try:
-            outputs = prepared.run(inputs)
-        except TilepadError:
-            assert LIMITS.search(case.name)
-            continue
         onnx.backend.test.BackendTest.assert_similar_outputs(
-            expected, outputs, case.rtol, case.atol
+            expected, prepared.run(inputs), case.rtol, case.atol
         )
+
+
+@cases(are_refused=True)
+def test_refusal(case):
+    with pytest.raises(TilepadError):
+        Backend.prepare(case.model).run(as_arrays(case.data_sets[0][0]))
 
 
 def test_the_suite_covers_the_windowed_ops():

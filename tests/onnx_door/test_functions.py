@@ -81,7 +81,7 @@ CHAIN = "".join(function(f"F{i} (a) => (b) {{ b = my.F{i + 1}(a) }}") for i in r
         (function("F0 (a) => (b) { b = my.F0(a) }"), "calls itself"),
         (function("F0 () => (b) { b = Constant<value_int=1>() }"), "has only 0 and 1"),
         (function("F0 (a) => (b) { b = Add(a, x) }"), "no earlier node gives"),
-        (function("F0 (a) => (b) { b = Sin(a) }"), "'Sin': 'y/b'"),
+        (function("F0 (a) => (b) { b = Asin(a) }"), "'Asin': 'y/b'"),
         (DOUBLINGS, "past the limit"),
         (CHAIN, "past the limit"),
     ],

@@ -199,9 +199,9 @@ def test_the_command(saved, tmp_path, shape):
         (conv_model(), ["--shape", "1,5,6,6"], "node 'first' ('Conv'): cannot convolve"),
         (conv_model(), ["--shape", "N=1", "--dtype", "bf16"], "another dtype"),
         (
-            model("[a] h = Sin(x) [b] i = Cos(h) [c] y = Sin(i)"),
+            model("[a] h = Asin(x) [b] i = Acos(h) [c] y = Asin(i)"),
             [],
-            "'Sin': 'a', 'c'\n  'Cos': 'b'",
+            "'Asin': 'a', 'c'\n  'Acos': 'b'",
         ),
         (model("y = Relu(z)", "float[1]"), [], "no earlier node gives its input 'z'"),
     ],
