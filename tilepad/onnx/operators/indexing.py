@@ -69,7 +69,7 @@ def _range(node: Node) -> Array:
         raise ModelError("its delta is 0")
     count = math.ceil((limit - start) / delta) if is_float(dtype) else -((start - limit) // delta)
     check_limit(count, MAX_SEARCHED_LENGTH, "elements of a Range")
-    return (start + np.arange(max(0, count)) * delta).astype(dtype)
+    return np.asarray(start + np.arange(max(0, count)) * delta, dtype)
 
 
 def _indices(node: Node) -> Any:
