@@ -226,7 +226,7 @@ REFUSALS = [
     (lambda x: tp.ops.conv_transpose(x, W, padding="same"), "widths"),
     (lambda x: tp.ops.conv_transpose(x, W, partials="float16"), "partials"),
     (lambda x: tp.ops.conv_transpose(x, W, mapping=MappingMethod.EDGE), "constant padding"),
-    (lambda x: tp.ops.resize(x, 9, mode="linear"), "only the modes"),
+    (lambda x: tp.ops.resize(x, 9, mode="area"), "only the modes"),
     (lambda x: tp.ops.resize(x), "size or a scale_factor"),
     (lambda x: tp.ops.resize(x, 9, 2), "not both"),
     (lambda x: tp.ops.resize(x, (9, 9)), "for each"),
