@@ -23,7 +23,7 @@ with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
 # The limits that docs/onnx.md states. Each must be refused, and not answered wrongly.
 LIMITS = re.compile(
     r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|e8m0_FLOAT(16)?_to"
-    r"|identity_(opt|sequence)|equal_string|float64|cumsum(?!.*int32)"
+    r"|identity_(opt|sequence)|equal_string|logsoftmax_tied|float64|cumsum(?!.*int32)"
 )
 
 # It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.
