@@ -3,8 +3,10 @@
 A tile looks at each of its `indices`. Only the `hits` among them name a row that it has.
 """
 
-from tilepad_simulator.costs import ceil_div
-from tilepad_simulator.kernels import Number, Operation, lanes
+import numpy as np
+
+from tilepad_simulator.costs import Moves, ceil_div, fill_cycles
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, lanes, reduce_cycles
 from tilepad_simulator.steps import Ints
 from tilepad_simulator.target import Target
 
@@ -20,6 +22,19 @@ def gather_cycles(target: Target, itemsize: int, indices: Ints, hits: Ints, widt
     return _cycles(target, own_indices, own_hits, row_wc)
 
 
+def picking_cycles(target: Target, itemsize: int, indices: Ints, width: Ints) -> Ints:
+    """The second stage of a gather: divide each index to find its part, and take that part's row."""
+    dividing = elementwise_cycles(target, Number.INTEGER, Operation.DIVIDE, indices)
+    return dividing + gather_cycles(target, itemsize, indices, indices, width)
+
+
+def zeroing_cycles(target: Target, itemsize: int, count: Ints) -> Ints:
+    """Filling one stretch, for a scatter to add to."""
+    none, moves = 0 * count, ceil_div(count * itemsize, target.datapath_bytes)
+    fill = Moves(straight=moves, long=none, long_stretches=none, short=none, sub_word=none)
+    return fill_cycles(target, fill, itemsize)
+
+
 def scatter_cycles(
     target: Target, number: Number, indices: Ints, hits: Ints, width: Ints, rows: Ints
 ) -> Ints:
@@ -31,6 +46,12 @@ def scatter_cycles(
     row_wc = _HIT_WC + Operation.ADD.vector_wc(number) * ceil_div(width, lanes(target, number))
     own_hits = ceil_div(hits * ceil_div(rows, target.workers), rows)
     return _cycles(target, indices, own_hits, row_wc)
+
+
+def adding_cycles(target: Target, number: Number, count: Ints, parts: Ints | int) -> Ints:
+    """Adding `parts` partial sums to each of `count` elements: in turn, or as one reduction."""
+    in_turn = parts * elementwise_cycles(target, number, Operation.ADD, count)
+    return np.minimum(in_turn, reduce_cycles(target, number, count, count * (parts + 1)))
 
 
 def _cycles(target: Target, indices: Ints, hits: Ints, row_wc: Ints) -> Ints:

@@ -18,9 +18,10 @@ from tilepad.mapping import Planned
 from tilepad.mapping.following import with_storage
 from tilepad.mapping.layout import Layout
 from tilepad.memo import memoised
-from tilepad.planning import pools, products, reductions
+from tilepad.planning import indexing, pools, products, reductions
 from tilepad.planning.screening import Candidate, Request
 from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.plannable import Detour
 from tilepad.primitives.pool import Pool
@@ -34,6 +35,8 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Matmul: products.candidates,
     Pool: pools.candidates,
     Reduction: reductions.candidates,
+    ScatterAdd: indexing.scatter_candidates,
+    Take: indexing.take_candidates,
 }
 _LEAST_TRIES, _EFFORT = 2, 0.04
 """Past this many candidates, an op takes no more than this effort: see `Lowered.effort`."""

@@ -84,7 +84,7 @@ class Placement:
         if not choosing.can_lay_out(op):
             return None
         is_free = self._has_destination(op) or self.program.is_planned(op.writes[0])
-        return self._ask(op) if is_free else None
+        return self._ask(op) if is_free or op.primitive.always_plans else None
 
     def lower(self, op: Op) -> Lowered:
         return lower(op, *self.layouts_and_plan(op))
@@ -206,11 +206,11 @@ class Placement:
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
         layouts = Layouts(self.target, stored, known.anchors)
-        if self._has_destination(op):
+        if self._has_destination(op) and not op.primitive.always_plans:
             return choosing.choose_route(
                 Request(op, layouts, free, share, True, self.program.memory_share)
             )
-        follows_plan = self.program.is_planned(op.writes[0])
+        follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
         return choosing.choose(
             Request(op, layouts, free, share, follows_plan, self.program.memory_share)
         )

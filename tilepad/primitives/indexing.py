@@ -12,54 +12,134 @@ The work is a box, with the table's axes and then the indices, and each tile has
 So only the kernels' cycles depend on the indices, which are taken to be spread evenly.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 
 from tilepad.dtypes import Array, DType
 from tilepad.errors import IndexingError
-from tilepad.primitives.arithmetic import rounded, widened
-from tilepad.primitives.blocks import owned_blocks
+from tilepad.mapping.following import grid_in
+from tilepad.mapping.grids import even_cuts
+from tilepad.mapping.layout import Layout, from_intervals
+from tilepad.mapping.storage import Storage
+from tilepad.primitives.arithmetic import number_of, rounded, widened, working_dtype
+from tilepad.primitives.blocks import WorkBlocks, grid_blocks, owned_blocks
+from tilepad.primitives.copy import Copy
+from tilepad.primitives.levels import sent_to_owners
 from tilepad.primitives.plannable import Plannable
-from tilepad.program import Layouts, Op, Operand, Stage, Work
+from tilepad.program import Buffer, Delivery, Layouts, Op, Operand, Stage, Work, buffers_of
+from tilepad.program.primitive import Gather
 from tilepad.views import nodes
-from tilepad.views.nodes import Shape
-from tilepad_simulator.indexing import gather_cycles
+from tilepad.views.boxes import HEAD, START, TAG, Boxes, Ints
+from tilepad.views.nodes import Shape, View, replaced
+from tilepad.views.overlap import overlap
+from tilepad.views.structure import identity
+from tilepad_simulator import Target
+from tilepad_simulator.costs import ceil_div
+from tilepad_simulator.indexing import adding_cycles, gather_cycles, picking_cycles, scatter_cycles, zeroing_cycles
+from tilepad_simulator.kernels import reduce_cycles
+
+_WHERE_IT_LIES = "the tiles that hold the table look at every index"
 
 
-def check_in_range(indices: Array, length: int, what: str) -> None:
-    """`what` says whose indices they are, and of which axis."""
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -length <= index < length:
-            raise IndexingError(f"index {index} is out of range for {what}, of length {length}")
+@attrs.frozen
+class IndexPlan:
+    """The box is cut into a grid of blocks, one a tile."""
+
+    box: Shape
+    grid: Shape
+    grains: Shape
+    axis: int
+    inner: int
+    """The axis along which neighbouring tiles differ: `axis`, or that of the indices."""
+
+    @property
+    def tiles(self) -> Ints:
+        """The tile of each block. Those that share columns exchange most, and so are together."""
+        pair = sorted([self.axis, len(self.grid) - 1], key=lambda axis: axis == self.inner)
+        order = [*(axis for axis in range(len(self.grid)) if axis not in pair), *pair]
+        numbered = np.arange(math.prod(self.grid)).reshape([self.grid[axis] for axis in order])
+        return numbered.transpose(np.argsort(order))
+
+    def blocks(self) -> WorkBlocks:
+        tiles = self.tiles.ravel()
+        blocks = attrs.evolve(grid_blocks(self.box, self.grid, self.grains), tiles=tiles)
+        return blocks[np.argsort(tiles)]
+
+    def table_layout(self, order: Shape) -> Layout:
+        """The tiles that need one block of the table each hold some of its rows."""
+        return self._layout(np.moveaxis(self.tiles, -1, self.axis + 1), self.box[self.axis], order)
+
+    def list_layout(self, order: Shape) -> Layout:
+        """The same, for a tensor with a row for each index."""
+        return self._layout(np.moveaxis(self.tiles, -1, self.axis), self.box[-1], order)
+
+    def _layout(self, tiles: Ints, rows: int, order: Shape) -> Layout:
+        shape = replaced(self.box[:-1], self.axis, rows)
+        grid = replaced(self.grid[:-1], self.axis, self.grid[self.axis] * self.grid[-1])
+        cuts = list(map(even_cuts, shape, grid, self.grains))
+        return grid_in(Storage.in_order(shape, order), cuts, tiles.ravel())
+
+    def __str__(self) -> str:
+        rows, indices, tiles = self.grid[self.axis], self.grid[-1], math.prod(self.grid)
+        parts = {"rows": rows, "columns": tiles // rows // indices, "indices": indices}
+        splits = [f"{name} / {count}" for name, count in parts.items() if count > 1]
+        return f"{tiles:,} tiles: {', '.join(splits)}" if splits else "1 tile"
 
 
 @attrs.frozen(kw_only=True)
 class Indexing(Plannable):
-    """Its first two inputs are the table and the indices."""
+    """Its first two inputs are the table and the indices. With no plan, the table stays put."""
 
+    needs_anchors = always_plans = True
     axis: int
 
-    def positions(self, op: Op, indices: Array) -> Array:
-        what = f"{op.origin[-1]} {op.name!r}, along axis {self.axis}"
+    def box(self, op: Op) -> Shape:
+        return *op.inputs[0].shape, op.inputs[1].size
+
+    def listed(self, op: Op) -> View:
+        """The operand or result that has a row for each index, with one axis for them."""
+        view = (op.inputs + op.outputs)[2].view
+        return nodes.reshape(view, replaced(op.inputs[0].shape, self.axis, op.inputs[1].size))
+
+    def blocks_of(self, table: View, op: Op, layouts: Layouts) -> WorkBlocks:
+        """Blocks of the box: each tile's part of a table, with all the indices."""
+        return _held(table, layouts).along([*range(len(table.shape)), None], self.box(op))
+
+    def lookups(self, op: Op, counts: Ints, order: Shape) -> tuple[Ints, Ints, Ints]:
+        """For blocks of the box: the indices looked at, the hits, and the elements in a row.
+
+        A kernel's row lies end to end, so it runs once for each place on any axes stored outside.
+        """
+        at, length = order.index(self.axis), op.inputs[0].shape[self.axis]
+        calls, width = (counts[:, list(axes)].prod(axis=1) for axes in (order[:at], order[at + 1 :]))
+        hits = ceil_div(counts[:, -1] * counts[:, self.axis], length)
+        return calls * counts[:, -1], calls * hits, width
+
+    def _positions(self, op: Op, indices: Array) -> Array:
+        what = f"axis {self.axis} of the table of {op.origin[-1]} {op.name!r}"
         check_in_range(indices, op.inputs[0].shape[self.axis], what)
         return indices.astype(np.intp)
 
-    def own_stages(self, op: Op, layouts: Layouts, plan: None) -> Iterator[Stage]:
-        out, indices = op.outputs[0], op.inputs[1]
-        blocks = owned_blocks(layouts, nodes.reshape(out.view, (out.size,)))
-        view = nodes.reshape(indices.view, (indices.size,))
-        yield Stage(
-            Work(
-                [b.along([None], view.shape).read(view)],
-                b.tiles,
-                gather_cycles(
-                    layouts.target, out.dtype.itemsize, b.sizes, b.sizes, b.sizes * 0 + 1
-                ),
-            )
-            for b in blocks
-        )
+    def _in_table(self, blocks: WorkBlocks) -> WorkBlocks:
+        return WorkBlocks(blocks.tiles, blocks.starts[:, :-1], blocks.counts[:, :-1])
+
+    def _in_list(self, op: Op, blocks: WorkBlocks) -> WorkBlocks:
+        rank = op.inputs[0].ndim
+        return blocks.along(replaced(tuple(range(rank)), self.axis, rank), self.listed(op).shape)
+
+    def _rows(self, op: Op, blocks: WorkBlocks, order: Shape) -> Gather:
+        """The blocks' rows of `listed`, which the kernel has in the table's order."""
+        shape = op.inputs[0].shape
+        inner = [axis for axis in order[order.index(self.axis) + 1 :] if shape[axis] > 1]
+        return self._in_list(op, blocks).read(self.listed(op), 1, inner[-1] if inner else None)
+
+    def _indices(self, op: Op, blocks: WorkBlocks, axis: int = -1) -> Gather:
+        view = nodes.reshape(op.inputs[1].view, (op.inputs[1].size,))
+        return blocks.along([axis], view.shape).read(view)
 
 
 @attrs.frozen(kw_only=True)
@@ -69,14 +149,118 @@ class Take(Indexing):
         return (*shape[: self.axis], *inputs[1].shape, *shape[self.axis + 1 :]), inputs[0].dtype
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
-        return [np.asarray(np.take(inputs[0], self.positions(op, inputs[1]), self.axis))]
+        return [np.asarray(np.take(inputs[0], self._positions(op, inputs[1]), self.axis))]
+
+    def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
+        return gather_cycles(target, op.inputs[0].dtype.itemsize, *self.lookups(op, counts, order))
+
+    def own_stages(self, op: Op, layouts: Layouts, plan: IndexPlan | None) -> Iterator[Stage]:
+        table, result = op.inputs[0], self.listed(op)
+        if not all(self.box(op)):
+            yield Stage([])
+            return
+        order = layouts.storage_of(table.view).inner_order
+        blocks = plan.blocks() if plan else self.blocks_of(table.view, op, layouts)
+        reads = [self._indices(op, blocks)]
+        reads += [self._in_table(blocks).read(table.view)] if plan else []
+        cycles = self.block_cycles(op, layouts.target, blocks.counts, order)
+        first = Stage(
+            [Work(reads, blocks.tiles, cycles, writes=[self._rows(op, blocks, order)])],
+            read_in_place=() if plan else buffers_of(table),
+            plan=str(plan or _WHERE_IT_LIES),
+        )
+        found = self._in_list(op, blocks)
+        partials = _end_to_end(op, found, table.dtype)
+        fetched, _, _ = sent_to_owners(found, partials, result, layouts)
+        if partials.size == result.size and _are_at_home(fetched[1], layouts[partials]):
+            yield first
+            return
+        yield attrs.evolve(first, scratch=[partials], writes_outputs=False)
+        if partials.size == result.size:
+            work, words = Work([fetched]), "copying the rows to their owners"
+            yield Stage([work], Delivery.RESULT, read_once=partials.view, plan=words)
+            return
+        owned = _held(result, layouts)
+        indices, itemsize = owned.counts[:, self.axis], table.dtype.itemsize
+        cycles = picking_cycles(layouts.target, itemsize, indices, owned.sizes // indices)
+        work = Work([fetched, self._indices(op, owned, self.axis)], owned.tiles, cycles)
+        yield Stage([work], plan="picking each row from the part that had it")
 
 
 @attrs.frozen(kw_only=True)
 class ScatterAdd(Indexing):
+    """With no plan, the owners of the result add to it. With one, tiles first add to zeros."""
+
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         table, indices, updates = inputs
         sums = widened(table).copy()
         rows, terms = (np.moveaxis(each, self.axis, 0) for each in (sums, widened(updates)))
-        np.add.at(rows, self.positions(op, indices), terms)
+        np.add.at(rows, self._positions(op, indices), terms)
         return rounded(sums, table.dtype)
+
+    def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
+        number, rows = number_of(op.inputs[0].dtype), counts[:, self.axis]
+        return scatter_cycles(target, number, *self.lookups(op, counts, order), rows)
+
+    def is_in_place(self, op: Op) -> bool:
+        """Whether it writes to the table itself, and to nothing else that it reads."""
+        (table, *others), (out,) = op.inputs, op.outputs
+        is_table = identity(table.view) == identity(out.view)
+        return is_table and not overlap([x.view for x in others], [out.view])
+
+    def stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterator[Stage]:
+        return (self.own_stages if self.is_in_place(op) else super().stages)(op, layouts, plan)
+
+    def own_stages(self, op: Op, layouts: Layouts, plan: IndexPlan | None) -> Iterator[Stage]:
+        table, result = op.inputs[0], op.outputs[0].view
+        if plan:
+            yield from self._by_partial_sums(op, layouts, plan)
+            return
+        if not self.is_in_place(op):
+            for stage in Copy().stages(attrs.evolve(op, inputs=(table,)), layouts, None):
+                yield attrs.evolve(stage, plan="copying the table")
+        work = []
+        if all(self.box(op)):
+            work = [self._adding(op, layouts, self.blocks_of(result, op, layouts))]
+        yield Stage(work, read_in_place=op.writes, plan=_WHERE_IT_LIES)
+
+    def _adding(self, op: Op, layouts: Layouts, blocks: WorkBlocks) -> Work:
+        order = layouts.storage_of(op.outputs[0].view).inner_order
+        reads = [self._indices(op, blocks), self._rows(op, blocks, order)]
+        return Work(reads, blocks.tiles, self.block_cycles(op, layouts.target, blocks.counts, order))
+
+    def _by_partial_sums(self, op: Op, layouts: Layouts, plan: IndexPlan) -> Iterator[Stage]:
+        table, result, target = op.inputs[0], op.outputs[0].view, layouts.target
+        blocks, dtype = plan.blocks(), working_dtype(table.dtype)
+        sums, work = self._in_table(blocks), self._adding(op, layouts, blocks)
+        partials = _end_to_end(op, sums, dtype)
+        cycles = work.cycles + zeroing_cycles(target, dtype.itemsize, sums.sizes)
+        work = attrs.evolve(work, cycles=cycles)
+        yield Stage([work], scratch=[partials], writes_outputs=False, plan=str(plan))
+        fetched, tiles, terms = sent_to_owners(sums, partials, result, layouts)
+        cycles = adding_cycles(target, number_of(dtype), terms // plan.grid[-1], plan.grid[-1])
+        own = _held(result, layouts).read(table.view)
+        yield Stage([Work([fetched, own], tiles, cycles)], plan="adding the sums to the table")
+
+
+def check_in_range(indices: Array, length: int, what: str) -> None:
+    """`what` says which axis they index."""
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not -length <= index < length:
+            raise IndexingError(f"index {index} is out of range for {what}, of length {length}")
+
+
+def _held(view: View, layouts: Layouts) -> WorkBlocks:
+    chunks = [attrs.astuple(each, recurse=False) for each in owned_blocks(layouts, view)]
+    return WorkBlocks(*map(np.concatenate, zip(*chunks, strict=True)))
+
+
+def _end_to_end(op: Op, blocks: WorkBlocks, dtype: DType) -> Buffer:
+    """Scratch space with room for each block, on its tile."""
+    addresses = np.append(0, np.cumsum(blocks.sizes))
+    return op.scratch((int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles))
+
+
+def _are_at_home(boxes: Boxes, layout: Layout) -> bool:
+    """Whether each tile reads only its own elements. No box may span two tiles."""
+    return bool((layout.tiles_at(boxes[:, 1, START]) == boxes[:, HEAD, TAG]).all())

@@ -3,8 +3,13 @@
 import attrs
 import numpy as np
 
-from tilepad.primitives.blocks import WorkBlocks
-from tilepad.views.boxes import Ints
+from tilepad.mapping.locate import places_by_tile
+from tilepad.primitives.blocks import WorkBlocks, totals
+from tilepad.program import Buffer, Layouts
+from tilepad.views import flat
+from tilepad.views.boxes import HEAD, PLACE, TAG, Ints, by_tag, join, rectangles, sizes
+from tilepad.views.nodes import View
+from tilepad.views.resolve import Query
 
 
 @attrs.frozen(eq=False)
@@ -51,3 +56,18 @@ def among_neighbours(blocks: WorkBlocks, group: int) -> Level:
     leaders[order] = order[places - rank % group]
     kept, feeds, members = np.unique(leaders, return_inverse=True, return_counts=True)
     return Level(blocks[kept], feeds, members * blocks[kept].sizes)
+
+
+def sent_to_owners(
+    blocks: WorkBlocks, partials: Buffer, result: View, layouts: Layouts
+) -> tuple[Query, Ints, Ints]:
+    """The owners of a result fetch their parts of its blocks, which lie end to end in `partials`.
+
+    Gives the read, the owners' tiles, and how many values each gets.
+    """
+    boxes = rectangles(0, blocks.starts, blocks.counts)
+    boxes[:, HEAD, PLACE] = np.cumsum(blocks.sizes) - blocks.sizes
+    owned = places_by_tile(flat.flatten(boxes, result.shape), layouts.of_view(result))
+    pieces = by_tag(join(list(owned)))
+    tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
+    return (partials.view, join(list(flat.unflatten(pieces, partials.shape)))), tiles, terms

@@ -27,7 +27,7 @@ from tilepad.primitives.blocks import (
     totals,
     vector_grains,
 )
-from tilepad.primitives.levels import Level, among_neighbours, within_tiles
+from tilepad.primitives.levels import Level, among_neighbours, sent_to_owners, within_tiles
 from tilepad.primitives.plannable import Plannable
 from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
@@ -176,13 +176,6 @@ class Reduction(Plannable):
     def _at_owners(self, op: Op, layouts: Layouts, level: Level, partials: Buffer) -> Work:
         """The owners of the result fetch and combine the last partial results."""
         result, target = self.result(op), layouts.target
-        layout, boxes = (
-            layouts.of_view(result),
-            rectangles(0, level.blocks.starts, level.blocks.counts),
-        )
-        boxes[:, HEAD, PLACE] = level.addresses[:-1]
-        pieces = by_tag(join(list(places_by_tile(flat.flatten(boxes, result.shape), layout))))
-        tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
-        outputs = layout.elements_per_tile(target.num_tiles)[tiles]
-        read = partials.view, join(list(flat.unflatten(pieces, partials.shape)))
+        read, tiles, terms = sent_to_owners(level.blocks, partials, result, layouts)
+        outputs = layouts.of_view(result).elements_per_tile(target.num_tiles)[tiles]
         return Work([read], tiles, reduce_cycles(target, number_of(partials.dtype), outputs, terms))

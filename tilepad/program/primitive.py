@@ -188,6 +188,8 @@ class Primitive(abc.ABC):
     """Whether `evaluate` is sure to give the same values when it is called again."""
     needs_anchors: ClassVar[bool] = False
     """Whether work goes to where its input lies, and so needs a tile even for unstored padding."""
+    always_plans: ClassVar[bool] = False
+    """Whether it follows a plan even if its result has a place, to which the plan then brings it."""
 
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         """The shape and type of a new result: by default, those of the first input."""
