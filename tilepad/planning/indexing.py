@@ -20,7 +20,6 @@ from tilepad.views.nodes import View, replaced
 from tilepad_simulator import links
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.indexing import adding_cycles, picking_cycles, zeroing_cycles
-from tilepad_simulator.kernels import reduce_cycles
 
 _MOST_GRIDS, _GRIDS_TRIED = 20_000, 4
 _UNEVEN, _SMALL_SHARE = 1.1, 1 / 256

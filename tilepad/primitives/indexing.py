@@ -39,8 +39,13 @@ from tilepad.views.overlap import overlap
 from tilepad.views.structure import identity
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
-from tilepad_simulator.indexing import adding_cycles, gather_cycles, picking_cycles, scatter_cycles, zeroing_cycles
-from tilepad_simulator.kernels import reduce_cycles
+from tilepad_simulator.indexing import (
+    adding_cycles,
+    gather_cycles,
+    picking_cycles,
+    scatter_cycles,
+    zeroing_cycles,
+)
 
 _WHERE_IT_LIES = "the tiles that hold the table look at every index"
 
@@ -115,7 +120,9 @@ class Indexing(Plannable):
         A kernel's row lies end to end, so it runs once for each place on any axes stored outside.
         """
         at, length = order.index(self.axis), op.inputs[0].shape[self.axis]
-        calls, width = (counts[:, list(axes)].prod(axis=1) for axes in (order[:at], order[at + 1 :]))
+        calls, width = (
+            counts[:, list(axes)].prod(axis=1) for axes in (order[:at], order[at + 1 :])
+        )
         hits = ceil_div(counts[:, -1] * counts[:, self.axis], length)
         return calls * counts[:, -1], calls * hits, width
 
@@ -227,7 +234,9 @@ class ScatterAdd(Indexing):
     def _adding(self, op: Op, layouts: Layouts, blocks: WorkBlocks) -> Work:
         order = layouts.storage_of(op.outputs[0].view).inner_order
         reads = [self._indices(op, blocks), self._rows(op, blocks, order)]
-        return Work(reads, blocks.tiles, self.block_cycles(op, layouts.target, blocks.counts, order))
+        return Work(
+            reads, blocks.tiles, self.block_cycles(op, layouts.target, blocks.counts, order)
+        )
 
     def _by_partial_sums(self, op: Op, layouts: Layouts, plan: IndexPlan) -> Iterator[Stage]:
         table, result, target = op.inputs[0], op.outputs[0].view, layouts.target

@@ -17,7 +17,6 @@ import numpy as np
 
 from tilepad.dtypes import FLOAT32, Array, DType, is_float
 from tilepad.mapping.layout import from_intervals
-from tilepad.mapping.locate import places_by_tile
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import (
@@ -31,13 +30,9 @@ from tilepad.primitives.levels import Level, among_neighbours, sent_to_owners, w
 from tilepad.primitives.plannable import Plannable
 from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
-from tilepad.views import flat, nodes
+from tilepad.views import nodes
 from tilepad.views.boxes import (
-    HEAD,
-    PLACE,
-    TAG,
     Boxes,
-    by_tag,
     join,
     rectangles,
     sizes,
