@@ -10,6 +10,12 @@ import click
 from tilepad.cli.options import Options, shared_options
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
+from tilepad.explore.savings import gains_by_layer
+from tilepad.explore.search import Optimized
+from tilepad.program.program import MEMORY_SHARE
+from tilepad.report.tables import Table
+
+_MOST_GAINS = 5
 
 
 @click.command()
@@ -22,9 +28,28 @@ from tilepad.errors import ModelError
     "one input. May be repeated.",
 )
 @click.option("--dtype", help="Hold the model's floats in this type.")
+@click.option("--partials", help="float16 or float32, for the sums of float16 convs and matmuls.")
+@click.option(
+    "--memory-share",
+    type=float,
+    default=MEMORY_SHARE,
+    show_default=True,
+    help="The most of a tile's memory that the buffers of a conv or matmul may take.",
+)
+@click.option("--fuse/--no-fuse", default=True, show_default=True, help="Merge ops.")
+@click.option("--layers", "all_layers", is_flag=True, help="Also print the table of layers.")
 @shared_options
-def model(file: str, shapes: Sequence[str], dtype: str | None, **shared: Any) -> None:
-    """Cost an ONNX model, layer by layer."""
+def model(
+    file: str,
+    shapes: Sequence[str],
+    dtype: str | None,
+    partials: str | None,
+    memory_share: float,
+    fuse: bool,
+    all_layers: bool,
+    **shared: Any,
+) -> None:
+    """Say how quick an ONNX model is, whether it fits, and what to try."""
     from tilepad.onnx.importer import build  # An extra, which the other commands do without.
     from tilepad.onnx.inputs import real_inputs
     from tilepad.onnx.reading import Source
@@ -33,21 +58,58 @@ def model(file: str, shapes: Sequence[str], dtype: str | None, **shared: Any) ->
     options.check_reports(source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
-    loaded = build(source, parse_target(options.target, options.ipus), sizes, dtype, {}, fuse=True)
+    target = parse_target(options.target, options.ipus)
+    compiling = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
+    loaded = build(source, target, sizes, dtype, {}, **compiling)
     found = options.search(loaded.graph)
-    layers = loaded.layers(found.mappings if found else None, progress=True)
-    profile = layers.profile
-    options.write_reports(profile, layers.tables()[:1])
+    summary = loaded.summary(found.mappings if found else None, progress=True)
+    if options.optimize:  # It has been tried, even if the search failed.
+        summary.advice.pop("optimize", None)
+    tables, layers = (
+        [*summary.tables(), *(_won(found) if found else ())],
+        summary.layers.tables()[0],
+    )
+    options.write_reports(summary.profile, [*tables, layers])
     if options.as_json:
-        whole = {"target": profile.target.name, **profile.record()}
-        rows = [attrs.asdict(row) for row in layers.rows]
-        click.echo(json.dumps({**whole, "layers": rows}, indent=2))
+        searched = {"optimized": _won_record(found)} if found else {}
+        rows = [attrs.asdict(row) for row in summary.layers.rows]
+        click.echo(json.dumps({**summary.record(), **searched, "layers": rows}, indent=2))
     else:
-        click.echo(layers)
-    if not profile.fits:
+        click.echo("\n\n".join(t.to_text() for t in ([*tables, layers] if all_layers else tables)))
+    if not summary.fits:
         raise click.ClickException(
-            "the model does not fit in the tiles' memory; try --dtype float16, --ipus or --optimize"
+            f"the model does not fit in the tiles' memory; try {' or '.join(summary.advice)}"
         )
+
+
+def _won(found: Optimized) -> list[Table]:
+    """What a search won, in which layers, and by which changes."""
+    before, after = found.baseline, found.profile
+    if not found.mappings:
+        return [Table([], [["Optimized", f"nothing better was found ({found.stopped})"]], 2)]
+    saved = f"{abs(before.cycles - after.cycles) / max(1, before.cycles):.1%}"
+    outcome = (
+        f"{before.cycles:,} to {after.cycles:,} cycles, {saved} "
+        f"{'fewer' if after.cycles <= before.cycles else 'more'}"
+        f"{'' if before.fits else ', and now it fits'} ({found.stopped})"
+    )
+    gains = [*gains_by_layer(before, after).items()][:_MOST_GAINS]
+    quicker = [[name, f"{cycles:,}"] for name, cycles in gains if cycles > 0]
+    return [
+        Table([], [["Optimized", outcome]], 2),
+        *([Table(["Quicker layers", "cycles saved"], quicker)] if quicker else []),
+        *found.tables()[2:],  # The mappings that changed, and what each new storage saves.
+    ]
+
+
+def _won_record(found: Optimized) -> dict[str, Any]:
+    return {
+        "baseline": found.baseline.record(),
+        "stopped": found.stopped,
+        "cycles_saved_by_layer": gains_by_layer(found.baseline, found.profile),
+        "changed": [tensor.name for tensor in found.mappings],
+        "savings": found.savings,
+    }
 
 
 def _size(text: str, inputs: Sequence[str]) -> tuple[str, Any]:

@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from tilepad.api.simulation import simulate
+from tilepad.explore.costed import Costed
 from tilepad.explore.padding_cost import border_bytes, halos
-from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.mapping.forms import MappingLike
-from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
-from tilepad.planning.rounds import settled
 from tilepad.program import Op
 from tilepad.report.profile import Profile
-from tilepad.report.step import PHASES
+from tilepad.report.step import PHASES, Part
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
 
 if TYPE_CHECKING:
@@ -33,6 +29,8 @@ class Layer:
     """The name of its node, or of its `graph.naming` block."""
     op_type: str
     """Its ONNX op, such as "Conv"; empty for ops that were added to the graph later."""
+    module: str
+    """The path of the module that it came from, such as "encoder.layer.0"; empty if unknown."""
     cycles: int
     """The time that all its steps take."""
     sync_cycles: int
@@ -68,7 +66,10 @@ class Layer:
 
 @attrs.frozen(eq=False, repr=False)
 class Layers(Tabular):
-    """A model's cost by layer, as `tilepad.onnx.Model.layers` gives it. It prints as a table."""
+    """A model's cost by layer, as `tilepad.onnx.Model.layers` gives it.
+
+    It prints as a table, without the layers whose figures are all zero, such as views.
+    """
 
     rows: tuple[Layer, ...]
     """The layers, in the model's order."""
@@ -87,7 +88,8 @@ class Layers(Tabular):
         return to_frame(columns).set_index("name")
 
     def tables(self) -> list[Table]:
-        rows = [row.cells() for row in (*self.rows, self._total())]
+        shown = (row for row in self.rows if row.cycles or row.peak_bytes or row.padding_bytes)
+        rows = [row.cells() for row in (*shown, self._total())]
         figures = ["cycles", *PHASES, "used", "peak tile", "padding", "halos", "their cycles"]
         return [Table(["Layer", "op", *figures], rows, 2), self.profile.tables()[0]]
 
@@ -97,6 +99,7 @@ class Layers(Tabular):
         return Layer(
             name="Total",
             op_type="",
+            module="",
             cycles=profile.cycles,
             **{f"{phase}_cycles": cycles for phase, cycles in profile.phase_cycles.items()},
             utilisation=sum(row.utilisation * row.cycles for row in rows) / max(1, profile.cycles),
@@ -107,36 +110,34 @@ class Layers(Tabular):
         )
 
 
-def layers_of(
-    graph: Graph,
-    op_types: Mapping[str, str],
-    mappings: Mapping[Tensor, MappingLike] | None,
-    *,
-    progress: bool,
-) -> Layers:
+def layers_of(whole: Costed, op_types: Mapping[str, str], modules: Mapping[str, str]) -> Layers:
     """`op_types` has the layers' names, in order. Ops that are in none of them follow, by name."""
-    profile = simulate(graph, mappings, allow_overflow=True, progress=progress)
-    compiled = compiling.compiled(settled(recorder_of(graph).placement(mappings)))
+    compiled, profile = whole
     peaks, ops = collections.Counter[str](), collections.defaultdict(list)
     spent: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for step, phase in itertools.product(profile.steps, (f"{p}_cycles" for p in PHASES)):
         for part, cycles in step.shared_out(step.runs * getattr(step, phase)):
-            name = (*part.scope, part.name)[0]
+            name = layer_of(part)
             spent[name][phase] += cycles
             peaks[name] = max(peaks[name], step.peak_bytes)
     for op in compiled.program.runs:
-        ops[(*op.scope, op.name)[0]].append(op)
+        ops[layer_of(op)].append(op)
     kinds = dict.fromkeys([*op_types, *spent], "") | dict(op_types)
     rows = (
-        _layer(name, kind, spent[name], peaks[name], ops[name], compiled)
+        _layer(name, kind, modules.get(name, ""), spent[name], peaks[name], ops[name], compiled)
         for name, kind in kinds.items()
     )
     return Layers(tuple(rows), profile)
 
 
+def layer_of(op: Op | Part) -> str:
+    return (*op.scope, op.name)[0]
+
+
 def _layer(
     name: str,
     op_type: str,
+    module: str,
     spent: collections.Counter[str],
     peak_bytes: int,
     ops: Sequence[Op],
@@ -151,6 +152,7 @@ def _layer(
     return Layer(
         name=name,
         op_type=op_type,
+        module=module,
         cycles=cycles,
         **phases,
         utilisation=min(1, work_cycles / target.num_tiles / max(1, cycles)),

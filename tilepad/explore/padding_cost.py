@@ -1,22 +1,20 @@
 """`padding_cost`: what each kind of padding costs, by costing the program again without it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from tilepad.api.simulation import simulate
 from tilepad.compiler.lowering import Lowered, lower
 from tilepad.dtypes import Array
 from tilepad.errors import LabelError
-from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.explore.costed import Costed, costed
+from tilepad.graph import Graph, Tensor
 from tilepad.mapping.following import with_storage
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
-from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
-from tilepad.planning.rounds import settled
 from tilepad.primitives.contraction import Contraction
 from tilepad.primitives.elementwise import Pointwise
 from tilepad.primitives.lanes import idle_lanes
@@ -123,38 +121,32 @@ def padding_cost(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None = N
     >>> cost["borders"].bytes, cost["halos"].bytes, cost["lanes"].cycles
     (144, 64, 0)
     """
-    profile = simulate(graph, mappings, allow_overflow=True)
-    return padding_cost_of(
-        compiling.compiled(settled(recorder_of(graph).placement(mappings))), profile
-    )
+    return padding_cost_of(costed(graph, mappings))
 
 
-def padding_cost_of(compiled: Compiled, profile: Profile) -> PaddingCost:
-    ops = compiled.program.runs
+def padding_cost_of(whole: Costed) -> PaddingCost:
     owed = {
-        "borders": owed_to(borders, ops, compiled),
-        "halos": owed_to(halos, ops, compiled),
-        "storage": _owed_to_storage(compiled),
-        "lanes": owed_to(lanes, ops, compiled),
+        "borders": _owed_to(borders, whole),
+        "halos": _owed_to(halos, whole),
+        "storage": _owed_to_storage(whole),
+        "lanes": _owed_to(lanes, whole),
     }
-    return PaddingCost(owed, profile)
+    return PaddingCost(owed, whole.profile)
 
 
 _Removal = tuple[int, Lowered] | None
 """The bytes of a kind of padding in one run of an op, and its steps without them, if it has any."""
 
 
-def owed_to(
-    kind: Callable[[Op, Compiled], _Removal], ops: Iterable[Op], compiled: Compiled
-) -> Owed:
+def _owed_to(kind: Callable[[Op, Compiled], _Removal], whole: Costed) -> Owed:
     """An op that would be slower without its padding could keep it, so it saves nothing."""
-    size_bytes, quicker = 0, {}
-    for op in ops:
+    compiled, size_bytes, quicker = whole.compiled, 0, {}
+    for op, runs in compiled.program.runs.items():
         if removal := kind(op, compiled):
-            size_bytes += compiled.program.runs[op] * removal[0]
+            size_bytes += runs * removal[0]
             if removal[1].cycles < compiled.lower(op).cycles:
                 quicker[op] = removal[1]
-    return Owed(cycles=max(0, _cycles_saved(compiled, quicker)), bytes=size_bytes)
+    return Owed(cycles=max(0, _cycles_saved(whole, quicker)), bytes=size_bytes)
 
 
 def borders(op: Op, compiled: Compiled) -> _Removal:
@@ -185,9 +177,9 @@ def lanes(op: Op, compiled: Compiled) -> _Removal:
     return int(size_bytes[0]), _lower(op, compiled, full)
 
 
-def _owed_to_storage(compiled: Compiled) -> Owed:
+def _owed_to_storage(whole: Costed) -> Owed:
     """Ops share their tensors, so either all do without slack and ghost cells, or none does."""
-    program, others = compiled.program, {}
+    compiled, program, others = whole.compiled, whole.compiled.program, {}
     for op in program.runs:
         layouts, plan = compiled.layouts_and_plan(op)
         stored = {buffer: _packed(layout) for buffer, layout in layouts.stored.items()}
@@ -195,7 +187,7 @@ def _owed_to_storage(compiled: Compiled) -> Owed:
             others[op] = lower(op, attrs.evolve(layouts, stored=stored), plan)
     held = compiled.layouts([*(b for b in program.buffers if b.is_resident), *program.lifetimes])
     return Owed(
-        cycles=_cycles_saved(compiled, others),
+        cycles=_cycles_saved(whole, others),
         bytes=sum(int(held.bytes_per_tile(b).sum()) - b.size_bytes for b in held.stored),
     )
 
@@ -230,8 +222,9 @@ def _lower(op: Op, compiled: Compiled, primitive: Primitive) -> Lowered:
     return lower(attrs.evolve(op, primitive=primitive), *compiled.layouts_and_plan(op))
 
 
-def _cycles_saved(compiled: Compiled, others: Mapping[Op, Lowered]) -> int:
+def _cycles_saved(whole: Costed, others: Mapping[Op, Lowered]) -> int:
     """By giving some ops other steps. Ops share steps and IPUs overlap, so this is no plain sum."""
     if not others:
         return 0
-    return compiled.cycles() - compiled.cycles(lambda op: others.get(op) or compiled.lower(op))
+    compiled, profile = whole
+    return profile.cycles - compiled.cycles(lambda op: others.get(op) or compiled.lower(op))

@@ -1,9 +1,11 @@
-"""What each change of storage that a search made saves, in words."""
+"""What a search won: in each layer, and by each change of storage, in words."""
 
+import collections
 from collections.abc import Iterator, Sequence
 
 from tilepad.api.simulation import simulate
 from tilepad.errors import LimitError, MappingError
+from tilepad.explore.layers import layer_of
 from tilepad.explore.scoring import Mappings
 from tilepad.explore.storages import storage_in, stored_anew
 from tilepad.graph import Graph, Tensor, recorder_of
@@ -14,6 +16,16 @@ from tilepad.program import buffers_of
 from tilepad.report.profile import Profile
 
 Found = tuple[dict[Tensor, MappingLike], Profile]
+
+
+def gains_by_layer(before: Profile, after: Profile) -> dict[str, int]:
+    """The cycles saved in each layer that changed, from the most. A loss is negative."""
+    gains = collections.Counter[str]()
+    for sign, profile in ((1, before), (-1, after)):
+        for step in profile.steps:
+            for part, cycles in step.shared_out(step.total_cycles):
+                gains[layer_of(part)] += sign * cycles
+    return {name: cycles for name, cycles in gains.most_common() if cycles}
 
 
 def weigh(graph: Graph, found: Found, fixed: Sequence[Tensor]) -> tuple[Found, list[str]]:

@@ -1,0 +1,89 @@
+"""What to try on a model. Each piece of advice needs its evidence in the profile, and quotes it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tilepad.dtypes import FLOAT32
+from tilepad.explore.costed import Costed
+from tilepad.graph import Tensor
+from tilepad.primitives.contraction import Contraction
+from tilepad.program import buffers_of
+from tilepad.report.tables import format_bytes, format_share
+from tilepad_simulator.kernels import Number, macs_per_cycle
+from tilepad_simulator.target import MAX_IPUS
+
+_NOTABLE_SHARE = 0.1
+"""Of the cycles: less is not worth a line."""
+_SHORT_STEP = 30
+"""Assumed: in a step of fewer start-ups than this, much of the time does not grow with the batch."""
+_BUFFERS_MARGIN = 1.5
+"""Assumed: a plan's buffers may take this many times what the planner expects of them."""
+
+_Advice = Iterator[tuple[str, str]]
+"""What to try, and why."""
+
+
+def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int) -> dict[str, str]:
+    resident = [b for b in whole.compiled.program.buffers if b.is_resident]
+    resident_bytes, advice = sum(b.size_bytes for b in resident), {}
+    wide_bytes = sum(b.size_bytes for b in resident if b.dtype == FLOAT32)
+    if 2 * wide_bytes > resident_bytes and whole.profile.cycles:
+        wide = f"{format_bytes(wide_bytes)} of weights and inputs"
+        advice["dtype=float16"] = f"it halves what tiles hold and exchange, such as {wide}"
+    if whole.profile.fits:
+        return advice | dict(_for_speed(whole))
+    weight_bytes = resident_bytes - sum(b.size_bytes for b in buffers_of(*inputs))
+    return advice | dict(_to_fit(whole, weight_bytes, batch))
+
+
+def _for_speed(whole: Costed) -> _Advice:
+    program, profile, target = whole.compiled.program, whole.profile, whole.profile.target
+    narrow, wide = (
+        macs_per_cycle(target, Number.FLOAT16, sums) for sums in (Number.FLOAT16, Number.FLOAT32)
+    )
+    arithmetic_cycles = sum(
+        runs * op.primitive.least_cycles(op, target, target.num_tiles)
+        for op, runs in program.runs.items()
+        if isinstance(op.primitive, Contraction)
+        and (op.inputs[0].dtype.name, op.primitive.partials) == ("float16", Number.FLOAT32)
+    )
+    if narrow > wide and arithmetic_cycles > _NOTABLE_SHARE * profile.cycles:
+        share, rate = format_share(arithmetic_cycles, profile.cycles), f"{narrow / wide:.2g}x"
+        why = f"multiply-adds take at least {share} of the cycles, and would be {rate} as quick"
+        yield "partials=float16", why
+
+    steps, peak_bytes = sum(step.runs for step in profile.steps), int(profile.peak_bytes.max())
+    startup = target.sync_cycles + target.exchange_latency_cycles + target.kernel_startup_cycles
+    if (
+        0 < profile.cycles < _SHORT_STEP * startup * steps
+        and 2 * peak_bytes < target.bytes_per_tile
+    ):
+        why = f"the mean step lasts only {profile.cycles // steps:,} cycles"
+        yield "a larger batch", f"{why}, and every tile is under half full"
+    if not program.fuses and steps > 1:
+        yield "fuse=True", f"each of the {steps:,} steps has its own sync and start-up"
+
+
+def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
+    program, profile, target = whole.compiled.program, whole.profile, whole.profile.target
+    capacity, ipu_bytes = target.bytes_per_tile, target.bytes_per_tile * target.tiles_per_ipu
+    held_bytes = max(program.held_bytes)
+    if batch > 1 and weight_bytes + (held_bytes - weight_bytes) / batch < ipu_bytes * target.ipus:
+        yield "a smaller batch", f"the weights take only {format_bytes(weight_bytes)} in all"
+
+    overflowing = [step for step in profile.steps if step.peak_bytes > capacity]
+    if overflowing and all(step.op in ("conv", "matmul", "gemm") for step in overflowing):
+        rest_bytes = max(step.peak_bytes - step.memory_bytes["buffers"] for step in overflowing)
+        share = math.floor(20 * (1 - rest_bytes / capacity) / _BUFFERS_MARGIN) / 20
+        if 0 < share < program.memory_share:
+            yield f"memory_share={share}", "only the buffers of convs and matmuls overflow"
+
+    if (ipus := math.ceil(held_bytes / ipu_bytes)) > target.ipus:
+        held, room = format_bytes(held_bytes), format_bytes(ipu_bytes)
+        what = f"{ipus:,} or more IPUs" if ipus <= MAX_IPUS else "a smaller model"
+        yield what, f"tensors alone take {held}, and an IPU has {room}"
+        return
+    mean = f"the mean tile needs {format_bytes(profile.peak_bytes.mean())}"
+    if profile.peak_bytes.mean() <= capacity:
+        yield "optimize", f"{mean}, so a more even mapping may fit"
+    yield "more IPUs", f"{mean}, which more tiles would share"

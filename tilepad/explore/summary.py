@@ -1,0 +1,202 @@
+"""A model on one screen: how quick it is, whether it fits, where its cycles go, and what to try."""
+
+import collections
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tilepad.explore.advice import advice_for
+from tilepad.explore.costed import Costed
+from tilepad.explore.layers import Layer, Layers
+from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
+from tilepad.graph import Tensor
+from tilepad.report.profile import Profile
+from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
+
+__all__ = ["Summary"]
+
+_MOST_ROWS = 5
+_OTHER = "(other)"
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Summary(Tabular):
+    """What `tilepad.onnx.Model.summary` gives. Its cycles are simulated, never measured."""
+
+    batch: int
+    """The length of the first input's first axis, or 1 if there is none."""
+    layers: Layers
+    """A row for each layer."""
+    padding: PaddingCost
+    """The `cycles` and `bytes` owed to each kind of padding, as `tp.padding_cost` gives them."""
+    advice: dict[str, str]
+    """What to try, each with the reason."""
+
+    @property
+    def profile(self) -> Profile:
+        """The profile of the whole model."""
+        return self.layers.profile
+
+    @property
+    def cycles(self) -> int:
+        """How long one batch takes."""
+        return self.profile.cycles
+
+    @property
+    def latency_seconds(self) -> float:
+        """The same, at the target's clock rate. Streams from and to the host are not in it."""
+        return self.profile.seconds
+
+    @property
+    def samples_per_second(self) -> float:
+        """With one batch after another. It is infinite for a model that does no work."""
+        return self.batch / self.latency_seconds if self.cycles else math.inf
+
+    @property
+    def fits(self) -> bool:
+        """Whether every tile has the memory that it needs. If not, the times are as if it had."""
+        return self.profile.fits
+
+    @property
+    def memory_bytes(self) -> dict[str, int]:
+        """By category, on the fullest tile when it is at its fullest."""
+        tile = self.profile.peak_bytes.argmax()
+        return {name: int(sizes[tile]) for name, sizes in self.profile.memory_bytes.items()}
+
+    @property
+    def cycles_by_kind(self) -> dict[str, int]:
+        """By ONNX op, from the most. Ops that were added to the graph later are "(other)"."""
+        return self._cycles_by(lambda layer: layer.op_type)
+
+    @property
+    def cycles_by_module(self) -> dict[str, int]:
+        """By innermost module, from the most. Repeated blocks are together, as in "layer.*.fc"."""
+        grouped = _with_repeats_starred({layer.module for layer in self.layers.rows})
+        return self._cycles_by(lambda layer: grouped[layer.module])
+
+    @property
+    def worst_layers(self) -> list[Layer]:
+        """The five that take most cycles. Of repeats, with the same op and cycles, only the first."""
+        return [alike[0] for alike in self._worst_alike()]
+
+    def record(self) -> dict[str, Any]:
+        """Give the summary as plain values, which `json.dumps` takes.
+
+        Returns
+        -------
+        dict
+            The "target"'s name, all of `Profile.record`, and the figures under the names that they
+            have here. "worst_layers" are names, and an infinite rate is None.
+        """
+        return {
+            "target": self.profile.target.name,
+            **self.profile.record(),
+            "batch": self.batch,
+            "samples_per_second": self.samples_per_second if self.cycles else None,
+            "latency_seconds": self.latency_seconds,
+            "cycles_by_kind": self.cycles_by_kind,
+            "cycles_by_module": self.cycles_by_module,
+            "memory_bytes": self.memory_bytes,
+            "padding": {kind: attrs.asdict(owed) for kind, owed in self.padding.items()},
+            "worst_layers": [layer.name for layer in self.worst_layers],
+            "advice": dict(self.advice),
+        }
+
+    def tables(self) -> list[Table]:
+        by_module = self.cycles_by_module
+        tables = [
+            self._facts(),
+            self._shares("Kind of op", self.cycles_by_kind),
+            self._shares("Module", by_module if by_module.keys() - {_OTHER} else {}),
+            self._worst(),
+            Table(["Try", "because"], list(self.advice.items()), 2),
+        ]
+        return [table for table in tables if table.rows]
+
+    def _facts(self) -> Table:
+        target, memory, cycles = self.profile.target, self.memory_bytes, self.cycles
+        peak, capacity, rate = sum(memory.values()), target.bytes_per_tile, self.samples_per_second
+        padding = [
+            f"{kind} {format_share(owed.cycles, cycles)} ({format_bytes(owed.bytes)})"
+            for kind, owed in self.padding.items()
+        ]
+        facts = {
+            "Simulated": f"{cycles:,} cycles on {target}",
+            "Throughput": f"{rate:,.{0 if rate >= 100 else 2}f} samples a second, in batches of "
+            f"{self.batch:,}{'' if self.fits else ', if it did fit'}",
+            "Latency": f"{format_seconds(self.latency_seconds)}: "
+            + _listed(self.profile.phase_cycles, lambda part: format_share(part, cycles)),
+            "Memory": f"{'fits' if self.fits else 'DOES NOT FIT'}: the fullest tile needs "
+            f"{format_bytes(peak)} of {format_bytes(capacity)} ({format_share(peak, capacity)})",
+            "": _listed(memory, format_bytes),
+            "Padding": f"cycles owed to {', '.join(padding)}",
+        }
+        return Table([], list(facts.items()), 2)
+
+    def _shares(self, title: str, cycles: Mapping[str, int]) -> Table:
+        rows = list(cycles.items())
+        if len(rest := rows[_MOST_ROWS:]) > 1:
+            rows[_MOST_ROWS:] = [(f"{len(rest):,} more", sum(count for _, count in rest))]
+        total = sum(cycles.values())
+        cells = [[name, f"{count:,}", format_share(count, total)] for name, count in rows]
+        return Table([title, "cycles", "share"], cells)
+
+    def _worst(self) -> Table:
+        rows = [
+            [
+                f"{row.name} in {row.module}" if row.module and "/" not in row.name else row.name,
+                row.op_type,
+                f"{1 + len(repeats):,} x {row.cycles:,}" if repeats else f"{row.cycles:,}",
+                format_share(row.exchange_cycles, row.cycles),
+                f"{row.utilisation:.0%}",
+            ]
+            for row, *repeats in self._worst_alike()
+        ]
+        return Table(["Worst layers", "op", "cycles", "exchange", "used"], rows, 2)
+
+    def _worst_alike(self) -> list[list[Layer]]:
+        alike = collections.defaultdict(list)
+        for layer in sorted(self.layers.rows, key=lambda layer: -layer.cycles):
+            if layer.cycles:
+                alike[layer.op_type, layer.cycles].append(layer)
+        return list(alike.values())[:_MOST_ROWS]
+
+    def _cycles_by(self, label: Callable[[Layer], str]) -> dict[str, int]:
+        totals = collections.Counter[str]()
+        for layer in self.layers.rows:
+            totals[label(layer) or _OTHER] += layer.cycles
+        return {name: cycles for name, cycles in totals.most_common() if cycles}
+
+
+def summary_of(whole: Costed, layers: Layers, inputs: Sequence[Tensor]) -> Summary:
+    batch = inputs[0].shape[0] if inputs and inputs[0].ndim else 1
+    advice = advice_for(whole, inputs, batch)
+    return Summary(batch=batch, layers=layers, padding=padding_cost_of(whole), advice=advice)
+
+
+def _listed(amounts: Mapping[str, int], spelled: Callable[[int], str]) -> str:
+    """Those that are not zero, from the largest."""
+    ranked = collections.Counter(amounts).most_common()
+    return ", ".join(f"{name} {spelled(amount)}" for name, amount in ranked if amount)
+
+
+def _with_repeats_starred(paths: Iterable[str]) -> dict[str, str]:
+    """A repeat is one of several numbered siblings with modules inside them.
+
+    So "h.0.mlp" and "h.1.mlp" become "h.*.mlp", and the plain layers of a Sequential stay apart.
+    """
+    split = {path: tuple(path.split(".")) for path in paths}
+    blocks = {
+        parts[: i + 1]
+        for parts in split.values()
+        for i, part in enumerate(parts[:-1])
+        if part.isdigit()
+    }
+    siblings = collections.Counter(block[:-1] for block in blocks)
+    repeats = {block for block in blocks if siblings[block[:-1]] > 1}
+    return {
+        path: ".".join("*" if parts[: i + 1] in repeats else part for i, part in enumerate(parts))
+        for path, parts in split.items()
+    }
