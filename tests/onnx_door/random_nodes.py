@@ -147,10 +147,13 @@ def bit_shift(draw):
     return inputs, {"direction": draw.pick(["LEFT", "RIGHT"])}
 
 
-@generates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mod")
+@generates("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Mod")
 @generates("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def broadcasting(draw):
-    shape, count = draw.shape(), draw.number(1, 4) if draw.op in ("Max", "Min", "Sum") else 2
+    shape, count = (
+        draw.shape(),
+        draw.number(1, 4) if draw.op in ("Max", "Mean", "Min", "Sum") else 2,
+    )
     high = 100 if draw.dtype.kind in "iu" else 4  # So that narrow integers wrap round.
     inputs = [draw.array(draw.part_of(shape), low=-high, high=high) for _ in range(count)]
     if draw.op in ("Div", "Mod"):
@@ -217,13 +220,14 @@ def gemm(draw):
     return [a, b, c if draw.opset < 11 else draw.maybe(c)], attributes
 
 
-@generates("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+@generates("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 def reduce(draw):
     # A mean of nothing is undefined, and ONNX Runtime has no maximum of no bools or uint64s.
     shape = draw.shape(empty=0.1 * (draw.op != "ReduceMean" and draw.dtype not in (bool, "uint64")))
     since = 13 if draw.op == "ReduceSum" else 18
     axes = draw.maybe(draw.axes(len(shape)))
-    inputs, attributes = moved(draw, since, draw.array(shape), axes=axes)
+    x = draw.array(shape, low=-1.2, high=1.2) if draw.op == "ReduceProd" else draw.array(shape)
+    inputs, attributes = moved(draw, since, x, axes=axes)
     flags = draw.some(keepdims=draw.number(0, 1), noop_with_empty_axes=draw.number(0, 1))
     return inputs, attributes | flags
 
@@ -284,6 +288,82 @@ def gather_nd(draw):
     )
     indices = np.stack([indices_into(draw, n, places, "int64") for n in lengths], -1)
     return [draw.array(shape), indices], attributes
+
+
+def reduction_of(draw):
+    """ONNX Runtime has none for float16, and only the later opsets have the last two."""
+    words = ["none", "add", "mul", "max", "min"][: 5 if draw.opset >= 18 else 3]
+    return {} if draw.dtype in (bool, "float16") else draw.some(reduction=draw.pick(words))
+
+
+@generates("Scatter", "ScatterElements")
+def scatter_elements(draw):
+    (x, indices), attributes = gather_elements(draw)
+    return [x, indices, draw.array(indices.shape)], attributes | reduction_of(draw)
+
+
+@generates("ScatterND")
+def scatter_nd(draw):
+    shape, places = draw.shape(1, empty=0), draw.shape(0, 2)
+    count = draw.number(1, len(shape))
+    indices = np.stack([indices_into(draw, n, places, "int64") for n in shape[:count]], -1)
+    return [draw.array(shape), indices, draw.array(places + shape[count:])], reduction_of(draw)
+
+
+@generates("OneHot")
+def one_hot(draw):  # ONNX Runtime has few mixtures of types.
+    shape, depth = draw.shape(1), draw.number(1, 5)
+    indices = draw.array(shape, "int64", -6 * (draw.opset >= 11), 6)
+    values = draw.array([2], draw.pick(["int64", "float32"]))
+    return [indices, longs(depth), values], draw.some(axis=draw.axis(len(shape) + 1))
+
+
+@generates("TopK")
+def top_k(draw):
+    shape = draw.shape(1, empty=0)
+    attributes = draw.some(axis=draw.axis(len(shape)), largest=draw.number(0, 1), sorted=1)
+    x = draw.array(shape, "int8", 0, 3).astype(draw.dtype)  # So that there are ties.
+    if draw.dtype.kind == "f":
+        x[x == 0], x[x == 3] = -np.inf, np.inf
+    draw.outputs, k = ["y", "indices"], draw.number(1, shape[attributes.get("axis", -1)])
+    return ([x, longs([k])], attributes) if draw.opset >= 10 else ([x], attributes | {"k": k})
+
+
+EQUATIONS = "ij,jk ij->ji ii->i ii ij->j i,i i,j->ji bhqd,bhkd->bhqk bqc,bchw->bqhw ...ij,...jk"
+EQUATIONS += " ij,jk,kl->li a...b,b->...a ijk,kl->i iij,jk->ik ...i,...i->...i jI,Ia"
+
+
+@generates("Einsum")
+def einsum(draw):
+    equation, batch = draw.pick(EQUATIONS.split()), draw.shape(1, 2, empty=0)
+    lengths = {letter: [draw.number(1, 4)] for letter in equation}
+    inputs = []
+    for term in equation.partition("->")[0].replace("...", ".").split(","):
+        lengths["."] = [draw.pick([1, n]) for n in batch]
+        inputs.append(draw.array([n for letter in term for n in lengths[letter]], low=-1, high=1))
+    return inputs, {"equation": equation}
+
+
+@generates("QuantizeLinear", "DequantizeLinear")
+def quantization(draw):
+    shape, attributes, each = draw.shape(2, empty=0), {}, []
+    draw.opset = min(draw.opset, 27)  # ONNX Runtime has none that is newer.
+    if draw.opset >= 13 and draw.chance(0.7):
+        attributes = draw.some(axis=draw.axis(len(shape)))
+        attributes |= draw.some(block_size=draw.pick([0, 2, 3]))
+        axis, block = attributes.get("axis", 1), attributes.get("block_size")
+        shape[axis] += 3
+        each = [*shape] if block else [shape[axis]]
+        each[axis if block else 0] = -(-shape[axis] // (block or 1))
+    whole = draw.pick(["int8", "uint8", "int16", "uint16"][: 4 if draw.opset >= 21 else 2])
+    scale, zero = draw.array(each, "float32", 0.01, 0.1), draw.array(each, whole, -9, 9)
+    x = draw.array(shape, "float32" if draw.op == "QuantizeLinear" else whole, -9, 9)
+    return [x, scale, draw.maybe(zero)], attributes
+
+
+@generates("CastLike")
+def cast_like(draw):
+    return [draw.array(draw.shape(), low=0), draw.array(draw.shape(), draw.pick(TARGET_TYPES))], {}
 
 
 @generates("Trilu")

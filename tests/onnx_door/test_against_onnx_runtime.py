@@ -143,7 +143,9 @@ def check_in_float64(op, seed):
 def takes_float64(op):
     """In all its versions."""
     schemas = [onnx.defs.get_schema(op, v) for v in OPSETS if onnx.defs.has(op, v)]
-    return all("tensor(double)" in s.inputs[int(op == "Where")].types for s in schemas)
+    return op not in ("CastLike", "OneHot") and all(
+        "tensor(double)" in s.inputs[int(op == "Where")].types for s in schemas
+    )
 
 
 def test_every_supported_op_has_a_generator():

@@ -12,11 +12,13 @@ from tests.onnx_door.models import onnx_runtime
 from tilepad import TilepadError
 from tilepad.onnx import Backend, supported
 
+FOLDED = {"Constant", "ConstantOfShape", "EyeLike", "Shape", "Size"}
+
 with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
     CASES = [
         case
         for case in load_model_tests(kind="node")
-        if {node.op_type for node in case.model.graph.node} - {"Constant"} <= set(supported())
+        if {node.op_type for node in case.model.graph.node} - FOLDED <= set(supported())
         and "_expanded" not in case.name
     ]
 
@@ -24,6 +26,7 @@ with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
 LIMITS = re.compile(
     r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|e8m0_FLOAT(16)?_to"
     r"|identity_(opt|sequence)|equal_string|logsoftmax_tied|float64|cumsum(?!.*int32)"
+    r"|scatter.*mean|einsum_(sum|inner_prod|batch_matmul)|onehot_with_bfloat16"
 )
 
 # It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.

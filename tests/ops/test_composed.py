@@ -69,7 +69,7 @@ def local_response_norm(rng):
 def conv_transpose(rng):
     groups, inputs, outputs = numbers(rng, 1, 3, 3)
     x = image(rng, groups * inputs, (1, 3))
-    kernel, stride, dilation = rng.integers(1, 4, (3, x.ndim - 2))
+    kernel, stride, dilation = rng.integers(1, 4 if x.ndim > 3 else 9, (3, x.ndim - 2))
     whole = (np.array(x.shape[2:]) - 1) * stride + (kernel - 1) * dilation + 1
     widths = rng.integers((whole + 1) // 2), rng.integers(np.maximum(stride, dilation))
     w, bias = floats(rng, x.shape[1], outputs, *kernel), maybe(rng, groups * outputs)

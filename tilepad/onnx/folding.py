@@ -21,11 +21,15 @@ from tilepad.onnx.inlining import FlatNode
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.operators.arithmetic import ELEMENTWISE
 from tilepad.onnx.precision import is_uniform
+from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import BUILDERS, build_node
 from tilepad.onnx.weights import Absent, Value, Weights
 from tilepad.program import buffers_of
 
-ALWAYS_CONSTANT = (("", "Shape"), ("", "Size"), ("", "ConstantOfShape"))
+_SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+ALWAYS_CONSTANT = tuple(
+    ("", op_type) for op_type in ("Shape", "Size", "ConstantOfShape", "EyeLike", *_SHAPED_BY_DATA)
+)
 """Ops that need only their input's shape, or whose input must be known."""
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -41,6 +45,11 @@ def can_fold(node: FlatNode) -> bool:
 
 def fold(node: Node) -> Sequence[Value]:
     """A constant node's outputs, as many as tilepad can compute itself: perhaps none."""
+    if node.op_type in _SHAPED_BY_DATA and any(isinstance(x, Tensor) for x in node.values):
+        raise ModelError(
+            "the shape of its result depends on data, and every shape must be known when the graph "
+            "is built; keep the whole tensor, and mask it with Where"
+        )
     match node.op_type:
         case "Shape" | "Size":
             shape = node.shape(0)
@@ -54,6 +63,10 @@ def fold(node: Node) -> Sequence[Value]:
             if isinstance(value, Absent):
                 return [Absent(shape, value.dtype)]
             return [np.broadcast_to(value.reshape(()), shape)]
+        case "EyeLike":
+            code, (rows, columns) = node.setting("dtype", default=0), node.shape(0)
+            dtype = dtype_of(code) if code else node.given_dtype(0)
+            return [np.eye(rows, columns, node.setting("k", default=0), dtype)]
         case "Identity":
             return [value for value in node.values if value is not None]
         case "MaxPool" if isinstance(x := node.values[0], np.ndarray):

@@ -16,7 +16,7 @@ from tilepad.ops.composing import as_type
 from tilepad.views.nodes import Shape
 
 _REQUIRED: Any = object()
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _SCALINGS = ("Div", "Mul", "Pow", "PRelu")
 
 
@@ -70,6 +70,10 @@ class Node:
         """Give the shape of input `i`, be it a Tensor or a constant."""
         return self._value(i).shape
 
+    def given_dtype(self, i: int) -> DType:
+        """Give the type of input `i` as it is held, before this node converts it."""
+        return self._value(i).dtype
+
     def dtype(self, given: DType) -> DType:
         """Give the type in which this node works on what the model holds as `given`.
 
@@ -91,9 +95,10 @@ class Node:
         x, narrow = self._stored(i), self.weights.float_dtype
         if narrow is None or not is_float(x.dtype):
             return x
-        if self._constant_dtype != narrow or (self.has(2) and self._stored(2).dtype == FLOAT32):
+        has_bias = self.has(2) and self.op_type != "Einsum"
+        if self._constant_dtype != narrow or (has_bias and self._stored(2).dtype == FLOAT32):
             return as_type(x, FLOAT32)  # Its weights or its bias need that.
-        return x if x.dtype == narrow or i > 1 else saturated(x, narrow)
+        return x if x.dtype == narrow or (has_bias and i > 1) else saturated(x, narrow)
 
     def operand(self, i: int) -> Tensor | Array:
         """Give input `i` as `tensor` does, except that a constant scalar stays a 0-d array.

@@ -17,10 +17,13 @@ from tilepad.ops.elementwise import elementwise
 from tilepad.ops.operands import INT32, Operands, as_tensor
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.reduction import Reduction
+from tilepad.views.nodes import replaced
 from tilepad.views.spelling import as_axes, as_axis
 from tilepad_simulator.kernels import Operation
 
 Axes: TypeAlias = int | Iterable[int] | None
+NO_INDEX = np.int32(MAX_SEARCHED_LENGTH)
+"""Greater than every index."""
 
 
 class _Reducer(Protocol):
@@ -129,13 +132,18 @@ def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor
 
 def index_of(value: Tensor, x: Tensor, axis: int, *, keepdims: bool) -> Tensor:
     """Where along `axis` the tensor `x` first holds `value`, which it must hold somewhere."""
-    check_limit(x.shape[axis], MAX_SEARCHED_LENGTH, f"elements along axis {axis} of {x.label}")
-    indices = np.arange(x.shape[axis], dtype=INT32).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    found = index_if_equal(as_tensor(indices, x, INT32), x, value)
+    found = index_if_equal(indices_along(x, axis), x, value)
     return as_type(min(found, axis, keepdims=keepdims), np.dtype("int64"))
+
+
+def indices_along(x: Tensor, axis: int) -> Tensor:
+    """A constant that broadcasts against `x`, and holds each element's index along one axis."""
+    check_limit(x.shape[axis], MAX_SEARCHED_LENGTH, f"elements along axis {axis} of {x.label}")
+    indices = np.arange(x.shape[axis], dtype=INT32)
+    return as_tensor(indices.reshape(replaced((1,) * x.ndim, axis, len(indices))), x, INT32)
 
 
 @elementwise(Operation.SELECT, Operands.SELECTED)
 def index_if_equal(index: Array, a: Array, b: Array) -> Any:
-    """`index` where `a` is `b` or is NaN, and elsewhere a number past every index."""
-    return np.where((a == b) | (a != a), index, np.int32(MAX_SEARCHED_LENGTH))
+    """`index` where `a` is `b` or is NaN, and elsewhere `NO_INDEX`."""
+    return np.where((a == b) | (a != a), index, NO_INDEX)

@@ -1,7 +1,13 @@
 """Transposed convolution, as one ordinary convolution that multiplies no inserted zeros.
 
 With a stride of s, every s-th output uses every s-th tap of the kernel. Each of those *phases* is an
-output channel of the convolution, and the result is a view that interleaves them.
+output channel of the convolution, and the result is a view that interleaves them. A dilation d
+stays one, of d / gcd(s, d), and makes some phases lag behind the others. With s = 2 and d = 3:
+
+    outputs of input 0    0 1 2 3 4 5 6 7 8 9
+    the taps              a . . b . . c . . d
+    phase 0               a   .   .   c           no lag
+    phase 1                 .   b   .   .   d     a lag of 1
 """
 
 import math
@@ -12,9 +18,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilepad.errors import PaddingError, ShapeError
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, concat
 from tilepad.ops.composing import composed
 from tilepad.ops.convolution import conv
+from tilepad.ops.indexing import take
 from tilepad.ops.operands import as_tensor
 from tilepad.ops.windows import as_window, window_widths
 from tilepad.padding import ValuePadder
@@ -67,18 +74,45 @@ def conv_transpose(
         bias = bias[:, None].tile(1, math.prod(strides)).flatten()
 
     # Each axis of the convolution takes just the positions that some wanted output is at.
-    widths, picks = [], []
+    widths, picks, gaps = [], [], []
     for i, wanted in enumerate(_wanted(x, window, padding, output_padding)):
         first, stop = wanted.start // strides[i], -(-wanted.stop // strides[i])
-        widths.append((phases.shape[2 + i] - 1 - first, stop - x.shape[2 + i]))
+        gaps.append(window.dilation[i] // math.gcd(strides[i], window.dilation[i]))
+        reach = (phases.shape[2 + i] - 1) * gaps[i] + max(_lags(window, i))
+        widths.append((reach - first, stop - x.shape[2 + i]))
         picks.append(slice(wanted.start - first * strides[i], wanted.stop - first * strides[i]))
-    y = conv(x, phases, bias, groups=groups, padding=widths, partials=partials)
+    y = conv(x, phases, bias, dilation=gaps, groups=groups, padding=widths, partials=partials)
 
-    batch, _, *space = y.shape
+    y = y.reshape(len(y), channels, *strides, *y.shape[2:])
+    for i in range(rank):
+        y = _lined_up(y, 2 + i, 2 + rank + i, _lags(window, i))
     pairs = (axis for i in range(rank) for axis in (2 + rank + i, 2 + i))
-    woven = y.reshape(batch, channels, *strides, *space).transpose(0, 1, *pairs)
-    lengths = (length * step for length, step in zip(space, strides, strict=True))
-    return woven.reshape(batch, channels, *lengths)[:, :, *picks]
+    lengths = (length * step for length, step in zip(y.shape[-rank:], strides, strict=True))
+    return y.transpose(0, 1, *pairs).reshape(len(y), channels, *lengths)[:, :, *picks]
+
+
+def _first_taps(window: Window, i: int) -> dict[int, int]:
+    """Along axis i, the first tap of each phase that has any."""
+    stride, dilation = window.stride[i], window.dilation[i]
+    count = min(window.kernel[i], stride // math.gcd(stride, dilation))
+    return {tap * dilation % stride: tap for tap in range(count)}
+
+
+def _lags(window: Window, i: int) -> list[int]:
+    """For each phase along axis i, how many whole strides its first tap lies from the kernel's."""
+    stride, firsts = window.stride[i], _first_taps(window, i)
+    return [firsts.get(phase, 0) * window.dilation[i] // stride for phase in range(stride)]
+
+
+def _lined_up(y: Tensor, phase_axis: int, axis: int, lags: Sequence[int]) -> Tensor:
+    """A view in which each phase is moved on along `axis` by its lag."""
+    if not (most := max(lags)):
+        return y
+    parts = (
+        y.slice(phase_axis, phase, phase + 1).slice(axis, most - lag, y.shape[axis] - lag)
+        for phase, lag in enumerate(lags)
+    )
+    return concat(parts, phase_axis)
 
 
 def _wanted(x: Tensor, window: Window, padding: Any, output_padding: Any) -> list[range]:
@@ -104,12 +138,14 @@ def _by_phase(w: Tensor, window: Window, groups: int) -> Tensor:
     (inputs, outputs), pad = w.shape[:2], ValuePadder().get_part_padded_tensor
     w = w.reshape(groups, inputs // groups, outputs, *window.kernel)
     for i, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
-        # Put zeros between the taps, and then cut their axis into (taps, phases).
-        axis, span = 3 + 2 * i, window.spans[i]
-        before, after = w.shape[:axis], w.shape[axis + 1 :]
-        spaced = pad(w.reshape(*before, -1, 1, *after), axis + 1, 0, dilation - 1)
-        dilated = spaced.reshape(*before, -1, *after).slice(axis, 0, span)
-        w = pad(dilated, axis, 0, -span % stride).reshape(*before, -1, stride, *after)
+        # Cut the axis into (taps, phases). The phases that have no taps get a last one, of zeros.
+        axis, period = 3 + 2 * i, stride // math.gcd(stride, dilation)
+        taps, firsts = -(-window.kernel[i] // period), _first_taps(window, i)
+        shape = *w.shape[:axis], taps, period, *w.shape[axis + 1 :]
+        w = pad(w, axis, 0, -window.kernel[i] % period).reshape(shape)
+        if dilation > 1:
+            order = [firsts.get(phase, period) for phase in range(stride)]
+            w = take(pad(w, axis + 1, 0, 1), order, axis + 1)
     tap_axes, phase_axes = range(3, w.ndim, 2), range(4, w.ndim, 2)
     ordered = w.flip(tap_axes).transpose(0, 2, *phase_axes, 1, *tap_axes)
     return ordered.reshape(-1, inputs // groups, *w.shape[3::2])

@@ -24,6 +24,7 @@ from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.resampling import Resampling
 from tilepad.primitives.scan import Scan
+from tilepad.primitives.scatter import Scatter
 from tilepad.primitives.stencil import Stencil
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand, Primitive
@@ -75,6 +76,8 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["reduce", p.function, p.kept], None
         case Normalization():
             return ["normalize", _NORMS[p.norm], p.shape, p.kept, p.has_weight], p.eps
+        case Scatter():
+            return ["scatter", p.axis, p.how], None
         case Scan():
             return ["scan", p.axis], None
         case Resampling():

@@ -1,5 +1,25 @@
 """Each ONNX op, as one small function over the public ops."""
 
-from tilepad.onnx.operators import arithmetic, indexing, normalization, resizing, shaping, windows
+from tilepad.onnx.operators import (
+    arithmetic,
+    einsum,
+    indexing,
+    normalization,
+    quantization,
+    reductions,
+    resizing,
+    shaping,
+    windows,
+)
 
-__all__ = ["arithmetic", "indexing", "normalization", "resizing", "shaping", "windows"]
+__all__ = [
+    "arithmetic",
+    "einsum",
+    "indexing",
+    "normalization",
+    "quantization",
+    "reductions",
+    "resizing",
+    "shaping",
+    "windows",
+]

@@ -1,4 +1,4 @@
-"""Element-wise ops, matrix products and reductions."""
+"""Element-wise ops and matrix products."""
 
 import functools
 import math
@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from tilepad import ops
-from tilepad.api.padding import pad
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, is_integer, range_of
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node, UnsupportedError
-from tilepad.onnx.precision import largest, narrowed, saturated, within_range
+from tilepad.onnx.precision import largest, saturated, within_range
 from tilepad.onnx.reading import dtype_of
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type, widened
 from tilepad.ops.elementwise import elementwise
 from tilepad.ops.matrix import gemm
 from tilepad.ops.operands import Operands
-from tilepad.ops.reductions import index_of
-from tilepad.ops.scans import running_sum
 from tilepad.primitives.arithmetic import working_dtype
-from tilepad.views.spelling import as_axes, as_axis
 from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -60,18 +56,13 @@ _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
     "Max": ops.maximum,
+    "Mean": ops.add,
     "Min": ops.minimum,
     "Mul": ops.multiply,
     "Or": ops.bitwise_or,
     "Sub": ops.subtract,
     "Sum": ops.add,
     "Xor": ops.bitwise_xor,
-}
-_REDUCTIONS = {
-    "ReduceMax": ops.max,
-    "ReduceMean": ops.mean,
-    "ReduceMin": ops.min,
-    "ReduceSum": ops.sum,
 }
 ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Clip", "Div", "Mod", "Pow", "Where"}
 """Ops that make a uniform result of uniform inputs, so that folding need not expand them."""
@@ -85,22 +76,23 @@ def _unary(node: Node) -> Tensor:
 @register(*_BINARY)
 def _binary(node: Node) -> Any:
     operands = _operands(node)
-    if len(operands) <= 2:
+    if len(operands) <= 2 and node.op_type != "Mean":
         return functools.reduce(_BINARY[node.op_type], operands)
     operands.sort(key=lambda operand: not isinstance(operand, Tensor))  # So no two scalars meet.
     dtype = operands[0].dtype
-    if node.op_type == "Sum":
+    if node.op_type in ("Mean", "Sum"):
         operands = [widened(x) if isinstance(x, Tensor) else x for x in operands]
-    return as_type(functools.reduce(_BINARY[node.op_type], operands), dtype)
+    total = functools.reduce(_BINARY[node.op_type], operands)
+    return as_type(total / len(operands) if node.op_type == "Mean" else total, dtype)
 
 
 @register("Div")
 def _divide(node: Node) -> Tensor:
     a, b = _operands(node)
-    return ops.divide(a, b) if is_float(a.dtype) else _divide_towards_zero(a, b, a.dtype)
+    return ops.divide(a, b) if is_float(a.dtype) else divide_towards_zero(a, b, a.dtype)
 
 
-def _divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
+def divide_towards_zero(a: Any, b: Any, dtype: DType) -> Tensor:
     floor = ops.floor_divide(a, b)
     return floor if dtype.kind == "u" else floor + ((floor < 0) & (floor * b != a))
 
@@ -219,9 +211,24 @@ def _clip(node: Node) -> Tensor:
     return ops.clip(x, bound(1, "min"), bound(2, "max"))
 
 
+@register("CastLike")
+def _cast_like(node: Node) -> Tensor | Array:
+    x, dtype = node.values[0], node.given_dtype(1)
+    if not isinstance(x, np.ndarray) or dtype.name.startswith("float8"):
+        return _converted(node, dtype)
+    # A constant stays one, though what it is like may not be. Under `dtype=` it is narrowed later.
+    if node.weights.float_dtype is not None and is_float(dtype):
+        dtype = x.dtype if is_float(x.dtype) else FLOAT32
+    return x.astype(dtype)
+
+
 @register("Cast")
 def _cast(node: Node) -> Tensor:
-    x, dtype = node.tensor(0), node.dtype(dtype_of(node.setting("to")))
+    return _converted(node, dtype_of(node.setting("to")))
+
+
+def _converted(node: Node, to: DType) -> Tensor:
+    x, dtype = node.tensor(0), node.dtype(to)
     is_narrowed = node.weights.float_dtype is not None and is_float(dtype)
     if is_narrowed and is_integer(x.dtype) and range_of(x.dtype).max > largest(dtype):
         dtype = FLOAT32
@@ -255,49 +262,3 @@ def _gemm(node: Node) -> Tensor:
     c = node.operand(2)
     addend = c if isinstance(c, Tensor) else c.item()
     return ops.add(y, addend if beta == 1 else addend * beta)
-
-
-@register(*_REDUCTIONS)
-def _reduce(node: Node) -> Tensor:
-    x, given = node.tensor(0), node.setting("axes", 1, [])
-    if not given and node.setting("noop_with_empty_axes", default=0):
-        return x
-    axes = as_axes(given or None, x.ndim, x.label)
-    keepdims = bool(node.setting("keepdims", default=1))
-    terms = math.prod(x.shape[axis] for axis in axes)
-    if node.op_type in ("ReduceMax", "ReduceMin") and not terms:
-        lowest, highest = _extremes(x.dtype)  # Which are the maximum and the minimum of nothing.
-        value = lowest if node.op_type == "ReduceMax" else highest
-        x = pad(x, dict.fromkeys(axes, (0, 1)), constant_values=value)
-    if node.op_type == "ReduceMean" and not is_float(x.dtype):
-        total = ops.sum(as_type(x, np.dtype(f"{x.dtype.kind}8")), axes, keepdims=keepdims)
-        return as_type(_divide_towards_zero(total, terms, x.dtype), x.dtype)
-    return as_type(_REDUCTIONS[node.op_type](x, axes, keepdims=keepdims), x.dtype)
-
-
-@register("ArgMax", "ArgMin")
-def _arg_extreme(node: Node) -> Tensor:
-    x, keepdims = node.tensor(0), bool(node.setting("keepdims", default=1))
-    axis = as_axis(node.setting("axis", default=0), x.ndim, x.label)
-    extreme = (ops.max if node.op_type == "ArgMax" else ops.min)(x, axis, keepdims=True)
-    if node.setting("select_last_index", default=0):
-        return x.shape[axis] - 1 - index_of(extreme, x.flip(axis), axis, keepdims=keepdims)
-    return index_of(extreme, x, axis, keepdims=keepdims)
-
-
-@register("CumSum")
-def _cumsum(node: Node) -> Tensor:
-    x = node.tensor(0)
-    axis = as_axis(node.constant(1).item(), x.ndim, x.label)
-    flipped = [axis] if node.setting("reverse", default=0) else []
-    x = x.flip(flipped)
-    if node.setting("exclusive", default=0):
-        x = pad(x, {axis: (1, 0)}).slice(axis, 0, -1)
-    return running_sum(x, axis).flip(flipped)
-
-
-def _extremes(dtype: DType) -> Array:
-    if is_float(dtype):
-        return narrowed(np.array([-np.inf, np.inf]), dtype)
-    ends = (False, True) if dtype.kind == "b" else (range_of(dtype).min, range_of(dtype).max)
-    return np.array(ends, dtype)

@@ -1,4 +1,4 @@
-"""Ops that pick elements by index. Each comes to one `take`, which is a view if they are constant."""
+"""Ops that pick or replace elements by index. With constant indices, most are views."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,18 @@ import numpy as np
 from tilepad import ops
 from tilepad.dtypes import Array, is_float
 from tilepad.errors import ModelError
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, concat
 from tilepad.limits import MAX_SEARCHED_LENGTH, check_limit
-from tilepad.onnx.node import Node
+from tilepad.mapping import Planned
+from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
+from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import beside
+from tilepad.ops.operands import as_tensor
 from tilepad.ops.recording import apply
 from tilepad.primitives.elementwise import Elementwise, Function, Slot
 from tilepad.primitives.indexing import check_in_range
+from tilepad.primitives.scatter import Scatter
 from tilepad.views.nodes import NEW, Shape, Strided, row_major_strides
 from tilepad.views.spelling import as_axis
 from tilepad_simulator.kernels import Operation
@@ -47,6 +51,51 @@ def _gather_elements(node: Node) -> Any:
 def _gather_nd(node: Node) -> Any:
     rows, offsets = _row_offsets(node, node.setting("batch_dims", default=0))
     return _taken(node, rows, offsets, 0)
+
+
+@register("ScatterElements", "Scatter")
+def _scatter_elements(node: Node) -> Tensor:
+    shape, indices = node.shape(0), _indices(node)
+    offsets = _element_offsets(indices, _element_axis(node, indices), shape)
+    return _scattered(node, (math.prod(shape),), offsets)
+
+
+@register("ScatterND")
+def _scatter_nd(node: Node) -> Tensor:
+    return _scattered(node, *_row_offsets(node, 0))
+
+
+def _scattered(node: Node, shape: Shape, offsets: Any) -> Tensor:
+    """Input 0, seen in this shape, with the updates put into its rows at `offsets`."""
+    if node.shape(2) != (wanted := offsets.shape + shape[1:]):
+        raise ModelError(f"its updates have shape {node.shape(2)}, and not {wanted}")
+    x, updates = node.tensor(0).reshape(shape), node.tensor(2).reshape(offsets.size, *shape[1:])
+    if node.setting("reduction", default="") == "mean":
+        raise UnsupportedError("the reduction 'mean' is not supported")
+    how, offsets = node.choice("reduction", ("none", "add", "mul", "max", "min")), offsets.flatten()
+    if how == "none" and isinstance(offsets, np.ndarray):
+        sources = np.arange(len(x))
+        sources[offsets] = len(x) + np.arange(len(offsets))
+        return _take(node, concat([x, updates]), sources, 0).reshape(node.shape(0))
+    if how == "add":
+        return ops.scatter_add(x, offsets, updates, 0).reshape(node.shape(0))
+    inputs = [x, as_tensor(offsets, x, _INT64), updates]
+    return apply(Scatter(axis=0, how=how), inputs, None, Planned()).reshape(node.shape(0))
+
+
+@register("OneHot")
+def _one_hot(node: Node) -> Tensor:
+    indices, depth = as_type(node.tensor(0), _INT64), int(node.constant(1).item())
+    check_limit(depth, MAX_SEARCHED_LENGTH, "classes")
+    if depth < 0 or node.shape(2) != (2,):
+        raise ModelError(f"it needs a depth of at least 0, not {depth}, and two values")
+    axis = as_axis(node.setting("axis", default=-1), indices.ndim + 1, "its result")
+    classes = np.arange(depth).reshape(depth, *[1] * (indices.ndim - axis))
+    indices = indices.reshape(*indices.shape[:axis], 1, *indices.shape[axis:])
+    if node.opset >= 11:
+        indices = ops.where(indices < 0, indices + depth, indices)
+    off, on = node.tensor(2)
+    return ops.where(indices == classes, on, off)
 
 
 @register("Trilu")
