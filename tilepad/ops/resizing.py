@@ -12,13 +12,16 @@ from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, concat, recorder_of
 from tilepad.limits import MAX_RESIZED_LENGTH, check_limit
+from tilepad.mapping import Blocks, Stored
 from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.grids import balanced_grid
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.copying import copy
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.resampling import Resampling, Taps
-from tilepad.views.nodes import replaced
+from tilepad.views.nodes import Shape, replaced
 from tilepad.views.spelling import as_int
+from tilepad_simulator.kernels import PASS_BYTES
 
 _OFFSETS = {"nearest": 0.0, "nearest-exact": 0.5}
 """For each of these modes, the point within an output at which it samples the input."""
@@ -53,7 +56,7 @@ def resize(
     name
         What the op and its result are called in profiles and errors.
     mapping
-        Where the result lies; by default, each element with its nearest source.
+        Where the result lies; by default, in blocks, and channels last if there are many.
 
     Returns
     -------
@@ -127,7 +130,19 @@ def resampled(
     """A new tensor, in which each of some axes of `x` is replaced by blends along it."""
     check_arithmetic(x, floats_only="a resize that blends")
     changing = tuple(t for t in taps if not t.is_identity(x.shape[t.axis]))
-    return apply(Resampling(taps=changing), [x], name, mapping)
+    primitive = Resampling(taps=changing)
+    if mapping is None:
+        mapping = _in_vectors(primitive.result_type(x.operand)[0], x)
+    return apply(primitive, [x], name, mapping)
+
+
+def _in_vectors(shape: Shape, x: Tensor) -> MappingLike:
+    """Blocks with whole vectors of channels innermost, if there are enough, as a conv reads them."""
+    target = x.graph.target
+    if x.ndim < 3 or shape[1] < (group := PASS_BYTES // x.dtype.itemsize):
+        return Blocks()
+    grid = balanced_grid(replaced(shape, 1, shape[1] // group), target.num_tiles)
+    return Stored(Blocks(grid), order=(0, *range(2, x.ndim), 1))
 
 
 def resized(x: Tensor, axis: int, places: Array) -> Tensor:

@@ -27,6 +27,7 @@ from tilepad.primitives.plannable import Detour
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.problem import Plan
 from tilepad.primitives.reduction import Reduction, ReductionPlan
+from tilepad.primitives.scatter import Scatter
 from tilepad.program import Buffer, Kind, Layouts, Op, Operand, Primitive
 from tilepad.program.layouts import from_parts
 
@@ -35,6 +36,7 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Matmul: products.candidates,
     Pool: pools.candidates,
     Reduction: reductions.candidates,
+    Scatter: indexing.scatter_candidates,
     ScatterAdd: indexing.scatter_candidates,
     Take: indexing.take_candidates,
 }

@@ -86,7 +86,7 @@ class Resampling(Primitive):
 
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
         x, target = op.inputs[0], layouts.target
-        number, inner = number_of(x.dtype), layouts.storage_of(x.view).innermost
+        number, inner = number_of(x.dtype), layouts.storage_of(op.outputs[0].view).innermost
 
         def work(blocks: WorkBlocks) -> Work:
             needed = self._needed(blocks)
@@ -98,7 +98,7 @@ class Resampling(Primitive):
                 slots = outputs * width if taps.axis == inner else outputs
                 rows = counts[:, taps.axis]
                 cycles += stencil_cycles(target, number, slots, rows, ints(taps.sources.shape[1]))
-            return Work([needed.read(x.view)], blocks.tiles, cycles)
+            return Work([needed.read(x.view, vector_axis=inner)], blocks.tiles, cycles)
 
         return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
 

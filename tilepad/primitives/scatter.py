@@ -18,7 +18,7 @@ class Scatter(ScatterAdd):
     """What combines a row with its update: "mul", "max", "min", or "none" to replace the row."""
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
-        table, positions = inputs[0].copy(), self.positions(op, inputs[1])
+        table, positions = inputs[0].copy(), self._positions(op, inputs[1])
         rows, updates = (np.moveaxis(each, self.axis, 0) for each in (table, inputs[2]))
         if self.how == "none":
             rows[positions] = updates
