@@ -392,7 +392,7 @@ def space_to_depth(draw):
     return [x], {"blocksize": size} | draw.some(mode=draw.pick(["DCR", "CRD"]))
 
 
-@generates("Softmax")
+@generates("LogSoftmax", "Softmax")
 def softmax(draw):
     attributes = draw.some(axis=None)
     shape = draw.shape(1 if attributes or draw.opset >= 13 else 2)
@@ -422,6 +422,21 @@ def layer_norm(draw):
     )
     draw.outputs = draw.pick([["y"], ["y", "mean"], ["y", "", "inverse"], ["y", "mean", "inverse"]])
     return [draw.array(shape), gain, draw.maybe(bias)], attributes
+
+
+@generates("RMSNormalization")
+def rms_norm(draw):
+    shape = draw.shape(1, empty=0)
+    attributes = draw.some(axis=draw.axis(len(shape)), epsilon=draw.real(0.01), stash_type=1)
+    return [draw.array(shape), draw.array(shape[attributes.get("axis", -1) :])], attributes
+
+
+@generates("GroupNormalization")
+def group_norm(draw):
+    shape, groups = draw.shape(3, empty=0), draw.number(1, 3)
+    shape[1] *= groups
+    inputs = [draw.array(shape), draw.array(shape[1:2]), draw.array(shape[1:2])]
+    return inputs, {"num_groups": groups} | draw.some(epsilon=draw.real(0.01))
 
 
 @generates("LRN")
@@ -567,6 +582,27 @@ def pad(draw):
 
 @generates("Resize", "Upsample")
 def resize(draw):
+    return (blending if draw.dtype == "float32" and draw.chance(0.7) else nearest)(draw)
+
+
+def blending(draw):  # ONNX Runtime blends only along the last two axes.
+    x = draw.array([*draw.numbers(1, 2, 2), *draw.numbers(4, 9, 2)])
+    transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    transforms += ["half_pixel_symmetric"] * (draw.opset >= 19)
+    mode = draw.pick(["linear", "cubic"][: 1 + (draw.opset >= 11)])
+    attributes = draw.some(coordinate_transformation_mode=draw.pick(transforms)) | {"mode": mode}
+    if mode == "cubic":
+        attributes |= draw.some(cubic_coeff_a=-0.5, exclude_outside=draw.number(0, 1))
+    choices = [1.25, 1.5, 2, 3, draw.real(1.3, 3)] + [0.3, 0.5, 0.75] * (draw.op == "Resize")
+    scales = np.float32([1, 1, draw.pick(choices), draw.pick(choices)])
+    if draw.opset < 11:
+        return [x, scales], attributes
+    nothing = np.float32([]) if draw.opset < 13 else None
+    sizes = longs([*x.shape[:2], *draw.numbers(1, 12, 2)])
+    return [x, nothing, *draw.pick([[scales], [nothing, sizes]])], attributes
+
+
+def nearest(draw):
     shape = [draw.batch(), *draw.numbers(1, 9, draw.number(0, 3))]
     transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
     transforms += ["half_pixel_symmetric"] * (draw.opset >= 19)

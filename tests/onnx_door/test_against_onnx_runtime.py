@@ -15,7 +15,7 @@ from tilepad.onnx import Backend, supported
 SEEDS = range(12)
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
-HAVE_FLOAT32_CONSTANTS = ("Gelu", "HardSwish")
+HAVE_FLOAT32_CONSTANTS = ("Gelu", "GroupNormalization", "HardSwish")
 """In ONNX Runtime, even for float64."""
 
 
@@ -170,3 +170,10 @@ def test_the_indices_of_a_constant_max_pool(seed):
     node.output[:], inputs["x0"] = ["y", "indices"], inputs["x0"].round()  # So that there are ties.
     expected, _ = expected_of(node, opset, inputs)
     assert_agrees(model_of(node, opset, inputs, list(inputs)), inputs, expected, 0)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_resizes_that_blend(seed):
+    node, opset, inputs = draw_node("Resize", seed, ["float32"])
+    expected, _ = expected_of(node, opset, inputs)
+    assert_agrees(model_of(node, opset, inputs), inputs, expected, 1e-4)
