@@ -12,20 +12,25 @@ from tilepad_simulator.target import Target
 
 # In worker cycles, from PopLibs' popops/PerformanceEstimation.cpp at 7eac0f26.
 _START_WC, _HIT_WC, _MISS_WC, _MOVE_WC = 30, 19, 8, 2
+_SECOND_STAGE_CYCLES = 3000
+"""What a gather takes beyond its kernels and exchanges if it cuts rows. Fitted to the gathers that
+graphcore-research/hydronet-gnn timed on a Bow, which do not show the cause."""
 
 
 def gather_cycles(target: Target, itemsize: int, indices: Ints, hits: Ints, width: Ints) -> Ints:
     """Copying a row of `width` elements for each hit. The workers share the indices."""
     move_bytes = target.datapath_bytes if itemsize >= 4 else target.exchange_word_bytes
-    row_wc = _HIT_WC + _MOVE_WC * ceil_div(width * itemsize, move_bytes)
     own_indices, own_hits = (ceil_div(count, target.workers) for count in (indices, hits))
-    return _cycles(target, own_indices, own_hits, row_wc)
+    moves = ceil_div(width * itemsize, move_bytes)
+    return _cycles(target, (own_indices, own_hits), (indices, hits), moves, _MOVE_WC)
 
 
 def picking_cycles(target: Target, itemsize: int, indices: Ints, width: Ints) -> Ints:
     """The second stage of a gather: divide each index to find its part, and take that part's row."""
     dividing = elementwise_cycles(target, Number.INTEGER, Operation.DIVIDE, indices)
-    return dividing + gather_cycles(target, itemsize, indices, indices, width)
+    return (
+        _SECOND_STAGE_CYCLES + dividing + gather_cycles(target, itemsize, indices, indices, width)
+    )
 
 
 def zeroing_cycles(target: Target, itemsize: int, count: Ints) -> Ints:
@@ -43,9 +48,9 @@ def scatter_cycles(
     Two indices may name one row, so the workers share the rows, and each looks at every index.
     Assumed: it loops as the gather does, with an add in place of each move.
     """
-    row_wc = _HIT_WC + Operation.ADD.vector_wc(number) * ceil_div(width, lanes(target, number))
     own_hits = ceil_div(hits * ceil_div(rows, target.workers), rows)
-    return _cycles(target, indices, own_hits, row_wc)
+    vectors, add_wc = ceil_div(width, lanes(target, number)), Operation.ADD.vector_wc(number)
+    return _cycles(target, (indices, own_hits), (indices, hits), vectors, add_wc)
 
 
 def adding_cycles(target: Target, number: Number, count: Ints, parts: Ints | int) -> Ints:
@@ -54,7 +59,18 @@ def adding_cycles(target: Target, number: Number, count: Ints, parts: Ints | int
     return np.minimum(in_turn, reduce_cycles(target, number, count, count * (parts + 1)))
 
 
-def _cycles(target: Target, indices: Ints, hits: Ints, row_wc: Ints) -> Ints:
-    """From what the busiest worker does."""
-    busy_wc: Ints = _START_WC + hits * row_wc + (indices - hits) * _MISS_WC
-    return target.kernel_startup_cycles + target.workers * busy_wc
+def _cycles(
+    target: Target, own: tuple[Ints, Ints], every: tuple[Ints, Ints], vectors: Ints, vector_wc: int
+) -> Ints:
+    """The busiest worker takes its `own` indices and hits, with all of each row's `vectors`.
+
+    Assumed: if it is quicker, each worker takes `every` one, with a share of each row.
+    """
+    ways = (*own, vectors), (*every, ceil_div(vectors, target.workers))
+    busy_wc: Ints = np.minimum(
+        *(
+            hits * (_HIT_WC + vector_wc * n) + (indices - hits) * _MISS_WC
+            for indices, hits, n in ways
+        )
+    )
+    return target.kernel_startup_cycles + target.workers * (_START_WC + busy_wc)

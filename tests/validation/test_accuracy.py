@@ -22,6 +22,8 @@ def accuracy():
         ({"origin": "ipumodel"}, 0.05),
         ({"origin": "hardware", "role": "held out"}, 0.06),
         ({"origin": "ipumodel", "role": "held out"}, 0.04),
+        ({"origin": "indexing"}, 0.15),
+        ({"origin": "indexing", "role": "held out"}, 0.2),
     ],
 )
 def test_the_medians_get_no_worse(accuracy, where, most):
@@ -52,6 +54,6 @@ def test_the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
 def test_the_command_lists_every_row_with_its_source():
     rows = json.loads(CliRunner().invoke(main, ["validate", "--json"]).stdout)
     text = CliRunner().invoke(main, ["validate"]).stdout
-    assert len(rows) == 67
+    assert len(rows) == 127
     assert all(row["source"] and row["id"] in text for row in rows)
     assert "no cycle counter" in text

@@ -1,4 +1,7 @@
-"""Candidate plans for `take` and `scatter_add`: grids over their box, or leaving the table put."""
+"""Candidate plans for `take` and `scatter_add`: grids over their box, or leaving the table put.
+
+Tables are large, so memory comes first: only grids whose buffers are near the least are timed.
+"""
 
 from collections.abc import Iterator
 
@@ -11,162 +14,171 @@ from tilepad.mapping.layout import Layout, from_intervals
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.arithmetic import number_of, working_dtype
 from tilepad.primitives.blocks import totals
-from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd, Take
-from tilepad.program import Buffer
+from tilepad.primitives.indexing import Indexing, IndexPlan, tiles_used
+from tilepad.program import Buffer, Operand
 from tilepad.program.layouts import Part
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import View, replaced
+from tilepad.views.nodes import replaced
 from tilepad_simulator import links
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.indexing import adding_cycles, picking_cycles, zeroing_cycles
 
-_MOST_GRIDS, _GRIDS_TRIED = 20_000, 4
-_UNEVEN, _SMALL_SHARE = 1.1, 1 / 256
-"""A tile holds this many times an even share of a table at most, or else this much of its memory."""
+_MOST_GRIDS = 20_000
+_UNEVEN, _SMALL_TABLE_BYTES = 1.1, 2048
+"""Assumed: a tile holds at most this many times the least share of a table, or else this much."""
+_ROOMY, _SMALL_BUFFER_BYTES = 2, 1024
+"""The same for a tile's buffers. Fitted, to the rows of validation/indexing.csv that say "fit"."""
+
+
+def take_candidates(request: Request) -> list[Candidate]:
+    op, target, grids = request.op, request.layouts.target, _Grids(request)
+    table, result = op.inputs[0], op.outputs[0]
+
+    def picking(parts: Ints, indices: Ints, columns: Ints) -> Array:
+        """A step in which a tile picks its rows from among those of `parts` tiles."""
+        kernel = picking_cycles(target, table.dtype.itemsize, indices, columns)
+        words = parts * grids.words(indices * columns)
+        return np.asarray((parts > 1) * step_estimate(target, kernel, words, parts))
+
+    is_free = grids.is_free(table)
+    is_fetched = (grids.index_parts > 1) | (not is_free)
+    fetched = grids.index_words + is_fetched * grids.words(grids.rows * grids.columns)
+    partials = (grids.row_parts > 1) * grids.words(grids.indices * grids.columns)
+    fragments = grids.index_parts if is_free else grids.rows
+    cycles = step_estimate(target, grids.kernel_cycles(grids.counts), fetched, fragments)
+    cycles = cycles + picking(
+        grids.row_parts, ceil_div(grids.indices, grids.row_parts), grids.columns
+    )
+    found = [
+        Candidate(estimate, plan, grids.wishes(plan, table))
+        for estimate, plan in grids.best(cycles, fetched, partials, table, inner=table.ndim)
+    ]
+    if not is_free:
+        kernel, given = grids.in_place(table)
+        parts, owned = ints([given.sum() // result.size]), ints([-(-result.size // len(given))])
+        second = np.maximum(
+            picking(parts, ints([1]), owned), grids.words(given.max()) * (parts > 1)
+        )
+        (estimate,) = step_estimate(target, kernel, op.inputs[1].size) + second
+        found.append(Candidate(estimate, None, found[0].wishes))
+    return sorted(found, key=lambda candidate: candidate.estimate)
+
+
+def scatter_candidates(request: Request) -> list[Candidate]:
+    op, target, grids = request.op, request.layouts.target, _Grids(request)
+    table, result = op.inputs[0], op.outputs[0]
+    dtype, parts = working_dtype(table.dtype), grids.index_parts
+    fetched = grids.index_words + grids.words(grids.indices * grids.columns)
+    paired = fetched * (grids.row_parts > 1)  # Neighbouring row parts get the same updates.
+    cycles = step_estimate(target, grids.kernel_cycles(grids.counts), fetched, 1, paired)
+
+    sums, owned = grids.rows * grids.columns, ceil_div(grids.rows, parts) * grids.columns
+    needs_sums = (parts > 1) | (not grids.is_free(result))
+    partials = needs_sums * words_in(target, sums * dtype.itemsize)
+    adding = step_estimate(
+        target, adding_cycles(target, number_of(dtype), owned, parts), partials, parts
+    )
+    cycles = cycles + needs_sums * (zeroing_cycles(target, dtype.itemsize, sums) + adding)
+    found = []
+    for estimate, plan in grids.best(cycles, fetched, partials, result, inner=grids.axis):
+        owners_add = plan.grid[-1] == 1 and grids.is_free(result)
+        wishes = grids.wishes(plan, table, result)
+        found.append(Candidate(estimate, None if owners_add else plan, wishes))
+    if fixed := [x for x in (result, table) if not grids.is_free(x)]:
+        kernel, updates = grids.in_place(fixed[0])
+        words = grids.words(updates.max()) + op.inputs[1].size
+        there = grids.tables_in(request.layouts.of_view(fixed[0].view), table, result)
+        (estimate,) = step_estimate(target, kernel, words, 1, words)
+        found.append(Candidate(estimate, None, {**found[0].wishes, **there}))
+    return sorted(found, key=lambda candidate: candidate.estimate)
 
 
 class _Grids:
     """The ways to cut an op's box, with what the busiest tile has under each."""
 
-    def __init__(self, request: Request, primitive: Indexing, table: View) -> None:
-        """`table` is the one that the kernel works on."""
-        op, self.target = request.op, request.layouts.target
-        self.request, self.primitive, self.axis = request, primitive, primitive.axis
-        self.box, self.itemsize = primitive.box(op), op.inputs[0].dtype.itemsize
-        self.order = request.layouts.storage_of(op.inputs[0].view).inner_order
-        if self.is_free(op.inputs[0].view):  # Each row then lies end to end.
-            self.order = self.axis, *(a for a in range(len(table.shape)) if a != self.axis)
-        in_a_word = max(1, self.target.exchange_word_bytes // self.itemsize)
+    def __init__(self, request: Request) -> None:
+        op, target = request.op, request.layouts.target
+        assert isinstance(op.primitive, Indexing)
+        self.request, self.op, self.target, self.primitive = request, op, target, op.primitive
+        table, self.axis, self.box = op.inputs[0], op.primitive.axis, op.primitive.box(op)
+        self.order = request.layouts.storage_of(table.view).inner_order
+        if self.is_free(table):  # Each row then lies end to end.
+            self.order = self.axis, *(axis for axis in range(table.ndim) if axis != self.axis)
+        in_a_word = max(1, target.exchange_word_bytes // table.dtype.itemsize)
         grains = replaced((1,) * len(self.box), self.order[-1], in_a_word)
         self.grains = replaced(grains, self.axis, 1)
-        self.grids = all_grids(in_grains(self.box, self.grains), self.target.num_tiles, _MOST_GRIDS)
+
+        grids = all_grids(in_grains(self.box, self.grains), target.num_tiles, _MOST_GRIDS)
+        used = tiles_used(grids[:, self.axis] * grids[:, -1], target.tiles_per_ipu)
+        ipus = ceil_div(grids.prod(axis=1), used)
+        self.grids, self.ipus = grids[ipus <= target.ipus], ipus[ipus <= target.ipus]
+        self.row_parts, self.index_parts = self.grids[:, self.axis], self.grids[:, -1]
         self.counts = largest_blocks(self.box, self.grids, self.grains)
         self.rows, self.indices = self.counts[:, self.axis], self.counts[:, -1]
         self.columns = self.counts[:, :-1].prod(axis=1) // self.rows
-        self.row_parts, self.index_parts = self.grids[:, self.axis], self.grids[:, -1]
-        self.index_words = words_in(self.target, self.indices * op.inputs[1].dtype.itemsize)
+        self.index_words = words_in(target, self.indices * op.inputs[1].dtype.itemsize)
 
-    def is_free(self, view: View) -> bool:
-        return self._buffer_of(view) in self.request.free
-
-    def _buffer_of(self, view: View) -> Buffer | None:
-        op = self.request.op
-        views = [x.view for x in op.inputs + op.outputs]
-        is_padded = nodes.unpadded(view) is not view
-        return None if is_padded else op.whole_buffers[views.index(view)]
+    def is_free(self, x: Operand) -> bool:
+        return self._buffer_of(x) in self.request.free
 
     def words(self, elements: Ints) -> Array:
-        return words_in(self.target, elements * self.itemsize)
+        return words_in(self.target, elements * self.op.inputs[0].dtype.itemsize)
 
-    def are_even(self) -> Array:
-        """Which grids spread a table evenly."""
-        held_bytes = ceil_div(self.rows, self.index_parts) * self.columns * self.itemsize
-        return np.asarray(
-            held_bytes <= max(_UNEVEN * held_bytes.min(), _SMALL_SHARE * self.target.bytes_per_tile)
-        )
+    def kernel_cycles(self, counts: Ints) -> Ints:
+        return self.primitive.block_cycles(self.op, self.target, counts, self.order)
+
+    def in_place(self, table: Operand) -> tuple[Ints, Ints]:
+        """If a table stays put: the longest kernel, and each tile's columns times the indices."""
+        blocks = self.primitive.blocks_of(table.view, self.op, self.request.layouts)
+        listed = blocks.sizes // blocks.counts[:, self.axis]
+        _, cycles, listed = totals(blocks.tiles, self.kernel_cycles(blocks.counts), listed)
+        return cycles.max(keepdims=True), listed
 
     def best(
-        self, cycles: Array, buffer_words: Array, allowed: Array
-    ) -> Iterator[tuple[float, int]]:
-        """The quickest of those whose buffers keep to their share of memory, or come nearest to."""
-        target, grids = self.target, self.grids
-        ipus = ceil_div(grids.prod(axis=1), target.tiles_per_ipu)
+        self, cycles: Array, fetched: Array, partials: Array, table: Operand, inner: int
+    ) -> Iterator[tuple[float, IndexPlan]]:
+        """The quickest plan that spreads `table` evenly in little memory; and the same on one IPU.
+
+        A tile has `fetched` words in the first step, and gives and gets `partials` after it.
+        """
+        target, allowed = self.target, np.ones(len(cycles), bool)
+        if self.is_free(table):
+            held = ceil_div(self.rows, self.index_parts) * self.columns * table.dtype.itemsize
+            allowed = held <= max(_UNEVEN * held.min(), _SMALL_TABLE_BYTES)
+        buffers = (partials + np.maximum(fetched, partials)) * target.exchange_word_bytes
+        least = buffers[allowed].min()
+        room = min(_ROOMY * least, self.request.memory_share * target.bytes_per_tile)
+        allowed &= buffers <= max(least, room, _SMALL_BUFFER_BYTES)
         if target.ipus > 1:
-            cycles = cycles + (ipus > 1) * links.least_cycles(target, np.eye(target.ipus, k=1))
-        room_words = words_in(target, self.request.memory_share * target.bytes_per_tile)
-        allowed = allowed & (buffer_words <= max(room_words, buffer_words[allowed].min()))
+            spans_ipus = self.row_parts * self.index_parts > target.tiles_per_ipu
+            crossing_bytes = spans_ipus * buffers * target.tiles_per_ipu
+            start = links.least_cycles(target, np.eye(target.ipus, k=1))
+            per_byte = target.clock_hz / target.link_bytes_per_second
+            cycles = cycles + (self.ipus > 1) * start + crossing_bytes * per_byte
         order = np.flatnonzero(allowed)[np.argsort(cycles[allowed], kind="stable")]
-        for i in dict.fromkeys([*order[:_GRIDS_TRIED], *order[ipus[order] == 1][:1]]):
-            yield cycles[i], i
+        for i in dict.fromkeys([*order[:1], *order[self.ipus[order] == 1][:1]]):
+            grid = tuple(self.grids[i].tolist())
+            yield (
+                cycles[i],
+                IndexPlan(self.box, grid, self.grains, self.axis, inner, target.tiles_per_ipu),
+            )
 
-    def plan(self, i: int, inner: int) -> IndexPlan:
-        return IndexPlan(self.box, tuple(self.grids[i].tolist()), self.grains, self.axis, inner)
-
-    def wishes(self, plan: IndexPlan, *tables: View) -> dict[Buffer | None, Part]:
+    def wishes(self, plan: IndexPlan, *tables: Operand) -> dict[Buffer | None, Part]:
         """Each part of the indices is on the first tile that needs it."""
-        op = self.request.op
-        indices, listed = op.inputs[1].view, (op.inputs + op.outputs)[2].view
+        indices, listed = (self.op.inputs + self.op.outputs)[1:3]
         firsts = plan.tiles.reshape(-1, plan.grid[-1])[0]
         spread = from_intervals(even_cuts(indices.size, plan.grid[-1]), firsts)
-        wishes = {self._buffer_of(indices): (nodes.reshape(indices, spread.shape), spread)}
-        rows = self.primitive.listed(op)
-        wishes[self._buffer_of(listed)] = rows, plan.list_layout(tuple(range(len(rows.shape))))
-        return wishes | self.tables_in(plan.table_layout(self.order), *tables)
+        return {
+            self._buffer_of(indices): (nodes.reshape(indices.view, spread.shape), spread),
+            self._buffer_of(listed): (self.primitive.listed(self.op), plan.list_layout()),
+            **self.tables_in(plan.table_layout(self.order), *tables),
+        }
 
-    def tables_in(self, layout: Layout, *tables: View) -> dict[Buffer | None, Part]:
-        return {self._buffer_of(view): (view, bringing_storage(layout, view)) for view in tables}
+    def tables_in(self, layout: Layout, *tables: Operand) -> dict[Buffer | None, Part]:
+        return {self._buffer_of(x): (x.view, bringing_storage(layout, x.view)) for x in tables}
 
-
-def take_candidates(request: Request) -> list[Candidate]:
-    op, target, take = request.op, request.layouts.target, request.op.primitive
-    assert isinstance(take, Take)
-    table = op.inputs[0].view
-    g = _Grids(request, take, table)
-
-    def picking(parts: Ints, indices: Ints, columns: Ints) -> Array:
-        """A step in which a tile picks its rows from among those of `parts` tiles."""
-        kernel = picking_cycles(target, g.itemsize, indices, columns)
-        words = parts * g.words(indices * columns)
-        return np.asarray((parts > 1) * step_estimate(target, kernel, words, parts))
-
-    is_free = g.is_free(table)
-    fetched = g.words(g.rows * g.columns) * ((g.index_parts > 1) | (not is_free)) + g.index_words
-    fragments = g.index_parts if is_free else g.rows
-    first = step_estimate(
-        target, take.block_cycles(op, target, g.counts, g.order), fetched, fragments
-    )
-    cycles = first + picking(g.row_parts, ceil_div(g.indices, g.row_parts), g.columns)
-    partials = 2 * g.words(g.indices * g.columns) * (g.row_parts > 1)  # Sent, and received.
-    found = []
-    for estimate, i in g.best(cycles, fetched + partials, g.are_even() | (not is_free)):
-        plan = g.plan(i, inner=len(table.shape))
-        found.append(Candidate(estimate, plan, g.wishes(plan, table)))
-    if not is_free:
-        blocks = take.blocks_of(table, op, request.layouts)
-        kernels = take.block_cycles(op, target, blocks.counts, g.order)
-        _, kernels, given = totals(blocks.tiles, kernels, blocks.sizes // blocks.counts[:, g.axis])
-        parts = ints([given.sum() // op.outputs[0].size])
-        owned = ints([max(1, op.outputs[0].size // target.num_tiles)])
-        second = np.maximum(picking(parts, ints([1]), owned), g.words(given.max()) * (parts > 1))
-        estimate = step_estimate(target, kernels.max(keepdims=True), g.box[-1]) + second
-        found.append(Candidate(estimate[0], None, found[0].wishes))
-    return sorted(found, key=lambda candidate: candidate.estimate)
-
-
-def scatter_candidates(request: Request) -> list[Candidate]:
-    op, target, scatter = request.op, request.layouts.target, request.op.primitive
-    assert isinstance(scatter, ScatterAdd)
-    table, result = op.inputs[0].view, op.outputs[0].view
-    g, dtype = _Grids(request, scatter, table), working_dtype(op.inputs[0].dtype)
-    fetched = g.index_words + g.words(g.indices * g.columns)
-    kernels = scatter.block_cycles(op, target, g.counts, g.order)
-    # The tiles of a column's row parts get the same updates, so pairs of them share a bus.
-    first = step_estimate(target, kernels, fetched, g.row_parts, fetched * (g.row_parts > 1))
-
-    sums, owned = g.rows * g.columns, ceil_div(g.rows, g.index_parts) * g.columns
-    sum_words = words_in(target, owned * g.index_parts * dtype.itemsize)
-    adding = adding_cycles(target, number_of(dtype), owned, g.index_parts)
-    second = zeroing_cycles(target, dtype.itemsize, sums)
-    second = second + step_estimate(target, adding, sum_words, g.index_parts)
-    is_free = g.is_free(result)
-    are_owners = (g.index_parts == 1) & is_free
-    cycles, buffers = first + second * ~are_owners, fetched + 2 * sum_words * ~are_owners
-    found = []
-    for estimate, i in g.best(cycles, buffers, g.are_even() | (not is_free)):
-        plan = g.plan(i, inner=g.axis)
-        found.append(
-            Candidate(estimate, None if are_owners[i] else plan, g.wishes(plan, table, result))
-        )
-    if not (is_free and g.is_free(table)):
-        home = table if is_free else result
-        blocks = scatter.blocks_of(home, op, request.layouts)
-        kernels = scatter.block_cycles(op, target, blocks.counts, g.order)
-        _, kernels, updates = totals(
-            blocks.tiles, kernels, blocks.sizes // blocks.counts[:, g.axis]
-        )
-        words = g.words(updates.max()) + g.box[-1]
-        estimate = step_estimate(target, kernels.max(keepdims=True), words, 0, words)[0]
-        wishes = {**found[0].wishes, **g.tables_in(request.layouts.of_view(home), table, result)}
-        found.append(Candidate(estimate, None, wishes))
-    return sorted(found, key=lambda candidate: candidate.estimate)
+    def _buffer_of(self, x: Operand) -> Buffer | None:
+        """The buffer that is all of an operand. One with padding round it is not laid out."""
+        whole = self.op.whole_buffers[(self.op.inputs + self.op.outputs).index(x)]
+        return whole if whole and whole.size == x.size else None

@@ -12,6 +12,8 @@ The work is a box, with the table's axes and then the indices, and each tile has
 So only the kernels' cycles depend on the indices, which are taken to be spread evenly.
 """
 
+import abc
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,19 +25,20 @@ from tilepad.dtypes import Array, DType
 from tilepad.errors import IndexingError
 from tilepad.mapping.following import grid_in
 from tilepad.mapping.grids import even_cuts
-from tilepad.mapping.layout import Layout, from_intervals
+from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened, working_dtype
-from tilepad.primitives.blocks import WorkBlocks, grid_blocks, owned_blocks
+from tilepad.primitives.blocks import WorkBlocks, grid_blocks, owned_blocks, totals
 from tilepad.primitives.copy import Copy
-from tilepad.primitives.levels import sent_to_owners
+from tilepad.primitives.levels import end_to_end, sent_to_owners
 from tilepad.primitives.plannable import Plannable
 from tilepad.program import Buffer, Delivery, Layouts, Op, Operand, Stage, Work, buffers_of
 from tilepad.program.primitive import Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import HEAD, START, TAG, Boxes, Ints
+from tilepad.views.boxes import PITCH, Ints, dense_pitches, ints
 from tilepad.views.nodes import Shape, View, replaced
 from tilepad.views.overlap import overlap
+from tilepad.views.resolve import Query
 from tilepad.views.structure import identity
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
@@ -60,14 +63,17 @@ class IndexPlan:
     axis: int
     inner: int
     """The axis along which neighbouring tiles differ: `axis`, or that of the indices."""
+    tiles_per_ipu: int
 
-    @property
+    @functools.cached_property
     def tiles(self) -> Ints:
-        """The tile of each block. Those that share columns exchange most, and so are together."""
+        """The tile of each block. Those that share columns exchange most, so keep to one IPU."""
         pair = sorted([self.axis, len(self.grid) - 1], key=lambda axis: axis == self.inner)
         order = [*(axis for axis in range(len(self.grid)) if axis not in pair), *pair]
-        numbered = np.arange(math.prod(self.grid)).reshape([self.grid[axis] for axis in order])
-        return numbered.transpose(np.argsort(order))
+        used = tiles_used(self.grid[self.axis] * self.grid[-1], self.tiles_per_ipu)
+        ipus, places = np.divmod(np.arange(math.prod(self.grid)), used)
+        tiles = (ipus * self.tiles_per_ipu + places).reshape([self.grid[axis] for axis in order])
+        return ints(tiles.transpose(np.argsort(order)))
 
     def blocks(self) -> WorkBlocks:
         tiles = self.tiles.ravel()
@@ -78,15 +84,28 @@ class IndexPlan:
         """The tiles that need one block of the table each hold some of its rows."""
         return self._layout(np.moveaxis(self.tiles, -1, self.axis + 1), self.box[self.axis], order)
 
-    def list_layout(self, order: Shape) -> Layout:
+    def list_layout(self) -> Layout:
         """The same, for a tensor with a row for each index."""
-        return self._layout(np.moveaxis(self.tiles, -1, self.axis), self.box[-1], order)
+        return self._layout(np.moveaxis(self.tiles, -1, self.axis), self.box[-1], None)
 
-    def _layout(self, tiles: Ints, rows: int, order: Shape) -> Layout:
+    def _layout(self, tiles: Ints, rows: int, order: Shape | None) -> Layout:
         shape = replaced(self.box[:-1], self.axis, rows)
         grid = replaced(self.grid[:-1], self.axis, self.grid[self.axis] * self.grid[-1])
         cuts = list(map(even_cuts, shape, grid, self.grains))
         return grid_in(Storage.in_order(shape, order), cuts, tiles.ravel())
+
+    def partials(self, op: Op, across: int, dtype: DType, order: Shape) -> Buffer:
+        """Space for what the blocks give, with a first axis for the parts along `across`.
+
+        Across the indices, each part gives a table. Across the rows, each gives a row an index.
+        """
+        last = len(self.grid) - 1
+        axes = replaced(tuple(range(last)), self.axis, last if across == self.axis else self.axis)
+        shape = self.grid[across], *(self.box[axis] for axis in axes)
+        cuts = [even_cuts(self.box[a], self.grid[a], self.grains[a]) for a in axes]
+        storage = Storage.in_order(shape, _with_parts(order))
+        tiles = self.tiles.transpose(across, *axes).ravel()
+        return op.scratch(shape, dtype, grid_in(storage, [np.arange(shape[0] + 1), *cuts], tiles))
 
     def __str__(self) -> str:
         rows, indices, tiles = self.grid[self.axis], self.grid[-1], math.prod(self.grid)
@@ -114,7 +133,11 @@ class Indexing(Plannable):
         """Blocks of the box: each tile's part of a table, with all the indices."""
         return _held(table, layouts).along([*range(len(table.shape)), None], self.box(op))
 
-    def lookups(self, op: Op, counts: Ints, order: Shape) -> tuple[Ints, Ints, Ints]:
+    @abc.abstractmethod
+    def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
+        """The kernel on blocks of the box, for a table whose axes are stored in `order`."""
+
+    def _lookups(self, op: Op, counts: Ints, order: Shape) -> tuple[Ints, Ints, Ints]:
         """For blocks of the box: the indices looked at, the hits, and the elements in a row.
 
         A kernel's row lies end to end, so it runs once for each place on any axes stored outside.
@@ -138,12 +161,6 @@ class Indexing(Plannable):
         rank = op.inputs[0].ndim
         return blocks.along(replaced(tuple(range(rank)), self.axis, rank), self.listed(op).shape)
 
-    def _rows(self, op: Op, blocks: WorkBlocks, order: Shape) -> Gather:
-        """The blocks' rows of `listed`, which the kernel has in the table's order."""
-        shape = op.inputs[0].shape
-        inner = [axis for axis in order[order.index(self.axis) + 1 :] if shape[axis] > 1]
-        return self._in_list(op, blocks).read(self.listed(op), 1, inner[-1] if inner else None)
-
     def _indices(self, op: Op, blocks: WorkBlocks, axis: int = -1) -> Gather:
         view = nodes.reshape(op.inputs[1].view, (op.inputs[1].size,))
         return blocks.along([axis], view.shape).read(view)
@@ -159,39 +176,54 @@ class Take(Indexing):
         return [np.asarray(np.take(inputs[0], self._positions(op, inputs[1]), self.axis))]
 
     def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
-        return gather_cycles(target, op.inputs[0].dtype.itemsize, *self.lookups(op, counts, order))
+        return gather_cycles(target, op.inputs[0].dtype.itemsize, *self._lookups(op, counts, order))
 
     def own_stages(self, op: Op, layouts: Layouts, plan: IndexPlan | None) -> Iterator[Stage]:
-        table, result = op.inputs[0], self.listed(op)
         if not all(self.box(op)):
             yield Stage([])
             return
+        table, result = op.inputs[0], self.listed(op)
         order = layouts.storage_of(table.view).inner_order
         blocks = plan.blocks() if plan else self.blocks_of(table.view, op, layouts)
-        reads = [self._indices(op, blocks)]
-        reads += [self._in_table(blocks).read(table.view)] if plan else []
-        cycles = self.block_cycles(op, layouts.target, blocks.counts, order)
-        first = Stage(
-            [Work(reads, blocks.tiles, cycles, writes=[self._rows(op, blocks, order)])],
-            read_in_place=() if plan else buffers_of(table),
-            plan=str(plan or _WHERE_IT_LIES),
-        )
-        found = self._in_list(op, blocks)
-        partials = _end_to_end(op, found, table.dtype)
-        fetched, _, _ = sent_to_owners(found, partials, result, layouts)
-        if partials.size == result.size and _are_at_home(fetched[1], layouts[partials]):
+        first = self._looking_up(op, layouts, blocks, plan)
+        found, owned = self._in_list(op, blocks), _held(result, layouts)
+        if all(map(np.array_equal, attrs.astuple(found), attrs.astuple(owned))):
             yield first
             return
+        if plan:
+            partials = plan.partials(op, self.axis, table.dtype, order)
+            fetched = _all_parts(owned, partials, order)
+        else:
+            partials = end_to_end(op, found, table.dtype)
+            fetched, _, _ = sent_to_owners(found, partials, result, layouts)
         yield attrs.evolve(first, scratch=[partials], writes_outputs=False)
         if partials.size == result.size:
-            work, words = Work([fetched]), "copying the rows to their owners"
-            yield Stage([work], Delivery.RESULT, read_once=partials.view, plan=words)
+            yield Stage([Work([fetched])], Delivery.RESULT, plan="copying the rows to their owners")
             return
-        owned = _held(result, layouts)
         indices, itemsize = owned.counts[:, self.axis], table.dtype.itemsize
-        cycles = picking_cycles(layouts.target, itemsize, indices, owned.sizes // indices)
-        work = Work([fetched, self._indices(op, owned, self.axis)], owned.tiles, cycles)
+        tiles, indices, sizes = totals(owned.tiles, indices, owned.sizes)
+        cycles = picking_cycles(layouts.target, itemsize, indices, ceil_div(sizes, indices))
+        work = Work([fetched, self._indices(op, owned, self.axis)], tiles, cycles)
         yield Stage([work], plan="picking each row from the part that had it")
+
+    def _looking_up(
+        self, op: Op, layouts: Layouts, blocks: WorkBlocks, plan: IndexPlan | None
+    ) -> Stage:
+        """Each tile gives a row for each of its indices, in the table's order of axes."""
+        table = op.inputs[0]
+        order = layouts.storage_of(table.view).inner_order
+        in_a_row = [axis for axis in order[order.index(self.axis) + 1 :] if table.shape[axis] > 1]
+        rows = self._in_list(op, blocks).read(
+            self.listed(op), 1, in_a_row[-1] if in_a_row else None
+        )
+        reads: list[Query | Gather] = [self._indices(op, blocks)]
+        reads += [_dense(self._in_table(blocks), table.view, order)] if plan else []
+        cycles = self.block_cycles(op, layouts.target, blocks.counts, order)
+        work, in_place = (
+            Work(reads, blocks.tiles, cycles, [rows]),
+            () if plan else buffers_of(table),
+        )
+        return Stage([work], read_in_place=in_place, plan=str(plan or _WHERE_IT_LIES))
 
 
 @attrs.frozen(kw_only=True)
@@ -207,7 +239,7 @@ class ScatterAdd(Indexing):
 
     def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
         number, rows = number_of(op.inputs[0].dtype), counts[:, self.axis]
-        return scatter_cycles(target, number, *self.lookups(op, counts, order), rows)
+        return scatter_cycles(target, number, *self._lookups(op, counts, order), rows)
 
     def is_in_place(self, op: Op) -> bool:
         """Whether it writes to the table itself, and to nothing else that it reads."""
@@ -233,7 +265,8 @@ class ScatterAdd(Indexing):
 
     def _adding(self, op: Op, layouts: Layouts, blocks: WorkBlocks) -> Work:
         order = layouts.storage_of(op.outputs[0].view).inner_order
-        reads = [self._indices(op, blocks), self._rows(op, blocks, order)]
+        updates = _dense(self._in_list(op, blocks), self.listed(op), order)
+        reads = self._indices(op, blocks), updates
         return Work(
             reads, blocks.tiles, self.block_cycles(op, layouts.target, blocks.counts, order)
         )
@@ -241,15 +274,24 @@ class ScatterAdd(Indexing):
     def _by_partial_sums(self, op: Op, layouts: Layouts, plan: IndexPlan) -> Iterator[Stage]:
         table, result, target = op.inputs[0], op.outputs[0].view, layouts.target
         blocks, dtype = plan.blocks(), working_dtype(table.dtype)
-        sums, work = self._in_table(blocks), self._adding(op, layouts, blocks)
-        partials = _end_to_end(op, sums, dtype)
-        cycles = work.cycles + zeroing_cycles(target, dtype.itemsize, sums.sizes)
-        work = attrs.evolve(work, cycles=cycles)
+        order, work = layouts.storage_of(result).inner_order, self._adding(op, layouts, blocks)
+        partials = plan.partials(op, -1, dtype, order)
+        zeroing = zeroing_cycles(target, dtype.itemsize, self._in_table(blocks).sizes)
+        work = attrs.evolve(work, cycles=work.cycles + zeroing)
         yield Stage([work], scratch=[partials], writes_outputs=False, plan=str(plan))
-        fetched, tiles, terms = sent_to_owners(sums, partials, result, layouts)
-        cycles = adding_cycles(target, number_of(dtype), terms // plan.grid[-1], plan.grid[-1])
-        own = _held(result, layouts).read(table.view)
-        yield Stage([Work([fetched, own], tiles, cycles)], plan="adding the sums to the table")
+        owned = _held(result, layouts)
+        tiles, sizes = totals(owned.tiles, owned.sizes)
+        cycles = adding_cycles(target, number_of(dtype), sizes, plan.grid[-1])
+        is_held = self.is_in_place(op)
+        reads = [_all_parts(owned, partials, order)]
+        reads += [] if is_held else [_dense(owned, table.view, order)]
+        work, words = Work(reads, tiles, cycles), "adding the sums to the table"
+        yield Stage([work], read_in_place=op.writes if is_held else (), plan=words)
+
+
+def tiles_used(together: Any, tiles_per_ipu: int) -> Any:
+    """How many tiles of an IPU can be used, in sets of `together` that do not span two IPUs."""
+    return tiles_per_ipu - tiles_per_ipu % together * (together <= tiles_per_ipu)
 
 
 def check_in_range(indices: Array, length: int, what: str) -> None:
@@ -264,12 +306,18 @@ def _held(view: View, layouts: Layouts) -> WorkBlocks:
     return WorkBlocks(*map(np.concatenate, zip(*chunks, strict=True)))
 
 
-def _end_to_end(op: Op, blocks: WorkBlocks, dtype: DType) -> Buffer:
-    """Scratch space with room for each block, on its tile."""
-    addresses = np.append(0, np.cumsum(blocks.sizes))
-    return op.scratch((int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles))
+def _dense(blocks: WorkBlocks, view: View, order: Shape) -> Query:
+    """Each tile reads its blocks into that order. The kernels need no slack between rows."""
+    boxes = blocks.read(view).boxes
+    boxes[:, 1:, PITCH][:, list(order)] = dense_pitches(blocks.counts[:, list(order)])
+    return view, boxes
 
 
-def _are_at_home(boxes: Boxes, layout: Layout) -> bool:
-    """Whether each tile reads only its own elements. No box may span two tiles."""
-    return bool((layout.tiles_at(boxes[:, 1, START]) == boxes[:, HEAD, TAG]).all())
+def _all_parts(blocks: WorkBlocks, partials: Buffer, order: Shape) -> Query:
+    """Each tile reads what every part has for its blocks."""
+    stacks = blocks.along([None, *range(len(order))], partials.shape)
+    return _dense(stacks, partials.view, _with_parts(order))
+
+
+def _with_parts(order: Shape) -> Shape:
+    return 0, *(axis + 1 for axis in order)

@@ -3,9 +3,11 @@
 import attrs
 import numpy as np
 
+from tilepad.dtypes import DType
+from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.locate import places_by_tile
 from tilepad.primitives.blocks import WorkBlocks, totals
-from tilepad.program import Buffer, Layouts
+from tilepad.program import Buffer, Layouts, Op
 from tilepad.views import flat
 from tilepad.views.boxes import HEAD, PLACE, TAG, Ints, by_tag, join, rectangles, sizes
 from tilepad.views.nodes import View
@@ -56,6 +58,12 @@ def among_neighbours(blocks: WorkBlocks, group: int) -> Level:
     leaders[order] = order[places - rank % group]
     kept, feeds, members = np.unique(leaders, return_inverse=True, return_counts=True)
     return Level(blocks[kept], feeds, members * blocks[kept].sizes)
+
+
+def end_to_end(op: Op, blocks: WorkBlocks, dtype: DType) -> Buffer:
+    """Scratch space with room for each block, on its tile."""
+    addresses = np.append(0, np.cumsum(blocks.sizes))
+    return op.scratch((int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles))
 
 
 def sent_to_owners(

@@ -16,7 +16,6 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import FLOAT32, Array, DType, is_float
-from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import (
@@ -26,7 +25,13 @@ from tilepad.primitives.blocks import (
     totals,
     vector_grains,
 )
-from tilepad.primitives.levels import Level, among_neighbours, sent_to_owners, within_tiles
+from tilepad.primitives.levels import (
+    Level,
+    among_neighbours,
+    end_to_end,
+    sent_to_owners,
+    within_tiles,
+)
 from tilepad.primitives.plannable import Plannable
 from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
@@ -150,9 +155,7 @@ class Reduction(Plannable):
         steps = len(levels) + 1
         for step, level in enumerate(levels, 1):
             blocks, addresses = level.blocks, level.addresses
-            partials = op.scratch(
-                (int(addresses[-1]),), dtype, from_intervals(addresses, blocks.tiles)
-            )
+            partials = end_to_end(op, blocks, dtype)
             tiles, outputs, terms = totals(blocks.tiles, blocks.sizes, level.terms)
             cycles = reduce_cycles(
                 target, number_of(x.dtype if step == 1 else dtype), outputs, terms

@@ -7,10 +7,11 @@ import statistics
 import attrs
 
 from tilepad.report.tables import Table, Tabular
+from tilepad.validation.indexing import indexing_rows
 from tilepad.validation.workloads import NOT_REBUILT, predict
 from tilepad_simulator import Target
 
-ORIGINS = {"hardware": "Hardware", "ipumodel": "Vendor's model"}
+ORIGINS = {"hardware": "Hardware", "ipumodel": "Vendor's model", "indexing": "Hardware's indexing"}
 
 
 @attrs.frozen(kw_only=True)
@@ -101,7 +102,7 @@ class Accuracy(Tabular):
 def validate() -> Accuracy:
     """Rebuild every published measurement that ships with the package."""
     text = importlib.resources.files(__package__).joinpath("measurements.csv").read_text("utf-8")
-    rows = (Row(**fields) for fields in csv.DictReader(text.splitlines()))  # type: ignore[arg-type]
+    rows = (Row(**fields) for fields in [*csv.DictReader(text.splitlines()), *indexing_rows()])  # type: ignore[arg-type]
     return Accuracy(tuple(row if row.id in NOT_REBUILT else _with_ours(row) for row in rows))
 
 

@@ -13,6 +13,7 @@ from tilepad.api.simulation import simulate
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Stored
 from tilepad.report.profile import Profile
+from tilepad.validation.indexing import round_cycles
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 
@@ -26,6 +27,8 @@ _MK1_TILES, _MK1_COLUMN = Target.mk1().tiles_per_ipu, Target.mk1().tiles_per_col
 def predict(row_id: str, target: Target) -> float:
     if match := re.fullmatch(r"mk\d_gemm_(\d+)x(\d+)x(\d+)", row_id):
         return _gemm(target, *map(int, match.groups()))
+    if match := re.fullmatch(r"(gather|scatter_add)_(\d+)x(\d+)_(\d+)", row_id):
+        return round_cycles(target, match[1], *map(int, match.groups()[1:]))
     if match := re.fullmatch(r"amp_(\d+)", row_id):
 
         def matmul(x: Tensor, w: Tensor) -> Tensor:  # The row times the kernel, weights ready.
