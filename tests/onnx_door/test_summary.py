@@ -69,6 +69,8 @@ def test_repeated_blocks_are_grouped_and_plain_layers_are_not():
     assert found == {"h.*.fc": a + c, "h.*": b, "(other)": d}
     found, (a, b, c, d, _) = by_module("/0/Conv", "/1/Relu", "/2/2.0/Conv", "/2/2.1/Relu")
     assert found == {"0": a, "1": b, "2.0": c, "2.1": d}
+    found, (a, b, c, d, _) = by_module("/0.h.0.f/A", "/0.h.1.f/B", "/1.h.0.f/C", "/1.h.0.g/D")
+    assert found == {"*.h.*.f": a + b + c, "*.h.*.g": d}
 
 
 def test_modules_come_from_either_exporter():

@@ -183,7 +183,8 @@ def _listed(amounts: Mapping[str, int], spelled: Callable[[int], str]) -> str:
 
 
 def _with_repeats_starred(paths: Iterable[str]) -> dict[str, str]:
-    """A repeat is one of several numbered siblings with modules inside them.
+    """A repeat is a numbered module with others inside it, whose path differs from another's only
+    in its numbers.
 
     So "h.0.mlp" and "h.1.mlp" become "h.*.mlp", and the plain layers of a Sequential stay apart.
     """
@@ -194,8 +195,9 @@ def _with_repeats_starred(paths: Iterable[str]) -> dict[str, str]:
         for i, part in enumerate(parts[:-1])
         if part.isdigit()
     }
-    siblings = collections.Counter(block[:-1] for block in blocks)
-    repeats = {block for block in blocks if siblings[block[:-1]] > 1}
+    forms = {block: tuple("*" if part.isdigit() else part for part in block) for block in blocks}
+    counts = collections.Counter(forms.values())
+    repeats = {block for block in blocks if counts[forms[block]] > 1}
     return {
         path: ".".join("*" if parts[: i + 1] in repeats else part for i, part in enumerate(parts))
         for path, parts in split.items()
