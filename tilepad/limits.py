@@ -50,7 +50,7 @@ MAX_MODEL_BYTES = 1 << 31
 MAX_RESIZED_LENGTH = 1 << 20
 """An axis that `resize` gives."""
 
-MAX_TAKEN_RUNS = 1 << 14
+MAX_TAKEN_RUNS = 1 << 13
 """Runs at even steps in an array of indices, of which `take` makes a view."""
 
 MAX_SEARCHED_LENGTH = 1 << 28

@@ -199,3 +199,14 @@ def test_a_models_table_is_left_to_take():
     tp.ops.take(table, graph.add_variable(4, "int32"), 0) @ table.T
     (buffer,) = buffers_of(table)
     assert place_weights(recorder_of(graph).placement().program, [buffer]).is_planned(buffer)
+
+
+@pytest.mark.parametrize("name", ["take", "scatter_add"])
+def test_a_result_on_one_tile_is_finished_elsewhere_and_sent_once(name):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
+    long, short = (graph.add_variable((rows, 8), mapping=Planned()) for rows in (20_000, 100))
+    if name == "take":
+        y = tp.ops.take(long, graph.add_variable(100, "int32"), 0, mapping=63)
+    else:
+        y = tp.ops.scatter_add(short, graph.add_variable(20_000, "int32"), long, 0, mapping=63)
+    assert tp.simulate(graph).steps[-1].bytes_received <= 4 * y.size

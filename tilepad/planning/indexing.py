@@ -15,8 +15,9 @@ from tilepad.planning.screening import Candidate, Request, step_estimate, words_
 from tilepad.primitives.arithmetic import number_of, working_dtype
 from tilepad.primitives.blocks import totals
 from tilepad.primitives.indexing import Indexing, IndexPlan, tiles_used
+from tilepad.primitives.plannable import Detour
 from tilepad.program import Buffer, Operand
-from tilepad.program.layouts import Part
+from tilepad.program.layouts import Part, reshaped
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import replaced
@@ -29,6 +30,8 @@ _UNEVEN, _SMALL_TABLE_BYTES = 1.1, 2048
 """Assumed: a tile holds at most this many times the least share of a table, or else this much."""
 _ROOMY, _SMALL_BUFFER_BYTES = 2, 1024
 """The same for a tile's buffers. Fitted, to the rows of validation/indexing.csv that say "fit"."""
+_PILED = 2
+"""Assumed: a result is worth a detour if some tile owns over this many times the plan's share."""
 
 
 def take_candidates(request: Request) -> list[Candidate]:
@@ -50,10 +53,11 @@ def take_candidates(request: Request) -> list[Candidate]:
     cycles = cycles + picking(
         grids.row_parts, ceil_div(grids.indices, grids.row_parts), grids.columns
     )
-    found = [
-        Candidate(estimate, plan, grids.wishes(plan, table))
-        for estimate, plan in grids.best(cycles, fetched, partials, table, inner=table.ndim)
-    ]
+    found = []
+    for estimate, plan in grids.best(cycles, fetched, partials, table, inner=table.ndim):
+        listed = replaced(table.shape, grids.axis, op.inputs[1].size)
+        layout = reshaped(plan.list_layout(), listed, result.shape)
+        found.append(Candidate(estimate, grids.route(plan, layout), grids.wishes(plan, table)))
     if not is_free:
         kernel, given = grids.in_place(table)
         parts, owned = ints([given.sum() // result.size]), ints([-(-result.size // len(given))])
@@ -83,8 +87,8 @@ def scatter_candidates(request: Request) -> list[Candidate]:
     found = []
     for estimate, plan in grids.best(cycles, fetched, partials, result, inner=grids.axis):
         owners_add = plan.grid[-1] == 1 and grids.is_free(result)
-        wishes = grids.wishes(plan, table, result)
-        found.append(Candidate(estimate, None if owners_add else plan, wishes))
+        route = None if owners_add else grids.route(plan, plan.table_layout(grids.order))
+        found.append(Candidate(estimate, route, grids.wishes(plan, table, result)))
     if fixed := [x for x in (result, table) if not grids.is_free(x)]:
         kernel, updates = grids.in_place(fixed[0])
         words = grids.words(updates.max()) + op.inputs[1].size
@@ -163,6 +167,16 @@ class _Grids:
                 cycles[i],
                 IndexPlan(self.box, grid, self.grains, self.axis, inner, target.tiles_per_ipu),
             )
+
+    def route(self, plan: IndexPlan, layout: Layout) -> IndexPlan | Detour:
+        """If few tiles own the result, it is finished in `layout`, so that they get it only once."""
+        (result,), tiles = self.op.outputs, self.target.num_tiles
+        if self.is_free(result) or plan.grid[self.axis] * plan.grid[-1] == 1:
+            return plan
+        given = self.request.layouts.of_view(result.view)
+        most, planned = (each.elements_per_tile(tiles).max() for each in (given, layout))
+        is_piled = most > max(_PILED * planned, _SMALL_BUFFER_BYTES // result.dtype.itemsize)
+        return Detour(plan, layout) if is_piled else plan
 
     def wishes(self, plan: IndexPlan, *tables: Operand) -> dict[Buffer | None, Part]:
         """Each part of the indices is on the first tile that needs it."""

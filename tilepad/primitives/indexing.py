@@ -31,7 +31,7 @@ from tilepad.primitives.arithmetic import number_of, rounded, widened, working_d
 from tilepad.primitives.blocks import WorkBlocks, grid_blocks, owned_blocks, totals
 from tilepad.primitives.copy import Copy
 from tilepad.primitives.levels import end_to_end, sent_to_owners
-from tilepad.primitives.plannable import Plannable
+from tilepad.primitives.plannable import Detour, Plannable
 from tilepad.program import Buffer, Delivery, Layouts, Op, Operand, Stage, Work, buffers_of
 from tilepad.program.primitive import Gather
 from tilepad.views import nodes
@@ -248,7 +248,8 @@ class ScatterAdd(Indexing):
         return is_table and not overlap([x.view for x in others], [out.view])
 
     def stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterator[Stage]:
-        return (self.own_stages if self.is_in_place(op) else super().stages)(op, layouts, plan)
+        is_direct = self.is_in_place(op) and not isinstance(plan, Detour)
+        return (self.own_stages if is_direct else super().stages)(op, layouts, plan)
 
     def own_stages(self, op: Op, layouts: Layouts, plan: IndexPlan | None) -> Iterator[Stage]:
         table, result = op.inputs[0], op.outputs[0].view
