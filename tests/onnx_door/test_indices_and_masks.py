@@ -113,3 +113,9 @@ def test_a_shape_that_depends_on_data_is_refused_by_node(node):
     made = model(f"[culprit] {node}", "float[2] x, bool[2] keep, int64[1] n, int64 s")
     with pytest.raises(tp.TilepadError, match=r"'culprit'.*shape.*depends? on data"):
         load(made, SMALL)
+
+
+@pytest.mark.parametrize("node", ["Mul(x, c)", "Less(c, x)", "Where(keep, x, c)"])
+def test_a_constant_of_one_element_moves_no_bytes(node):
+    made = model(f"y = {node}", "float[64, 64] x, bool[64, 64] keep", c=np.float32([[2]]))
+    assert "c" not in [x.name for x in load(made, SMALL).graph.tensors]

@@ -103,11 +103,13 @@ class Node:
     def operand(self, i: int) -> Tensor | Array:
         """Give input `i` as `tensor` does, except that a constant scalar stays a 0-d array.
 
-        An element-wise op makes such a scalar part of its code, so it moves no bytes.
+        So does any constant of one element that adds no axes to the result. An element-wise op
+        makes such a scalar part of its code, so it moves no bytes.
         """
         value = self._value(i)
-        if isinstance(value, np.ndarray) and not value.ndim:
-            return within_range(value, self.dtype(value.dtype))
+        rank = max((x.ndim for x in self.values if isinstance(x, Tensor)), default=0)
+        if isinstance(value, np.ndarray) and value.size == 1 and value.ndim <= rank:
+            return within_range(value.reshape(()), self.dtype(value.dtype))
         return self.tensor(i)
 
     def constant(self, i: int) -> Array:
