@@ -136,7 +136,7 @@ def comparison(draw):
 
 @generates("Where")
 def where(draw):
-    shape, draw.dtype = draw.shape(), draw.type_of_input(1)
+    shape = draw.shape()
     return [draw.array(draw.part_of(shape), t) for t in (bool, draw.dtype, draw.dtype)], {}
 
 

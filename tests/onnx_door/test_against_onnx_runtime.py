@@ -11,8 +11,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from tests.onnx_door.models import SMALL, onnx_runtime
 from tests.onnx_door.random_nodes import GENERATORS, TARGET_TYPES, Draw
 from tilepad.onnx import Backend, supported
+from tilepad.onnx.operators.arithmetic import ELEMENTWISE
 
-SEEDS = range(12)
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
 HAVE_FLOAT32_CONSTANTS = ("Gelu", "GroupNormalization", "HardSwish")
@@ -28,7 +28,7 @@ def draw_node(op, seed, types):
     draw = Draw(
         rng, op, int(rng.choice([v for v in schemas if schemas[v].since_version == version]))
     )
-    draw.dtype = draw.type_of_input(0, types)
+    draw.dtype = draw.type_of_input(first_data(op), types)
     arrays, attributes = GENERATORS[op](draw)
     while arrays[-1] is None and draw.chance():
         arrays.pop()
@@ -75,7 +75,7 @@ def in_a_function(node, opset, inputs, seed):
 
 def expected_of(node, opset, inputs):
     """Where ONNX Runtime has no kernel for a type, it computes in one that holds the same values."""
-    node, dtype, error = copy.deepcopy(node), inputs[f"x{first_data(node)}"].dtype, None
+    node, dtype, error = copy.deepcopy(node), inputs[f"x{first_data(node.op_type)}"].dtype, None
     while not node.input[-1]:  # Its Squeeze fails on an input that is left out by an empty name.
         node.input.pop()
     data = [name for i, name in enumerate(node.input) if name and is_data(node, opset, i)]
@@ -93,20 +93,22 @@ def expected_of(node, opset, inputs):
     raise error
 
 
-def first_data(node):
-    return int(node.op_type == "Where")
+def first_data(op):
+    return int(op == "Where")
 
 
 def has_type_of_data(node, opset):
     schema = onnx.defs.get_schema(node.op_type, opset)
-    is_like_data = schema.outputs[0].type_str == schema.inputs[first_data(node)].type_str
+    is_like_data = schema.outputs[0].type_str == schema.inputs[first_data(node.op_type)].type_str
     return is_like_data or node.op_type == "Cast"
 
 
 def is_data(node, opset, i):
     """Whether input i holds numbers to compute with, and not shapes, axes or flags."""
     formals = onnx.defs.get_schema(node.op_type, opset).inputs
-    is_like_first = formals[min(i, len(formals) - 1)].type_str == formals[first_data(node)].type_str
+    is_like_first = (
+        formals[min(i, len(formals) - 1)].type_str == formals[first_data(node.op_type)].type_str
+    )
     return is_like_first or node.op_type in ("BatchNormalization", "Pow")
 
 
@@ -144,7 +146,7 @@ def takes_float64(op):
     """In all its versions."""
     schemas = [onnx.defs.get_schema(op, v) for v in OPSETS if onnx.defs.has(op, v)]
     return op not in ("CastLike", "OneHot") and all(
-        "tensor(double)" in s.inputs[int(op == "Where")].types for s in schemas
+        "tensor(double)" in s.inputs[first_data(op)].types for s in schemas
     )
 
 
@@ -152,14 +154,18 @@ def test_every_supported_op_has_a_generator():
     assert sorted(GENERATORS) == SUPPORTED
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("op", GENERATORS)
+def draws(ops, count):
+    """Element-wise ops have little to vary, so they take half as many seeds."""
+    seeds = {op: range(count // 2 if op in ELEMENTWISE else count) for op in ops}
+    return pytest.mark.parametrize(("op", "seed"), [(op, s) for op in ops for s in seeds[op]])
+
+
+@draws(GENERATORS, 12)
 def test_inputs_at_run_time_constant_and_through_a_function(op, seed):
     check_on_the_tiles(op, seed)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:6])
-@pytest.mark.parametrize("op", [op for op in GENERATORS if takes_float64(op)])
+@draws([op for op in GENERATORS if takes_float64(op)], 6)
 def test_float64_constants(op, seed):
     check_in_float64(op, seed)
 
