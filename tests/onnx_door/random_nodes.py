@@ -361,6 +361,28 @@ def quantization(draw):
     return [x, scale, draw.maybe(zero)], attributes
 
 
+@generates("Attention")
+def attention(draw):
+    draw.opset = min(draw.opset, 24)  # ONNX Runtime has no windows; ONNX's own tests have.
+    batch, shared, size, width = draw.numbers(1, 3, 4)
+    heads, queries, past = shared * draw.number(1, 2), draw.number(1, 4), draw.number(0, 2)
+    attributes = draw.some(is_causal=draw.number(0, 1), scale=draw.real(), softcap=draw.real(1, 3))
+    keys = queries if attributes.get("is_causal") else draw.number(1, 4)
+    shapes = [heads, queries, size], [shared, keys, size], [shared, keys, width]
+    inputs = [draw.array([batch, *shape], low=-1, high=1) for shape in shapes]
+    if draw.chance():
+        inputs = [x.transpose(0, 2, 1, 3).reshape(batch, x.shape[2], -1) for x in inputs]
+        attributes |= {"q_num_heads": heads, "kv_num_heads": shared}
+    mask = draw.array(
+        [*draw.part_of([batch, heads]), queries, past + keys], draw.pick([bool, None])
+    )
+    inputs.append(draw.maybe(mask))
+    if past:
+        inputs += [draw.array([batch, shared, past, n], low=-1, high=1) for n in (size, width)]
+        draw.outputs = ["y", "keys", "values"]
+    return inputs, attributes
+
+
 @generates("CastLike")
 def cast_like(draw):
     return [draw.array(draw.shape(), low=0), draw.array(draw.shape(), draw.pick(TARGET_TYPES))], {}

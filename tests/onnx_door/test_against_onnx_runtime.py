@@ -15,7 +15,7 @@ from tilepad.onnx.operators.arithmetic import ELEMENTWISE
 
 OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
 SUPPORTED = supported()  # Before any test registers an op of its own.
-HAVE_FLOAT32_CONSTANTS = ("Gelu", "GroupNormalization", "HardSwish")
+HAVE_FLOAT32_CONSTANTS = ("Attention", "Gelu", "GroupNormalization", "HardSwish")
 """In ONNX Runtime, even for float64."""
 
 

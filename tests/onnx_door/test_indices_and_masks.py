@@ -119,3 +119,15 @@ def test_a_shape_that_depends_on_data_is_refused_by_node(node):
 def test_a_constant_of_one_element_moves_no_bytes(node):
     made = model(f"y = {node}", "float[64, 64] x, bool[64, 64] keep", c=np.float32([[2]]))
     assert "c" not in [x.name for x in load(made, SMALL).graph.tensors]
+
+
+@pytest.mark.parametrize("node", ["(q, k, v)", "<is_causal=1>(q, k, v)", "(q, k, v, keep)"])
+def test_attention_costs_as_a_matmul_a_softmax_and_a_matmul(node):
+    def cycles(body):
+        inputs = "".join(f"float[8, 12, 256, 64] {x}, " for x in "qkv") + "bool[256, 256] keep"
+        return tp.simulate(load(model(body, inputs, opset=23)).graph).cycles
+
+    plain = cycles(
+        "t = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"
+    )
+    assert plain <= cycles(f"y = Attention{node}") < 1.25 * plain

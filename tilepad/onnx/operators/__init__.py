@@ -2,6 +2,7 @@
 
 from tilepad.onnx.operators import (
     arithmetic,
+    attention,
     einsum,
     indexing,
     normalization,
@@ -14,6 +15,7 @@ from tilepad.onnx.operators import (
 
 __all__ = [
     "arithmetic",
+    "attention",
     "einsum",
     "indexing",
     "normalization",
