@@ -47,7 +47,7 @@ class Operation(enum.Enum):
     ADD = (3, 3, 7)
     MAX = (3, 4)
     RELU = (3, 3)
-    NEGATE = SQUARE = (2, 2)
+    NEGATE = SQUARE = FLOAT8_CAST = (2, 2)  # The cast is from the rows sdk_cast_592 and 5832.
     CAST = (1, 1)
     COMPARE = (7, 9)
     SELECT = (10, 20, 5)

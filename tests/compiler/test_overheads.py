@@ -86,3 +86,11 @@ def test_too_much_state_is_named_and_its_advice_works():
     with pytest.raises(tp.TileMemoryError, match=r"vertex state \(1,200 bytes\).* a loop"):
         tp.simulate(unrolled)
     assert tp.simulate(looped).fits
+
+
+@pytest.mark.parametrize(("channels", "fragments"), [(16, 1), (8, 20)])
+def test_a_slab_of_whole_passes_arrives_in_one_fragment(channels, fragments):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    x = graph.add_variable((20, 2 * channels), "float16", mapping=tp.mapping.Blocks((1, 2)))
+    tp.ops.matmul(x, graph.add_variable((2 * channels,), "float16", mapping=0), mapping=0)
+    assert tp.simulate(graph).memory_bytes["exchange code"][0] == 10 * fragments

@@ -134,3 +134,44 @@ def test_cutting_a_window_down_changes_no_value(graph, seed):
     y = getattr(ops, name)(graph.add_constant(data), kernel, **options)
     answer = getattr(functional, f"{name}1d")(torch.tensor(data), kernel, **options)
     np.testing.assert_allclose(tp.run(graph)[y], answer.numpy(), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(1, 128, 128, 256), (2, 32, 40, 40), (1, 3, 64, 64)])
+def test_zeros_are_no_dearer_than_a_reflection(shape, dtype):
+    def cycles(mode):
+        graph = tp.Graph(tp.Target.mk2())
+        w = graph.add_variable((128, shape[1], 3, 3), dtype, mapping=tp.mapping.Planned())
+        tp.ops.conv(graph.add_variable(shape, dtype), w, padding=1, padding_mode=mode)
+        return tp.simulate(graph).cycles
+
+    assert cycles("constant") <= min(cycles("reflect"), cycles(tp.ValuePadder(1)))
+
+
+def test_a_graphs_partials_are_the_default_for_float16():
+    def cycles(dtype, own=None, **options):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4), **options)
+        tp.ops.matmul(*(graph.add_variable((128, 128), dtype) for _ in "ab"), partials=own)
+        return tp.simulate(graph).cycles
+
+    assert cycles("f2", partials="float16") == cycles("f2", "float16") < cycles("f2")
+    assert cycles("f2", "float32", partials="float16") == cycles("f2")
+    assert cycles("f4", partials="float16") == cycles("f4")
+
+
+def test_a_smaller_memory_share_trades_cycles_for_buffers():
+    profiles = []
+    for share in 0.6, 0.2, 0.05:
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16), memory_share=share)
+        graph.add_variable((256, 1024)) @ graph.add_variable((1024, 256))
+        profiles.append(profile := tp.simulate(graph))
+        assert profile.memory_bytes["buffers"].max() <= share * graph.target.bytes_per_tile
+    assert profiles[0].cycles <= profiles[1].cycles <= profiles[2].cycles < 2 * profiles[0].cycles
+
+
+@pytest.mark.parametrize(
+    "options", [{"partials": "int32"}, {"memory_share": 0}, {"memory_share": "0.5"}, {"fuse": "no"}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(tp.TilepadError, match=next(iter(options))):
+        tp.Graph(tp.Target.mk2(), **options)

@@ -66,8 +66,11 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
 class _Counter:
     def __init__(self, layouts: Layouts, stage: Stage, name: str) -> None:
         self.layouts, self.target = layouts, layouts.target
-        self.delivery, self.name = stage.delivery, name
+        self.delivery, self.skipped, self.name = stage.delivery, stage.skipped, name
         self.landed_up_to = np.full(self.target.num_tiles, -1)
+        self.no_channels = np.zeros(self.target.num_tiles, np.int64)
+        self.channels: dict[Buffer, Ints] = collections.defaultdict(self.no_channels.copy)
+        """For a buffer that kernels read in vectors of channels: how many each tile gathers."""
         self.by_tensor: dict[str, Ints] = {}
         self.pieces = 0
         self.exchanged: set[Buffer] = set()
@@ -103,7 +106,11 @@ class _Counter:
     def _gathered(self, gather: Gather) -> Boxes:
         storage = self.layouts.storage_of(gather.view)
         self._turn(gather, storage)
-        return operands.in_buffer(gather, storage, self._lanes(_main_source(gather.view)))
+        source = _main_source(gather.view)
+        boxes, rows = operands.in_buffer(gather, storage, self._lanes(source))
+        if gather.vector_axis is not None and gather.vector_axis == storage.innermost:
+            self.channels[source][boxes[:, HEAD, TAG]] = rows
+        return boxes
 
     def _lanes(self, buffer: Buffer) -> int:
         return costs.per_vector(self.target, buffer.dtype.itemsize)
@@ -125,6 +132,8 @@ class _Counter:
     def _read(self, buffer: Buffer, boxes: Boxes, delivery: Delivery) -> None:
         target, layout = self.target, self.layouts[buffer]
         is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
+        if is_filled and buffer in self.skipped:
+            return
         if buffer not in self.seen:
             check_simulated(0 if is_filled else layout.slots, buffer.label, target)
             needed = self._owners_of_rereads(buffer, layout)
@@ -155,6 +164,7 @@ class _Counter:
                 self.between_ipus,
                 self.between_bands,
                 self.landed_up_to,
+                self.channels.get(buffer, self.no_channels),
                 sites,
                 ints(given),
             )

@@ -41,6 +41,7 @@ from tilepad.views.boxes import (
 )
 from tilepad.views.stretches import source_stretch
 from tilepad_simulator import Target
+from tilepad_simulator.kernels import PASS_BYTES
 
 _IPU, _FIRST_OF_IPU, _FIRST_OF_PAIR, _COLUMN, _BAND = range(5)
 _OPERAND, _RESULT, _STAGED = int(Delivery.OPERAND), int(Delivery.RESULT), int(Delivery.STAGED)
@@ -66,20 +67,22 @@ def count(
     between_ipus: Ints,
     between_bands: Ints,
     landed_up_to: Ints,
+    channels: Ints,
     sites: Ints,
     given: Ints,
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
     `is_tracked` says which tiles may own an element that is read twice. `landed_up_to` holds, for
-    each tile, the place after the last that it received into. `given` holds `Sizes`.
+    each tile, the place after the last that it received into. `channels` holds, for each tile, the
+    channels of a buffer that may be kept in slabs, or 0. `given` holds `Sizes`.
     Returns a tile that reads an unmapped element, or else -1.
     """
     sizes = Sizes(given[0], given[1], given[2], given[3], given[4], given[5], given[6], given[7])
     itemsize, delivery = sizes.itemsize, sizes.delivery
     for i in range(len(pieces)):
         tile, owner = pieces[i, HEAD, TAG], pieces[i, HEAD, OWNER]
-        stretches = _stretches(pieces, i, sizes)
+        stretches = _in_slab(pieces, i, _stretches(pieces, i, sizes), channels[tile], itemsize)
         elements = to_copy = stretches.elements
         size = elements * itemsize
         if owner == UNMAPPED:
@@ -148,6 +151,21 @@ def _stretches(pieces: Boxes, i: int, sizes: Sizes) -> Stretches:
         if pieces[i, row, STEP] == slots and pieces[i, row, PITCH] == slots:
             length, row = slots * pieces[i, row, COUNT], row - 1
     return Stretches(elements, length * sizes.itemsize, row)
+
+
+@inline
+def _in_slab(pieces: Boxes, i: int, found: Stretches, pitch: int, itemsize: int) -> Stretches:
+    """A kernel takes its channels a pass at a time, so whole passes may stay as their source has them.
+
+    a a b b                 a a     b b       A tile reads four channels, of which its senders
+    a a b b       as        a a     b b       each hold two. Each slab is then one stretch.
+    """
+    length, row = found.width // itemsize, found.last_row
+    if not pitch or found.width % PASS_BYTES:
+        return found
+    while row and pieces[i, row, STEP] == length and pieces[i, row, PITCH] == pitch:
+        length, pitch, row = length * pieces[i, row, COUNT], pitch * pieces[i, row, COUNT], row - 1
+    return Stretches(found.elements, length * itemsize, row)
 
 
 @inline

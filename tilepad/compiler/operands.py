@@ -30,15 +30,14 @@ from tilepad.views.nodes import Concat, Leaf, Strided, View
 from tilepad_simulator.costs import ceil_div, transpose_cycles
 
 
-def in_buffer(gather: Gather, storage: Storage, lanes: int) -> Boxes:
-    """The rectangles, placed in a buffer that starts at 0."""
+def in_buffer(gather: Gather, storage: Storage, lanes: int) -> tuple[Boxes, Ints]:
+    """The rectangles, placed in a buffer that starts at 0; and the length of its rows, for each."""
     boxes, order = gather.boxes.copy(), list(storage.inner_order)
     starts, counts = gather.block or (boxes[:, 1:, START], boxes[:, 1:, COUNT])
-    boxes[:, 1:, PITCH][:, order] = dense_pitches(
-        _lengths(gather, counts, storage, lanes)[:, order]
-    )
+    lengths = _lengths(gather, counts, storage, lanes)
+    boxes[:, 1:, PITCH][:, order] = dense_pitches(lengths[:, order])
     boxes[:, HEAD, PLACE] = ((boxes[:, 1:, START] - starts) * boxes[:, 1:, PITCH]).sum(axis=1)
-    return boxes
+    return boxes, ints([]) if storage.innermost is None else lengths[:, storage.innermost]
 
 
 def _lengths(gather: Gather, counts: Ints, storage: Storage, lanes: int) -> Ints:

@@ -16,6 +16,8 @@ from tilepad.ops.recording import apply, op
 from tilepad.ops.windows import as_window, check_window_fits, padded_for, window_widths
 from tilepad.primitives.contraction import product_dtype
 from tilepad.primitives.convolution import Convolution
+from tilepad.program import Kind, buffers_of
+from tilepad.views.nodes import unpadded
 from tilepad.views.spelling import as_int
 
 
@@ -80,8 +82,22 @@ def conv(
     window = as_window(x.ndim - 2, w.shape[2:], stride, dilation)
     padded = padded_for(x, window_widths(window, padding, x), padding_mode, 0)
     check_window_fits(window, padded)
-    primitive = Convolution(window=window, groups=groups, partials=as_partials(partials, x))
+    primitive = Convolution(
+        window=window,
+        groups=groups,
+        partials=as_partials(partials, x),
+        skips_padding=_has_zeros_in_space(padded),
+    )
     return apply(primitive, [padded, w, *biases], name, Planned() if mapping is None else mapping)
+
+
+def _has_zeros_in_space(x: Tensor) -> bool:
+    """Whether all its constant padding is zeros, and none of it is in the batch or the channels."""
+    sides = [buffer for buffer in buffers_of(x) if buffer.kind is Kind.PADDING]
+    are_zeros = all(side.data is not None and not side.data.any() for side in sides)
+    inside = x.with_view(unpadded(x.view))
+    is_round_it = inside.shape[:2] == x.shape[:2] and set(sides).isdisjoint(buffers_of(inside))
+    return bool(sides) and are_zeros and is_round_it
 
 
 def _check_shapes(x: Tensor, w: Tensor, biases: Sequence[Tensor], groups: int) -> None:

@@ -71,15 +71,14 @@ def can_lay_out(op: Op) -> Sequence[Buffer | None]:
 
 def _key(request: Request) -> Hashable:
     op, free = request.op, tuple(request.free.get(buffer, False) for buffer in request.op.buffers)
-    shares = request.held_share, request.memory_share
-    return op.key, request.layouts.key, free, shares, request.follows_plan
+    return op.key, request.layouts.key, free, request.room, request.follows_plan
 
 
 @memoised(_key)
 def choose(request: Request) -> Choice:
     """Of the candidates tried, the quickest of those whose buffers come nearest to fitting."""
     op, room_bytes = request.op, _room_bytes(request)
-    best, best_rank = None, (math.inf, 0)
+    best, best_rank = None, (math.inf, 0.0)
     tried: dict[Hashable, float] = {}
     for estimate, plan, wishes in _PLANNERS[type(op.primitive)](request):
         effort = _EFFORT_TO_FIT if best_rank[0] and room_bytes else _EFFORT
@@ -134,14 +133,19 @@ def choose_route(request: Request) -> Choice:
     return attrs.evolve(min(ranked, key=lambda pair: pair[0])[1], tried=tuple(tried.items()))
 
 
-def _rank(request: Request, layouts: Layouts, lowered: Lowered) -> tuple[float, int]:
+def _rank(request: Request, layouts: Layouts, lowered: Lowered) -> tuple[float, float]:
     """The bytes by which a plan does not fit, and then its cycles."""
-    return max(0, _most_bytes(request, layouts, lowered) - _room_bytes(request)), lowered.cycles
+    excess = max(0, _most_bytes(request, layouts, lowered) - _room_bytes(request))
+    code = {step.memory.code_key: int(step.memory.code_bytes.max()) for step in lowered.steps}
+    return excess, request.room.weighed(lowered.cycles, sum(code.values()), layouts.target)
 
 
 def _room_bytes(request: Request) -> float:
     target = request.layouts.target
-    return max(0, 1 - request.held_share / target.ipus) * target.bytes_per_tile
+    return (
+        max(0, 1 - request.room.held_share / target.ipus - request.room.code_share)
+        * target.bytes_per_tile
+    )
 
 
 def _most_bytes(request: Request, layouts: Layouts, lowered: Lowered) -> float:

@@ -152,7 +152,7 @@ class _Grids:
             allowed = held <= max(_UNEVEN * held.min(), _SMALL_TABLE_BYTES)
         buffers = (partials + np.maximum(fetched, partials)) * target.exchange_word_bytes
         least = buffers[allowed].min()
-        room = min(_ROOMY * least, self.request.memory_share * target.bytes_per_tile)
+        room = min(_ROOMY * least, self.request.room.memory_share * target.bytes_per_tile)
         allowed &= buffers <= max(least, room, _SMALL_BUFFER_BYTES)
         if target.ipus > 1:
             spans_ipus = self.row_parts * self.index_parts > target.tiles_per_ipu

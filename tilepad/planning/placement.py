@@ -4,6 +4,7 @@ One layout may wait for another (`Like`, `EDGE`) or for an op's plan (`Planned`)
 for the layouts of its operands. Each is worked out when it is first asked for, after what it needs.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +20,7 @@ from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
 from tilepad.passes.pruning import prune
 from tilepad.planning import choosing
-from tilepad.planning.screening import Request
+from tilepad.planning.screening import Request, Room
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
@@ -30,6 +31,9 @@ from tilepad.views.resolve import sources
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
 _ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
 """The share of memory that tensors hold is rounded up to these, so that like layers share a plan."""
+_AIMED_FOR_CODE, _KEPT_FOR_CODE, _CODE_AN_OP = 0.06, 0.25, 0.01
+"""Shares of a tile. A whole program aims for the first, which one Poplar network's worst tile had.
+Assumed: plans leave the second free, or the third for each other op if that is less."""
 _PILE_SHARE = 1 / 32  # Of a tile's memory.
 
 
@@ -205,15 +209,20 @@ class Placement:
         held_bytes = self.program.held_bytes[self._last_plan(op)] + out.size * out.dtype.itemsize
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
+        room = Room(share, self.program.memory_share, *self._code_room)
         layouts = Layouts(self.target, stored, known.anchors)
         if self._has_destination(op) and not op.primitive.always_plans:
-            return choosing.choose_route(
-                Request(op, layouts, free, share, True, self.program.memory_share)
-            )
+            return choosing.choose_route(Request(op, layouts, free, room, True))
         follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
-        return choosing.choose(
-            Request(op, layouts, free, share, follows_plan, self.program.memory_share)
-        )
+        return choosing.choose(Request(op, layouts, free, room, follows_plan))
+
+    @functools.cached_property
+    def _code_room(self) -> tuple[float, float]:
+        """`Room.code_share` and `code_bytes`. Like ops share their code, and so count once."""
+        kinds = {op.key for op in self.program.runs if choosing.can_lay_out(op)}
+        count = 1 << max(0, len(kinds) - 1).bit_length()  # Rounded up, so that plans seldom change.
+        share = min(_KEPT_FOR_CODE, (count - 1) * _CODE_AN_OP)
+        return share, _AIMED_FOR_CODE * self.target.bytes_per_tile / count
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""

@@ -16,13 +16,16 @@ from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import in_vectors
 from tilepad.planning import chips
 from tilepad.planning.misfits import find_misfit, mend
-from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
+from tilepad.planning.screening import Candidate, Request, Room, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
+from tilepad.program import Layouts
 from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import unpadded
+from tilepad.views.resolve import sources
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div, per_vector
-from tilepad_simulator.kernels import reduce_cycles
+from tilepad_simulator.kernels import PASS_BYTES, reduce_cycles
 
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
 _LEAST_BUDGET = 0.025
@@ -65,9 +68,10 @@ def candidates(request: Request) -> Iterator[Candidate]:
         samples=(left, right),
         lays_out_right=lays_out[1],
         misfits=(misfit(0), misfit(1)),
+        slab=0 if lays_out[0] else _slab(factors[0], request.layouts),
     )
     shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
-    shortlist = _shortlist(problem, target, request.held_share, request.memory_share)
+    shortlist = _shortlist(problem, target, request.room)
     for rank, (_, estimate, plan) in enumerate(shortlist):
         wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
@@ -77,36 +81,28 @@ def candidates(request: Request) -> Iterator[Candidate]:
 
 
 @functools.lru_cache(maxsize=256)
-def _shortlist(problem: Problem, target: Target, held_share: float, most: float) -> list[_Screened]:
-    found = [
-        screened
-        for ipu_grid in chips.ipu_grids(problem, target)
-        # Other ops may choose the same IPUs, so those must have room for everything.
-        for screened in _best_on(
-            ipu_grid, problem, target, 1 - _UNEVENNESS * held_share / ipu_grid.prod(), most
-        )
-    ]
+def _shortlist(problem: Problem, target: Target, room: Room) -> list[_Screened]:
+    grids = chips.ipu_grids(problem, target)
+    found = [screened for grid in grids for screened in _best_on(grid, problem, target, room)]
     found.sort(key=lambda screened: screened[:2])
     if not found[0].excess:
         return [screened for screened in found if not screened.excess]
     if problem.fills_unit:  # Smaller blocks waste time, and may fit.
-        return _shortlist(attrs.evolve(problem, fills_unit=False), target, held_share, most)
+        return _shortlist(attrs.evolve(problem, fills_unit=False), target, room)
     return found[:1]
 
 
-def _best_on(
-    ipu_grid: Ints, problem: Problem, target: Target, free: float, most: float
-) -> Iterator[_Screened]:
-    """The best plans that cut each IPU's part alike.
-
-    A share `free` of each tile is not in use, and their buffers may take a share `most`.
-    """
-    grains, room = problem.grains, ints(in_grains(problem.shape, problem.grains)) // ipu_grid
-    grids = all_grids(tuple(room.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
+def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> Iterator[_Screened]:
+    """The best plans that cut each IPU's part alike."""
+    # Other ops may choose the same IPUs, so those must have room for everything.
+    free = 1 - _UNEVENNESS * room.held_share / ipu_grid.prod() - room.code_share
+    grains = problem.grains
+    most_parts = ints(in_grains(problem.shape, grains)) // ipu_grid
+    grids = all_grids(tuple(most_parts.tolist()), target.tiles_per_ipu, _MOST_GRIDS) * ipu_grid
     grids = problem.allowed(grids)
     counts = largest_blocks(problem.shape, grids, grains)
 
-    budget = int(min(max(free, _LEAST_BUDGET), most) * target.bytes_per_tile)
+    budget = int(min(max(free, _LEAST_BUDGET), room.memory_share) * target.bytes_per_tile)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
     mending = mend(problem, target, grids, counts, budget)
     spare = np.maximum(budget - sums - mending.held_bytes, 1)
@@ -127,6 +123,7 @@ def _best_on(
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
     cycles = cycles + mending.cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    cycles = room.weighed(cycles, _code_bytes(problem, target, grids, counts, rounds), target)
     fitting = np.flatnonzero(memory <= budget)
     for i in (
         fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
@@ -140,6 +137,32 @@ def _best_on(
             problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu, regrouped
         )
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
+
+
+def _slab(factor: Factor, layouts: Layouts) -> int:
+    layout = layouts[(sources(unpadded(factor.view)) or sources(factor.view))[0]]
+    is_innermost = layouts.storage_of(factor.view).innermost == factor.vector_axis
+    return int(np.diff(layout.cuts[-1]).max()) if layout.is_blocks and is_innermost else 0
+
+
+def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
+    """For fetching a block of the left operand, and for its result to be fetched in turn.
+
+    In each slab of channels, a block is one stretch from its innermost cut axis inwards. But if it
+    takes part of a slab, or steps over positions, each position is a stretch.
+    """
+    stretches, is_cut = np.ones(len(grids)), np.zeros(len(grids), bool)
+    for axis in reversed(range(len(problem.shape) - 1)):
+        if problem.roles[axis] is Role.POSITION:
+            stretches *= np.where(is_cut, counts[:, axis], 1)
+            is_cut |= grids[:, axis] > 1
+    channels = problem.extent(counts, Role.GROUP) * ceil_div(counts[:, -1], rounds)
+    slab = problem.slab or 2 * PASS_BYTES // problem.itemsize
+    skips = problem.window.stride[-1:] > problem.window.kernel[-1:]
+    is_broken = skips | (channels % slab > 0) & (problem.slab > 0)
+    positions = problem.operand_sizes(counts)[0] / problem.extent(counts, Role.GROUP, Role.SUMMED)
+    fragments = stretches * (1 + channels // slab) + positions * is_broken
+    return np.asarray(2 * target.exchange_code_bytes * fragments)
 
 
 def _fetched_sizes(problem: Problem, grids: Ints, counts: Ints) -> tuple[Ints, Ints]:

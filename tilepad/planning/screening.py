@@ -18,6 +18,28 @@ from tilepad.views.nodes import View, unpadded
 from tilepad.views.resolve import sources
 from tilepad_simulator import Port, Target, costs
 
+_CODE_WEIGHT = 8
+"""Assumed: a plan may be this many percent slower for each percent of a tile that it saves in code."""
+
+
+@attrs.frozen
+class Room:
+    """What the rest of a program leaves to one op's plan."""
+
+    held_share: float
+    """The size of the program's tensors, over the memory of one IPU."""
+    memory_share: float
+    """The most of a tile's memory that the plan's buffers may take."""
+    code_share: float
+    """What is kept free of each tile for the exchange code of other ops."""
+    code_bytes: float
+    """This op's fair part of a tile for its own code, which stays there for the whole program."""
+
+    def weighed(self, cycles: Any, code_bytes: Any, target: Target) -> Any:
+        """A plan's cycles, and more for code beyond its fair part."""
+        beyond = np.maximum(code_bytes - self.code_bytes, 0) / target.bytes_per_tile
+        return cycles * (1 + _CODE_WEIGHT * beyond)
+
 
 @attrs.frozen(eq=False)
 class Request:
@@ -28,12 +50,9 @@ class Request:
     """Where its buffers are. For those that are `free`, this is only a guess."""
     free: Mapping[Buffer, Storage | None]
     """The buffers that it is to lay out, each with its storage if that is not left to it."""
-    held_share: float
-    """The size of the program's tensors, over the memory of one IPU."""
+    room: Room
     follows_plan: bool
     """If not, the result has a mapping of its own, and the plan only lays out inputs."""
-    memory_share: float
-    """The most of a tile's memory that its buffers may take."""
 
 
 class Candidate(NamedTuple):

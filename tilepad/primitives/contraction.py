@@ -16,7 +16,7 @@ from tilepad.primitives.lanes import idle_lanes
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
-from tilepad.program import Buffer, Layouts, Op, Stage, Work
+from tilepad.program import Buffer, Kind, Layouts, Op, Stage, Work, buffers_of
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints
@@ -52,6 +52,8 @@ class Contraction(Plannable):
     partials: Number
     has_idle_lanes: bool = True
     """If not, it is costed as if every pass of the matrix unit were full."""
+    skips_padding: bool = False
+    """Whether the first input's constant padding is zeros in space, for which no product is taken."""
 
     @abc.abstractmethod
     def problem(self, op: Op) -> Problem:
@@ -79,7 +81,13 @@ class Contraction(Plannable):
         return Factor(nodes.reshape(op.outputs[0].view, shape), range(len(shape)), channels)
 
     def own_stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
-        return self._by_plan(op, layouts, plan) if plan else self._by_owners(op, layouts)
+        stages = self._by_plan(op, layouts, plan) if plan else self._by_owners(op, layouts)
+        zeros = (
+            [b for b in buffers_of(op.inputs[0]) if b.kind is Kind.PADDING]
+            if self.skips_padding
+            else []
+        )
+        return (attrs.evolve(stage, skipped=zeros) for stage in stages)
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         problem = self.problem(op)

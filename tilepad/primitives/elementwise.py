@@ -161,6 +161,8 @@ class Elementwise(Pointwise):
         if operations == [Operation.CAST]:  # It goes at the pace of the wider type.
             widest = max(self.operand_dtype.itemsize, self.result_dtype.itemsize)
             number = Number(widest) if widest <= 4 else Number.INTEGER
+            if Number.FLOAT8 in map(number_of, (self.operand_dtype, self.result_dtype)):
+                operations = [Operation.FLOAT8_CAST]
         return [(number, operation, counts) for operation in operations]
 
     def cycles(self, op: Op, target: Target, counts: Ints) -> Ints:

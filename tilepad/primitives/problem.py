@@ -80,6 +80,8 @@ class Problem:
     fills_unit: bool = True
     """Whether channels are cut only at multiples of the matrix unit's size."""
     misfits: tuple[Misfit | None, Misfit | None] = (None, None)
+    slab: int = 0
+    """The channels that each tile holds of the left operand, if they are innermost in blocks."""
 
     @property
     def partial_itemsize(self) -> int:

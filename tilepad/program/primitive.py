@@ -172,6 +172,8 @@ class Stage:
     writes_outputs: bool = True
     reads_padding: bool = True
     """If not, what Padders added is left out of its reads. Only for costing."""
+    skipped: Sequence[Buffer] = ()
+    """Padding that its kernels step over, so that a tile need not fill it in."""
     gathers_in_strips: bool = False
     """Whether operands are put together a strip at a time, so that only received data takes room."""
     is_round: bool = False

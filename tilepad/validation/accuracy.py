@@ -6,6 +6,7 @@ import statistics
 
 import attrs
 
+from tilepad.report.progress import progress_bar
 from tilepad.report.tables import Table, Tabular
 from tilepad.validation.indexing import indexing_rows
 from tilepad.validation.workloads import NOT_REBUILT, predict
@@ -32,7 +33,12 @@ class Row:
 
     @property
     def error(self) -> float | None:
-        return None if self.predicted is None else self.predicted / self.value - 1
+        """A wrong answer to whether something fits counts as 100%."""
+        if self.predicted is None:
+            return None
+        return (
+            self.predicted - self.value if self.unit == "fits" else self.predicted / self.value - 1
+        )
 
 
 @attrs.frozen(repr=False)
@@ -99,11 +105,16 @@ class Accuracy(Tabular):
         return Table(headers, rows, text_columns=4)
 
 
-def validate() -> Accuracy:
-    """Rebuild every published measurement that ships with the package."""
+def validate(*, progress: bool = False) -> Accuracy:
+    """Rebuild every published measurement that ships with the package. `progress` shows a bar."""
     text = importlib.resources.files(__package__).joinpath("measurements.csv").read_text("utf-8")
-    rows = (Row(**fields) for fields in [*csv.DictReader(text.splitlines()), *indexing_rows()])  # type: ignore[arg-type]
-    return Accuracy(tuple(row if row.id in NOT_REBUILT else _with_ours(row) for row in rows))
+    published = [*csv.DictReader(text.splitlines()), *indexing_rows()]
+    rows = [Row(**fields) for fields in published]  # type: ignore[arg-type]
+    with progress_bar("Validating", show=progress) as report:
+        for place, row in enumerate(rows):
+            report(place / len(rows), row.id)
+            rows[place] = row if row.id in NOT_REBUILT else _with_ours(row)
+    return Accuracy(tuple(rows))
 
 
 def _with_ours(row: Row) -> Row:

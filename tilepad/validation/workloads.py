@@ -8,12 +8,14 @@ import attrs
 import numpy as np
 
 from tilepad import ops
+from tilepad.api.loops import loop
 from tilepad.api.padding import pad, pad_to_multiple
 from tilepad.api.simulation import simulate
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Stored
 from tilepad.report.profile import Profile
 from tilepad.validation.indexing import round_cycles
+from tilepad.validation import networks
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 
@@ -24,6 +26,7 @@ _LARGE = 25_000  # Words in a message that is to show bandwidth.
 _MK1_TILES, _MK1_COLUMN = Target.mk1().tiles_per_ipu, Target.mk1().tiles_per_column
 
 
+@cache
 def predict(row_id: str, target: Target) -> float:
     if match := re.fullmatch(r"mk\d_gemm_(\d+)x(\d+)x(\d+)", row_id):
         return _gemm(target, *map(int, match.groups()))
@@ -37,6 +40,9 @@ def predict(row_id: str, target: Target) -> float:
         return _on_a_tile(target, matmul, "float16", (int(match[1]), 16), (16, 16))
     if match := re.fullmatch(r"add_(\d+)", row_id):
         return _on_a_tile(target, ops.add, "float32", int(match[1]), int(match[1])) + _TIMER_CYCLES
+    if match := re.fullmatch(r"resnet50_f(\d+)_b(\d+)(_fits)?", row_id):
+        profile = networks.resnet50(target, int(match[2]), f"float{match[1]}")
+        return profile.fits if match[3] else int(match[2]) / profile.seconds
     return _OTHERS[row_id](target)
 
 
@@ -176,6 +182,34 @@ def _gemm(target: Target, rows: int, summed: int, columns: int) -> float:
     return simulate(graph, allow_overflow=True).cycles
 
 
+def _products(target: Target, dtype: str, *shapes: Shape) -> float:
+    """The kernel alone, in the step that multiplies."""
+    graph = Graph(target)
+    a, b = (graph.add_variable(shape, dtype, mapping=Planned()) for shape in shapes)
+    ops.matmul(a, b, partials="float16")
+    return simulate(graph).steps[0].kernel_cycles
+
+
+def _padded_rows(target: Target, op: Callable[[Tensor], object], multiple: int) -> float:
+    """The compute cycles of an op on 8 rows of attention scores a tile."""
+    graph = Graph(target)
+    rows = Stored(Blocks((1458, 1)), multiples={1: multiple})
+    op(graph.add_variable((16 * 729, 729), "float16", mapping=rows))
+    return simulate(graph).phase_cycles["compute"]
+
+
+def _to_float8(x: Tensor) -> Tensor:
+    return ops.cast(x, "float8_e4m3fnuz")
+
+
+def _powers(target: Target, dtype: str, columns: int) -> float:
+    """Microseconds for each round of a loop whose product is its next operand."""
+    graph = Graph(target, partials=dtype)
+    w, x = (graph.add_variable((4096, n), dtype, mapping=Planned()) for n in (4096, columns))
+    loop(2000, lambda _, x: w @ x, x)
+    return 1e6 * simulate(graph).seconds / 2000
+
+
 def _sum(target: Target, shape: tuple[int, ...], axes: tuple[int, ...], tiles: int) -> float:
     graph = Graph(attrs.evolve(target, tiles_per_ipu=tiles))
     ops.sum(graph.add_variable(shape, "float16"), axes)
@@ -219,6 +253,16 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "c600_copy_call": lambda t: _on_a_tile(t, partial(ops.copy, mapping=0), "float32", 2),
     "c600_fill_38k": lambda t: _on_a_tile(t, partial(ops.fill, value=0), "float16", 38 * 512),
     "sdk_qk_f16": _attention_scores,
+    "sdk_qkv_f16": lambda t: _products(t, "float16", (729, 1152), (1152, 3456)),
+    "sdk_pv_f16": lambda t: _products(t, "float16", (16, 729, 729), (16, 729, 72)),
+    "sdk_mlp_up_f16": lambda t: _products(t, "float16", (729, 1152), (1152, 4304)),
+    "sdk_qkv_f8": lambda t: _products(t, "float8_e4m3fnuz", (729, 1152), (1152, 3456)),
+    "sdk_softmax_f16": lambda t: _padded_rows(t, lambda x: ops.softmax(x, 1), 16),
+    "sdk_cast_592": lambda t: _on_a_tile(t, _to_float8, "float16", 592),
+    "sdk_cast_5832": lambda t: _padded_rows(t, _to_float8, 1),
+    "gemm_4096_f32_n512": lambda t: _powers(t, "float32", 512),
+    "gemm_4096_f16_n2048": lambda t: _powers(t, "float16", 2048),
+    "bert_base_b16": lambda t: 16 / networks.bert_base(t, 16).seconds,
     "sdk_relayout_exch": lambda t: _relayout(t).steps[0].exchange_cycles,
     "sdk_relayout_copy": lambda t: _relayout(t).steps[0].copy_cycles,
     "mk2_sum_16x4x16x32x8": partial(_sum, shape=(16, 4, 16, 32, 8), axes=(1, 3), tiles=1024),
