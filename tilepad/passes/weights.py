@@ -1,5 +1,6 @@
 """Where a model's weights go, when nobody has said."""
 
+import math
 from collections.abc import Iterable
 
 from tilepad.mapping import Linear, Planned
@@ -10,21 +11,29 @@ from tilepad.program import Assignment, Buffer, Program
 
 _LAY_OUT = Contraction, Indexing
 _BYTES_A_TILE = 128  # The least that `Linear` gives a tile.
+_PILE_SHARE = 0.01  # Of a tile.
 
 
 def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
     """Leave each of `weights` to the first op to read it, if that reads all of it and lays it out.
 
-    The others are linear, and each starts on the tile where the last one ended, so that small ones do
-    not pile up on tile 0. Any that has been re-mapped stays where it is.
+    The others are linear. Those of one size share their tiles, up to a small pile, so that repeated
+    layers lie alike and share their code. Each pile starts on the tile where the last one ended. Any
+    weights that have been re-mapped stay where they are.
     """
-    changes, tile = [], 0
+    changes, next_tile = [], 0
+    piles: dict[int, tuple[int, float]] = {}  # By size: its first tile, and the bytes on each.
     for buffer in (buffer for buffer in weights if buffer not in program.assignments):
         _, reader = program.first_users.get(buffer, (0, None))
         if reader and isinstance(reader.primitive, _LAY_OUT) and buffer in reader.whole_buffers:
             changes.append(Assignment(buffer.view, Planned()))
-        else:
-            layout = Linear(offset=tile).place(buffer.shape, buffer.dtype, program.target)
-            changes.append(Assignment(buffer.view, layout))
-            tile += min(max(1, buffer.size_bytes // _BYTES_A_TILE), program.target.num_tiles)
+            continue
+        size_bytes = buffer.size_bytes
+        tiles = min(max(1, size_bytes // _BYTES_A_TILE), program.target.num_tiles)
+        first, piled = piles.get(size_bytes, (0, math.inf))
+        if piled + size_bytes // tiles > _PILE_SHARE * program.target.bytes_per_tile:
+            first, piled, next_tile = next_tile, 0, next_tile + tiles
+        piles[size_bytes] = first, piled + size_bytes // tiles
+        layout = Linear(offset=first).place(buffer.shape, buffer.dtype, program.target)
+        changes.append(Assignment(buffer.view, layout))
     return remap(program, changes)

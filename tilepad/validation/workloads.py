@@ -14,8 +14,8 @@ from tilepad.api.simulation import simulate
 from tilepad.graph import Graph, Tensor
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Stored
 from tilepad.report.profile import Profile
-from tilepad.validation.indexing import round_cycles
 from tilepad.validation import networks
+from tilepad.validation.indexing import round_cycles
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 

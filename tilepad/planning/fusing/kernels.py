@@ -55,7 +55,9 @@ def with_kernels(plain: Compiled, limit_bytes: int) -> Compiled:
             return compiled
         # A kernel holds its inputs for longer. If none is to blame for that, some code has grown.
         blamed = {k for k in kernels if _spans_any(k, full, places)}
-        blamed = blamed or {max(kernels, key=lambda kernel: _code_bytes(kernel, tile))}
+        if not blamed:
+            most = max(_code_bytes(kernel, tile) for kernel in kernels)
+            blamed = {kernel for kernel in kernels if _code_bytes(kernel, tile) == most}
         halves = [half for k in kernels if k in blamed for half in maker.halves(k.members)]
         kernels = [k for k in kernels if k not in blamed] + halves
 
