@@ -209,12 +209,18 @@ class Placement:
         held_bytes = self.program.held_bytes[self._last_plan(op)] + out.size * out.dtype.itemsize
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
+        share = share if self._may_fit else _ROOMY_SHARE  # Or else slow plans would gain nothing.
         room = Room(share, self.program.memory_share, *self._code_room)
         layouts = Layouts(self.target, stored, known.anchors)
         if self._has_destination(op) and not op.primitive.always_plans:
             return choosing.choose_route(Request(op, layouts, free, room, True))
         follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
         return choosing.choose(Request(op, layouts, free, room, follows_plan))
+
+    @functools.cached_property
+    def _may_fit(self) -> bool:
+        capacity = self.target.num_tiles * self.target.bytes_per_tile
+        return max(self.program.held_bytes) <= capacity * (1 - self._code_room[0] / 2)
 
     @functools.cached_property
     def _code_room(self) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_block
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import in_vectors
 from tilepad.planning import chips
-from tilepad.planning.misfits import find_misfit, mend
+from tilepad.planning.misfits import Mending, find_misfit, mend
 from tilepad.planning.screening import Candidate, Request, Room, step_estimate, words_in
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
@@ -31,7 +31,9 @@ _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the
 _LEAST_BUDGET = 0.025
 _LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 _MOST_GRIDS = 60_000
-_MOST_ROUNDS = 256
+_SLACK = 1.2
+_MOST_ROUNDS, _MOST_ROUNDS_OF_MANY, _CROWDED_SHARE = 256, 8, 0.1
+"""Each round is lowered. So an op takes fewer where others keep this share of a tile for their code."""
 _SHORTLIST = 24
 
 
@@ -102,34 +104,20 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
     grids = problem.allowed(grids)
     counts = largest_blocks(problem.shape, grids, grains)
 
-    budget = int(min(max(free, _LEAST_BUDGET), room.memory_share) * target.bytes_per_tile)
-    sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize
-    mending = mend(problem, target, grids, counts, budget)
-    spare = np.maximum(budget - sums - mending.held_bytes, 1)
-    fetched, whole = (
-        (mending.copies * sizes).sum(axis=0) * problem.itemsize
-        for sizes in (_fetched_sizes(problem, grids, counts), problem.operand_sizes(counts))
-    )
-    received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
-    units = ceil_div(counts[:, -1], grains[-1])
-    most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, _MOST_ROUNDS), 1)
-    rounds = np.clip(
-        ceil_div(units, np.maximum(units * spare // np.maximum(received, 1), 1)), 1, most_rounds
-    )
-    share = np.minimum(ceil_div(units, rounds) * grains[-1] / counts[:, -1], 1)
-    memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
+    budget = min(max(free, _LEAST_BUDGET), room.memory_share) * target.bytes_per_tile
+    most_rounds = _MOST_ROUNDS if room.code_share < _CROWDED_SHARE else _MOST_ROUNDS_OF_MANY
+    rounds, memory, mending = _in_rounds(problem, target, grids, counts, budget, most_rounds)
+    if memory.min() > budget:  # The very least takes far longer than a little more does.
+        budget = _SLACK * memory.min()
+        rounds, memory, mending = _in_rounds(problem, target, grids, counts, budget, most_rounds)
 
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
     cycles = cycles + mending.cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
     cycles = room.weighed(cycles, _code_bytes(problem, target, grids, counts, rounds), target)
-    fitting = np.flatnonzero(memory <= budget)
-    for i in (
-        fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]
-        if len(fitting)
-        else [memory.argmin()]
-    ):
+    fitting = np.flatnonzero(memory <= max(budget, memory.min()))
+    for i in fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]:
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
         by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
         regrouped = tuple(np.flatnonzero(mending.regroups[:, i]).tolist())
@@ -137,6 +125,29 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
             problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu, regrouped
         )
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
+
+
+def _in_rounds(
+    problem: Problem, target: Target, grids: Ints, counts: Ints, budget: float, most: int
+) -> tuple[Ints, Array, Mending]:
+    """For each grid: the fewest rounds that keep to `budget` bytes, or `most`, and the bytes it takes."""
+    are_the_result = (grids[:, -1] == 1) & (problem.partial_itemsize == problem.result_itemsize)
+    sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize * ~are_the_result
+    mending = mend(problem, target, grids, counts, int(budget))
+    spare = np.maximum(int(budget) - sums - mending.held_bytes, 1)
+    fetched, whole = (
+        (mending.copies * sizes).sum(axis=0) * problem.itemsize
+        for sizes in (_fetched_sizes(problem, grids, counts), problem.operand_sizes(counts))
+    )
+    received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
+    grain = problem.grains[-1]
+    units = ceil_div(counts[:, -1], grain)
+    most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, most), 1)
+    units_a_round = np.maximum(units * spare // np.maximum(received, 1), 1)
+    rounds = np.clip(ceil_div(units, units_a_round), 1, most_rounds)
+    share = np.minimum(ceil_div(units, rounds) * grain / counts[:, -1], 1)
+    memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
+    return rounds, memory, mending
 
 
 def _slab(factor: Factor, layouts: Layouts) -> int:
