@@ -9,7 +9,6 @@ from tilepad.errors import DTypeError, LimitError, ShapeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors
 from tilepad.limits import MAX_TAKEN_RUNS
-from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.copying import copy
@@ -44,7 +43,7 @@ def take(
     name
         What the op and its result are called in profiles and errors.
     mapping
-        Where the result lies; by default, it is planned. With one, a view is copied.
+        Where the result lies; by default `Linear()`. With one, a view is copied.
 
     Returns
     -------
@@ -65,7 +64,7 @@ def take(
     axis = as_axis(axis, x.ndim, x.label)
     indices = _as_indices(indices, x, axis)
     if isinstance(indices, Tensor):
-        return apply(Take(axis=axis), [x, indices], name, Planned() if mapping is None else mapping)
+        return apply(Take(axis=axis), [x, indices], name, mapping)
     check_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.label)
     taken = x.with_view(_taken(x.view, indices, axis))
     result = taken if mapping is None else copy(taken, name=name, mapping=mapping)
@@ -99,7 +98,7 @@ def scatter_add(
     name
         What the op and its result are called in profiles and errors.
     mapping
-        Where the result lies; by default, it is planned.
+        Where the result lies; by default `Linear()`.
 
     Returns
     -------
@@ -130,7 +129,7 @@ def scatter_add(
             f"{shape}, and {updates.label} has {updates.shape}"
         )
     inputs = [x, indices, updates]
-    return apply(ScatterAdd(axis=axis), inputs, name, Planned() if mapping is None else mapping)
+    return apply(ScatterAdd(axis=axis), inputs, name, mapping)
 
 
 def _as_indices(given: Any, x: Tensor, axis: int) -> Tensor | Array:

@@ -130,7 +130,7 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
 def _in_rounds(
     problem: Problem, target: Target, grids: Ints, counts: Ints, budget: float, most: int
 ) -> tuple[Ints, Array, Mending]:
-    """For each grid: the fewest rounds that keep to `budget` bytes, or `most`, and the bytes it takes."""
+    """For each grid: the fewest rounds that keep to `budget` bytes, up to `most`, and its bytes."""
     are_the_result = (grids[:, -1] == 1) & (problem.partial_itemsize == problem.result_itemsize)
     sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize * ~are_the_result
     mending = mend(problem, target, grids, counts, int(budget))

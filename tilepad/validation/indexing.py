@@ -37,19 +37,14 @@ def indexing_rows() -> Iterator[dict[str, str]]:
 
 
 def round_cycles(target: Target, kind: str, rows_in: int, width: int, rows_out: int) -> int:
-    """What a round holds is assumed: the op, a copy to the loop's own variable, and the loop's count."""
+    """A round is the op alone; for a scatter, after the fill of its zeros."""
     graph = Graph(target)
     x = graph.add_variable((rows_in, width), mapping=Planned())
     count = rows_out if kind == "gather" else rows_in
     indices = graph.add_variable(count, "int32", mapping=Planned())
-    carried, rounds = graph.add_variable((rows_out, width)), graph.add_variable((), "int32")
     if kind == "gather":
-        result = ops.take(x, indices, 0)
+        ops.take(x, indices, 0)
     else:
-        zeros = graph.add_variable(carried.shape)
-        ops.fill(zeros, 0)
-        result = ops.scatter_add(zeros, indices, x, 0)
-    ops.copy(result, carried)
-    rounds += 1
-    ops.less(rounds, 100)
+        zeros = ops.fill(graph.add_variable((rows_out, width), mapping=Planned()), 0)
+        ops.scatter_add(zeros, indices, x, 0)
     return simulate(graph).cycles
