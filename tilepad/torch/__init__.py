@@ -1,10 +1,11 @@
-"""`torch.nn.functional.pad`, by tilepad's Padders.
+"""`torch.nn.functional.pad`, by tilepad's Padders; and PyTorch modules as tilepad graphs.
 
 kernels     eager CPU tensors, on the Numba kernels
 native      all else, in PyTorch's own operations, by one of:
   fixed       a known shape: the Padder's view, as slices and joins
   dynamic     symbolic `sizes`: the Padder's own code, run on a `symbolic` Tensor
 dynamo      the way to `native` from `torch.compile` and strict `torch.export`
+loading     `load`, which imports what `exporting` makes of a module
 """
 
 from collections.abc import Sequence
@@ -19,10 +20,11 @@ with needs_extra("torch"):
     import torch
 
 from tilepad.torch import kernels
+from tilepad.torch.loading import load
 from tilepad.torch.native import pad_by_torch
 from tilepad.torch.spelling import as_keywords, as_mode, as_pairs, plain_pairs
 
-__all__ = ["pad"]
+__all__ = ["load", "pad"]
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
