@@ -11,9 +11,10 @@ MODULES = [
     "tilepad.onnx",
     "tilepad.torch",
     "tilepad.validation",
-    "tilepad.report.step",  # This and the next two hold the types of results.
+    "tilepad.report.step",  # This and the next three hold the types of results.
     "tilepad.explore.layers",
     "tilepad.explore.padding_cost",
+    "tilepad.explore.summary",
     "tilepad_simulator",
 ]
 

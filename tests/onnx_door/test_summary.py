@@ -81,6 +81,7 @@ def test_modules_come_from_either_exporter():
     layers = [*(node.name for node in made.graph.node), "call/inner"]
     found = modules_of(layers, recorded_modules(made))
     assert list(found.values()) == ["fc.0", "", "layer1.0.conv", "", "head", "head"]
+    assert load(made, SMALL).layers().rows[0].module == "fc.0"
 
 
 def test_a_long_model_prints_on_one_screen_with_its_names_as_text():

@@ -80,7 +80,7 @@ def checked_profile(
         at_start = Memory.of(program, {}, placement.layouts)
         if at_start.peak_bytes().max() > program.target.bytes_per_tile:
             raise overflow_error(program, at_start)
-    _check_sizes(program)
+    check_sizes(program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
         profile, memory = profile_of(compiled(placement), report)
     if not (allow_overflow or profile.fits):
@@ -88,7 +88,7 @@ def checked_profile(
     return profile
 
 
-def _check_sizes(program: Program) -> None:
+def check_sizes(program: Program) -> None:
     for buffer in program.buffers:
         if buffer.kind is not Kind.HOST:
             check_simulated(buffer.size, buffer.label, program.target)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tilepad.api.simulation import _check_sizes
+from tilepad.api.simulation import check_sizes
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
@@ -25,7 +25,7 @@ def costed(
 ) -> Costed:
     """It need not fit."""
     placement = settled(recorder_of(graph).placement(mappings))
-    _check_sizes(placement.program)
+    check_sizes(placement.program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
         compiled = compiling.compiled(placement)
         return Costed(compiled, profile_of(compiled, report)[0])

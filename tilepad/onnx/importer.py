@@ -19,6 +19,7 @@ from tilepad.onnx.checking import as_absent, check
 from tilepad.onnx.inlining import FlatNode, Inliner, reads
 from tilepad.onnx.inputs import input_shapes, real_inputs
 from tilepad.onnx.model import Model
+from tilepad.onnx.modules import recorded_modules
 from tilepad.onnx.node import Node, NotConstantError
 from tilepad.onnx.precision import saturated
 from tilepad.onnx.reading import Source, dtype_of
@@ -113,7 +114,7 @@ def build(
     outputs = {name: importer.result(name) for name in results}
     recorder, buffers = recorder_of(graph), buffers_of(*weights.added.values())
     recorder.adopt_mappings(place_weights(recorder.placement().program, buffers))
-    return Model(graph, inputs, outputs, importer.op_types)
+    return Model(graph, inputs, outputs, importer.op_types, recorded_modules(source.model))
 
 
 @attrs.define(eq=False)
