@@ -120,3 +120,22 @@ def test_a_refused_assignment_leaves_the_graph_as_it_was(graph):
     with pytest.raises(DTypeError, match="cast"):
         x[0] = whole
     assert graph.tensors == (x, whole)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, i, c: c + x[i],
+        lambda x, i, c: tp.ops.copy(x[i].T) + c,
+        lambda x, i, c: tp.ops.stencil(tp.pad(x[i], 1), np.ones((3, 3))) + c,
+        lambda x, i, c: tp.ops.copy(tp.ops.add(c, 1, out=x[i + 1])),
+        lambda x, i, c: x[i] @ c,
+    ],
+)
+def test_optimize_works_round_an_index(graph, body):
+    x = graph.add_variable((4, 12, 12))
+    tp.loop(3, lambda i, c: body(x, i, c), graph.add_variable((12, 12)))
+    found = tp.optimize(graph, effort=0.5)
+    assert (
+        tp.simulate(graph, found.mappings).cycles == found.profile.cycles <= found.baseline.cycles
+    )

@@ -152,13 +152,3 @@ def test_a_batch_that_does_not_fit_may_be_smaller():
     target = attrs.evolve(CHIP, bytes_per_tile=20_000)
     assert "a smaller batch" in summary_of(batch=64, target=target).advice
     assert summary_of(batch=1, target=target).fits
-
-
-def test_the_memory_share_that_it_advises_fits():
-    advised = []
-    for size_bytes in range(55_000, 100_000, 5_000):
-        job = {**HALF, "target": attrs.evolve(CHIP, bytes_per_tile=size_bytes)}
-        shares = [a for a in summary_of(**job, memory_share=1).advice if "memory_share" in a]
-        advised += [summary_of(**job, memory_share=float(a.partition("=")[2])) for a in shares]
-    assert advised
-    assert all(summary.fits for summary in advised)

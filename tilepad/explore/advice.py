@@ -16,8 +16,6 @@ _NOTABLE_SHARE = 0.1
 """Of the cycles: less is not worth a line."""
 _SHORT_STEP = 30
 """Assumed: in a step of fewer start-ups than this, much of the time does not grow with the batch."""
-_BUFFERS_MARGIN = 1.5
-"""Assumed: a plan's buffers may take this many times what the planner expects of them."""
 
 _Advice = Iterator[tuple[str, str]]
 """What to try, and why."""
@@ -70,13 +68,6 @@ def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
     held_bytes = max(program.held_bytes)
     if batch > 1 and weight_bytes + (held_bytes - weight_bytes) / batch < ipu_bytes * target.ipus:
         yield "a smaller batch", f"the weights take only {format_bytes(weight_bytes)} in all"
-
-    overflowing = [step for step in profile.steps if step.peak_bytes > capacity]
-    if overflowing and all(step.op in ("conv", "matmul", "gemm") for step in overflowing):
-        rest_bytes = max(step.peak_bytes - step.memory_bytes["buffers"] for step in overflowing)
-        share = math.floor(20 * (1 - rest_bytes / capacity) / _BUFFERS_MARGIN) / 20
-        if 0 < share < program.memory_share:
-            yield f"memory_share={share}", "only the buffers of convs and matmuls overflow"
 
     if (ipus := math.ceil(held_bytes / ipu_bytes)) > target.ipus:
         held, room = format_bytes(held_bytes), format_bytes(ipu_bytes)

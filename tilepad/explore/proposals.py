@@ -18,6 +18,7 @@ from tilepad.mapping.storage import Storage, storage_of
 from tilepad.planning.choosing import can_lay_out
 from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.nodes import Shape, unpadded
+from tilepad.views.rebuilding import rebuilt
 from tilepad_simulator.partition import partition
 
 METHODS = (MappingMethod.EDGE, MappingMethod.LOCAL, MappingMethod.ZERO)
@@ -35,6 +36,13 @@ class _Use(NamedTuple):
 
     @classmethod
     def of(cls, op: Op, tensors: Sequence[Tensor]) -> "_Use":
+        """A view that moves with a loop's index stands still, as it is in the first round."""
+        tensors = [
+            x.with_view(rebuilt(x.view, dict.fromkeys(x.view.counters, 0)))
+            if x.view.counters
+            else x
+            for x in tensors
+        ]
         return cls(op, tensors[: len(op.inputs)], tensors[len(op.inputs) :])
 
 
