@@ -38,7 +38,8 @@ def vit(small):
 def swin(small):
     sizes = {"image_size": 16, "embed_dim": 8, "window_size": 2}
     sizes |= {"depths": [2, 1], "num_heads": [2, 2]}
-    config = transformers.SwinConfig(**sizes if small else {})
+    # The dynamo exporter fails on Swin's default attention.
+    config = transformers.SwinConfig(attn_implementation="eager", **sizes if small else {})
     return transformers.SwinModel(config), image(config.image_size)
 
 

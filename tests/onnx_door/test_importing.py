@@ -232,7 +232,7 @@ def test_a_damaged_model_is_imported_or_refused(seed):
 
 
 def test_weights_are_planned_and_other_constants_are_staggered():
-    body = "h = Add(x, a) i = MatMul(h, w) j = Mul(i, b) y = Sub(j, c)"
+    body = "h = Add(x, a) i = MatMul(h, w) j = Max(i, b) y = Sub(j, c)"
     shapes = {"a": 64, "w": (64, 32), "b": 32, "c": 32}
     weights = {name: np.ones(shape, "f4") for name, shape in shapes.items()}
     graph = load(model(body, "float[8,64]", **weights), SMALL).graph

@@ -58,6 +58,8 @@ class Recorder:
         """The buffer that holds each carry of a `tp.loop`, with its first and next values."""
         self.is_for_values_only = False
         """Whether it will never be simulated, and so may compute in floats that its target lacks."""
+        self.absorbed: dict[str, str] = {}
+        """A model's layers and constants that were merged away, and the layer that took each."""
         self._graph = graph
         self._mappings = GrowingPlacement(graph.target, {})
         self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []

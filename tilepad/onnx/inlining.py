@@ -1,4 +1,4 @@
-"""One flat list of nodes, from a graph, its local functions and the branches that its Ifs take.
+"""One flat list of nodes, from a graph, its functions and the branches that its Ifs take.
 
 ONNX's own inliner drops default attributes, and wants one opset throughout. Here each node keeps the
 opsets of the function that it came from.
@@ -6,7 +6,7 @@ opsets of the function that it came from.
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import onnx
@@ -18,6 +18,7 @@ from tilepad.onnx.registry import as_domain
 
 _Key: TypeAlias = tuple[str, str, str]
 """A function's domain, name and overload."""
+_FLOATS = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
 
 
 @attrs.frozen(eq=False)
@@ -26,6 +27,12 @@ class FlatNode:
     name: str
     """Unique in the model. Within a function or a branch it is "caller/node"."""
     opsets: Mapping[str, int]
+    owner: "FlatNode | None" = None
+    """The node of the model whose op this one helps to define."""
+
+    @property
+    def layer(self) -> "FlatNode":
+        return self.owner or self
 
     @property
     def key(self) -> tuple[str, str]:
@@ -63,7 +70,47 @@ class Inliner:
         ]
         outer = {name: name for name in _captured_by(graph)}
         body = self._bound(node, [*constants, *graph.node], outer, outputs, {})
-        return list(self._flat(body, node.opsets, f"{node.name}/"))
+        flat = self._flat(body, node.opsets, f"{node.name}/")
+        return [attrs.evolve(inner, owner=node.owner) for inner in flat]
+
+    def definition(
+        self, node: FlatNode, types: Mapping[str, onnx.TypeProto] | None
+    ) -> list[FlatNode] | None:
+        """The nodes by which ONNX defines this one's op, or None if it is no function.
+
+        Some bodies depend on the `types` of the inputs, by name. Without them those are taken to be
+        floats, and the list is empty if that is not enough.
+        """
+        domain, op_type = node.key
+        is_text = isinstance(op_type, str) and isinstance(domain, str)  # Unless it is damaged.
+        if not (is_text and onnx.defs.has(op_type, node.opset, domain)):
+            return None
+        schema: Any = onnx.defs.get_schema(op_type, node.opset, domain)
+        plain = schema.function_opset_versions
+        if not (versions := [*plain, *schema.context_dependent_function_opset_versions]):
+            return None
+        # The body of an old op may be spelled only in a newer opset.
+        version = max((v for v in versions if v <= node.opset), default=min(versions))
+        if version in plain:
+            data = schema.get_function_with_opset_version(version)
+        else:
+            given = [
+                (types or {}).get(name, _FLOATS).SerializeToString() for name in node.proto.input
+            ]
+            try:
+                data = schema.get_context_dependent_function_with_opset_version(
+                    version, node.proto.SerializeToString(), given
+                )
+            except Exception:  # It raises many kinds, for a node that it cannot expand.
+                data = b""
+        function = onnx.FunctionProto.FromString(data)
+        if not function.node:
+            return None if types else []
+        defaults = (attribute.default_value for attribute in schema.attributes.values())
+        function.attribute_proto.extend(default for default in defaults if default.name)
+        opsets = {**node.opsets, domain: version, **_versions(function.opset_import)}
+        flat = self._flat(self._called(node, function), opsets, f"{node.name}/")
+        return [attrs.evolve(inner, owner=node.layer) for inner in flat]
 
     def _flat(
         self, protos: Iterable[onnx.NodeProto], opsets: Mapping[str, int], prefix: str

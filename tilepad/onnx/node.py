@@ -10,7 +10,7 @@ import numpy as np
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor
-from tilepad.onnx.precision import largest, saturated, sizes_in, within_range
+from tilepad.onnx.precision import greatest_size, largest, saturated, sizes_in, within_range
 from tilepad.onnx.weights import Absent, Value, Weights
 from tilepad.ops.composing import as_type
 from tilepad.views.nodes import Shape
@@ -190,10 +190,11 @@ class Node:
         numbers = [np.array(x) for x in self.attributes.values() if isinstance(x, float)]
         for i, value in enumerate([*self.values, *numbers]):
             if isinstance(value, np.ndarray) and is_float(value.dtype) and value.dtype != narrow:
-                least, most = sizes_in(value)
+                most = greatest_size(value)
                 # Any large array of weights has a few tiny ones, which hardly change its sums.
                 is_weights = self.op_type in _PRODUCTS and i < 2
-                factor = least if self.op_type in _SCALINGS else most if is_weights else 1
+                is_scale = self.op_type in _SCALINGS
+                factor = sizes_in(value)[0] if is_scale else most if is_weights else 1
                 # A scalar is not rounded, since it is part of an op's code.
                 floor = range_of(narrow).tiny if value.ndim else range_of(narrow).smallest_subnormal
                 if most > largest(narrow) or factor < float(floor):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.graph import Tensor
+from tilepad.host.casts import cast
 from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import elementwise
 from tilepad_simulator.kernels import Operation
@@ -28,9 +29,16 @@ def saturate(x: Array, most: Array, keeps_infinity: Array) -> Any:
 
 def sizes_in(values: Array) -> tuple[float, float]:
     """The least and the greatest size of the elements that are finite and not 0; or else 1 and 1."""
-    sizes = abs(values.flat[:1] if is_uniform(values) else values)
+    sizes = abs(stored_part(values))
     sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
     return (float(sizes.min()), float(sizes.max())) if sizes.size else (1, 1)
+
+
+def greatest_size(values: Array) -> float:
+    """The second of `sizes_in`. For the usual weights it makes no copy, and so is far quicker."""
+    stored = stored_part(values)
+    most = max(float(stored.max()), -float(stored.min())) if stored.size else 0
+    return most if 0 < most < np.inf else sizes_in(values)[1]
 
 
 def within_range(values: Array, dtype: DType) -> Array:
@@ -46,10 +54,24 @@ def within_range(values: Array, dtype: DType) -> Array:
 
 def narrowed(values: Array, dtype: DType) -> Array:
     """A constant in the type that the graph holds it in. A uniform one is not expanded."""
-    stored = np.asarray(values.flat[0], values.dtype) if is_uniform(values) else values
-    return np.broadcast_to(within_range(stored, dtype).astype(dtype, copy=False), values.shape)
+    stored = stored_part(values)
+    if (
+        stored.dtype == FLOAT32 and dtype == np.float16
+    ):  # The same, but quick for a model's weights.
+        held = cast(stored, dtype)
+        bits = held.view(np.uint16) & 0x7FFF
+        ends = np.flatnonzero((bits == 0) | (bits >= 0x7C00))  # Zeros and infinities.
+        held.flat[ends] = within_range(stored.flat[ends], dtype)
+    else:
+        held = within_range(stored, dtype).astype(dtype, copy=False)
+    return np.broadcast_to(held, values.shape)
 
 
 def is_uniform(values: Array) -> bool:
     """Whether it repeats one stored value, as ConstantOfShape's result does."""
     return values.size == 1 or (values.size > 1 and not any(values.strides))
+
+
+def stored_part(values: Array) -> Array:
+    """The same array, with a length of 1 along each axis that is broadcast."""
+    return values[*(slice(None if stride else 1) for stride in values.strides), ...]

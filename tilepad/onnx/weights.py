@@ -5,9 +5,10 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from tilepad.dtypes import Array, DType, is_float
-from tilepad.graph import Graph, Tensor
+from tilepad.dtypes import Array, DType, as_dtype, is_float
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.onnx.precision import narrowed
+from tilepad.program import Kind
 from tilepad.views.nodes import Shape
 
 
@@ -29,8 +30,8 @@ class Weights:
     Until then it keeps the model's own type, so that what is folded from it loses nothing.
     """
 
-    def __init__(self, graph: Graph, float_dtype: DType | None) -> None:
-        self.graph, self.float_dtype = graph, float_dtype
+    def __init__(self, graph: Graph, float_dtype: DType | None, *, holds_data: bool = True) -> None:
+        self.graph, self.float_dtype, self._holds_data = graph, float_dtype, holds_data
         self.added: dict[tuple[str, DType], Tensor] = {}
         """Those that are in the graph, in order."""
 
@@ -44,9 +45,15 @@ class Weights:
             return value
         dtype = self.dtype(value.dtype) if dtype is None else dtype
         if (name, dtype) not in self.added:
-            self.added[name, dtype] = (
-                self.graph.add_variable(value.shape, dtype, name=name)
-                if isinstance(value, Absent)
-                else self.graph.add_constant(narrowed(value, dtype), name=name)
-            )
+            self.added[name, dtype] = self._add(name, value, dtype)
         return self.added[name, dtype]
+
+    def _add(self, name: str, value: Array | Absent, dtype: DType) -> Tensor:
+        if isinstance(value, Absent) or not self._holds_data:
+            return self.graph.add_variable(value.shape, dtype, name=name)
+        data = narrowed(value, dtype)
+        if not (data.flags.c_contiguous and data.flags.aligned):
+            return self.graph.add_constant(data, name=name)
+        # Nothing changes a model's arrays, so they need no copy, which would be slow.
+        recorder = recorder_of(self.graph)
+        return recorder.declare(Kind.CONSTANT, data.shape, as_dtype(dtype), name, None, data)

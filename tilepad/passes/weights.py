@@ -1,4 +1,4 @@
-"""Where a model's weights go, when nobody has said."""
+"""Where a model's inputs and weights go, when nobody has said."""
 
 import math
 from collections.abc import Iterable
@@ -6,12 +6,20 @@ from collections.abc import Iterable
 from tilepad.mapping import Linear, Planned
 from tilepad.passes.mappings import remap
 from tilepad.primitives.contraction import Contraction
+from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.indexing import Indexing
 from tilepad.program import Assignment, Buffer, Program
 
 _LAY_OUT = Contraction, Indexing
 _BYTES_A_TILE = 128  # The least that `Linear` gives a tile.
 _PILE_SHARE = 0.01  # Of a tile.
+
+
+def place_inputs(program: Program, inputs: Iterable[Buffer]) -> Program:
+    """Leave each of `inputs` to the first op to read it, if that is a conv that reads all of it."""
+    unmapped = (buffer for buffer in inputs if buffer not in program.assignments)
+    planned = (buffer for buffer in unmapped if _is_first_read_by((Convolution,), buffer, program))
+    return remap(program, [Assignment(buffer.view, Planned()) for buffer in planned])
 
 
 def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
@@ -24,8 +32,7 @@ def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
     changes, next_tile = [], 0
     piles: dict[int, tuple[int, float]] = {}  # By size: its first tile, and the bytes on each.
     for buffer in (buffer for buffer in weights if buffer not in program.assignments):
-        _, reader = program.first_users.get(buffer, (0, None))
-        if reader and isinstance(reader.primitive, _LAY_OUT) and buffer in reader.whole_buffers:
+        if _is_first_read_by(_LAY_OUT, buffer, program):
             changes.append(Assignment(buffer.view, Planned()))
             continue
         size_bytes = buffer.size_bytes
@@ -37,3 +44,8 @@ def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
         layout = Linear(offset=first).place(buffer.shape, buffer.dtype, program.target)
         changes.append(Assignment(buffer.view, layout))
     return remap(program, changes)
+
+
+def _is_first_read_by(kinds: tuple[type, ...], buffer: Buffer, program: Program) -> bool:
+    _, reader = program.first_users.get(buffer, (0, None))
+    return bool(reader and isinstance(reader.primitive, kinds) and buffer in reader.whole_buffers)

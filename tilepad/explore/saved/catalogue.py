@@ -52,15 +52,15 @@ class Catalogue:
         self.tensors = [*self.declared, *self.views, *self.sides]
         self.buffers = self.declared | self.sides
         """Of the tensors that are a whole buffer."""
-        norms = (
+        wholes = (
             own[-1]
             for op, own in recorder.tensors_of.items()
-            if isinstance(op.primitive, Normalization)
+            if isinstance(op.primitive, Normalization) or op.origin == ("Gemm",)
         )
-        self.merged = {result.name: result for result in norms}
+        self.merged = {result.name: result for result in wholes}
         """The results of layers that are one op, and that files may know as several."""
         self._names = collections.Counter(tensor.name for tensor in self.declared)
-        self._stems = recorder.counts
+        self._stems, self._absorbed = recorder.counts, recorder.absorbed
 
     def stem(self, name: str) -> str:
         """A name without the number that the graph gave it, if any: `add_` for `add_3`."""
@@ -74,6 +74,11 @@ class Catalogue:
         """Whether the layer is here whose inner tensors have this name, or `layer: part`."""
         is_here = name in self._names or name.rpartition(": ")[0] in self._names
         return is_here and not self.is_automatic(name)
+
+    def absorber(self, name: str) -> str | None:
+        """The layer that does the work of a layer, a `layer: part` or a constant that is gone."""
+        found = self._absorbed.get(name) or self._absorbed.get(name.rpartition(": ")[0])
+        return None if name in self._names else found
 
     def is_shared(self, name: str) -> bool:
         """Whether this is the name of a layer of several tensors, or of a part of a layer."""

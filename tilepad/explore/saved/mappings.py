@@ -106,6 +106,7 @@ def load_mappings(path: PathLike, graph: Graph) -> dict[Tensor, MappingLike]:
     with reading_json(path, "mappings", VERSION) as (version, entries):
         matches = (version_1.match if version == 1 else _match)(entries, catalogue)
         lost = [m for m in matches if m.tensor is None and m.name not in catalogue.merged]
+        lost = [match for match in lost if not catalogue.absorber(match.name)]
         foreign = [m for m in lost if not (m.may_be_inner and catalogue.has_layer(m.name))]
         if foreign or (lost and len(lost) == len(matches)):
             raise FormatError(

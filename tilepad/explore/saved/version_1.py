@@ -62,6 +62,12 @@ class _Lineage:
 def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
     """A match for each entry, in order."""
     entries, tensors = [serial.from_data(entry, _Entry) for entry in data], catalogue.tensors
+    entries = [  # The padding of a layer that was merged away is now that of the layer that took it.
+        attrs.evolve(e, name=catalogue.absorber(e.name) or e.name)
+        if e.kind == "MappingMethod"
+        else e
+        for e in entries
+    ]
     alike: dict[object, dict[int, Tensor]] = collections.defaultdict(dict)
     namesakes: dict[object, list[Tensor]] = collections.defaultdict(list)
     for place, tensor in enumerate(tensors):
@@ -142,7 +148,7 @@ def _find(
             after = bisect.bisect_left(anchors, place)
             near = sorted(anchors[max(after - 1, 0) : after + 1], key=lambda a: abs(a - place))
             tries = [place + moves[anchor] for anchor in near] or [place]
-            if len(set(tries)) > 1 or tries[0] not in free:
+            if len(free.keys() & tries) > 1 or tries[0] not in free:
                 doubtful.add(place)
             if len(places) == len(alike[key]):  # Then they pair off in order.
                 tries = [min(free)]

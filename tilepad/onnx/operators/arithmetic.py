@@ -18,7 +18,6 @@ from tilepad.ops.composing import as_type, widened
 from tilepad.ops.elementwise import elementwise
 from tilepad.ops.matrix import gemm
 from tilepad.ops.operands import Operands
-from tilepad.primitives.arithmetic import working_dtype
 from tilepad_simulator.kernels import Operation
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -253,7 +252,7 @@ def _gemm(node: Node) -> Tensor:
     node.check_broadcasts(2, a.shape[:-1] + b.shape[1:])
     alpha, beta = node.setting("alpha", default=1.0), node.setting("beta", default=1.0)
     has_bias = node.has(2) and beta != 0
-    if working_dtype(a.dtype) != a.dtype:  # The product alone might overflow.
+    if is_float(a.dtype):  # One op, so it is rounded once.
         return gemm(a, b, *([node.factor(2)] if has_bias else []), alpha=alpha, beta=beta)
     y = ops.matmul(a, b)
     y = y if alpha == 1 else y * alpha

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from tilepad import ops
 from tilepad.api.padding import pad
-from tilepad.dtypes import Array, DType, is_float, range_of
+from tilepad.dtypes import FLOAT32, Array, DType, is_float, range_of
 from tilepad.errors import ModelError
 from tilepad.graph import Tensor, concat
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.operators.arithmetic import divide_towards_zero
-from tilepad.onnx.precision import narrowed
+from tilepad.onnx.precision import largest, narrowed
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type, widened
 from tilepad.ops.reductions import NO_INDEX, index_if_equal, index_of, indices_along
@@ -46,6 +47,22 @@ def _reduce(node: Node) -> Tensor:
     if node.op_type == "ReduceProd":
         return as_type(_product(x, axes, keepdims=keepdims), x.dtype)
     return as_type(_REDUCTIONS[node.op_type](x, axes, keepdims=keepdims), x.dtype)
+
+
+@register("ReduceLogSumExp")
+def _log_sum_exp(node: Node) -> Tensor:
+    """ONNX's own body needs float64, since it does not take the maximum out first."""
+    x = node.tensor(0)
+    wide = widened(x) if is_float(x.dtype) else as_type(x, FLOAT32)
+
+    def reduced(op_type: str, terms: Tensor, **changes: int) -> Tensor:
+        values, attributes = [terms, *node.values[1:]], {**node.attributes, **changes}
+        return _reduce(attrs.evolve(node, op_type=op_type, values=values, attributes=attributes))
+
+    most = largest(wide.dtype)  # An infinite peak would make NaNs.
+    peak = ops.clip(reduced("ReduceMax", wide, keepdims=1), -most, most)
+    total = reduced("ReduceSum", ops.exp(wide - peak))
+    return as_type(ops.log(total) + peak.reshape(total.shape), x.dtype)
 
 
 def _product(x: Tensor, axes: Sequence[int], *, keepdims: bool) -> Tensor:

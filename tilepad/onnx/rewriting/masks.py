@@ -1,0 +1,87 @@
+"""In `dtype=`, a mask's -1e9 is too large for the type. Yet attention's scores can stay narrow."""
+
+import functools
+
+import attrs
+import numpy as np
+
+from tilepad import ops
+from tilepad.dtypes import FLOAT32, Array
+from tilepad.graph import Tensor
+from tilepad.onnx.node import Node
+from tilepad.onnx.precision import largest, saturate
+from tilepad.onnx.rewriting.matching import scalar
+from tilepad.onnx.rewriting.netlist import Call, Netlist
+from tilepad.ops.elementwise import beside
+from tilepad.ops.recording import apply, op
+from tilepad.primitives.arithmetic import widened
+from tilepad.primitives.elementwise import Elementwise, Function, Slot
+from tilepad_simulator.kernels import Operation
+
+
+def keep_scores_narrow(net: Netlist) -> None:
+    peaks: dict[object, Tensor] = {}
+    for softmax in net.calls("Softmax"):
+        name = softmax.input_names[0]
+        call, masked = net.maker(name), net.values[name]
+        if not (call and net.sole_reader(name) and call.op_type in ("Add", "Where")):
+            continue
+        scores, mask = sorted(call.inputs[-2:], key=lambda pair: not _is_narrow(pair[1]))
+        x = net.values[scores[0]]
+        if not (_is_narrow(x) and masked.dtype == FLOAT32 and x.shape == masked.shape):
+            continue
+        if call.op_type == "Add" and "broadcast" not in call.attributes:
+            settings, builder = {"axes": _axes(softmax)}, functools.partial(_masked, peaks)
+            net.replace(call, call.reading([scores, mask], attributes=settings, builder=builder))
+        elif call.op_type == "Where" and (scalar(mask[1]) or 0) < -largest(x.dtype):
+            fill = f"{call.name}: fill", np.array(-largest(x.dtype), x.dtype)
+            inputs = [fill if name == mask[0] else (name, value) for name, value in call.inputs]
+            net.replace(call, call.reading(inputs))
+
+
+def _is_narrow(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype.itemsize == 2
+
+
+def _axes(softmax: Call) -> tuple[int, ...]:
+    axes = tuple(range(len(softmax.shape(0))))
+    if softmax.opset < 13:
+        return axes[softmax.setting("axis", default=1) :]
+    return (axes[softmax.setting("axis", default=-1)],)
+
+
+def _masked(peaks: dict[object, Tensor], node: Node) -> Tensor:
+    """`peaks` has the greatest of each row of the masks so far, since layers share their mask."""
+    scores = attrs.evolve(node, values=node.values[:1]).tensor(0)
+    mask = node.tensor(1)
+    if mask.dtype == scores.dtype or not mask.size:  # An earlier rewrite has narrowed it.
+        return node.tensor(0) + mask
+    mask, key = (
+        mask[(None,) * (scores.ndim - mask.ndim)],
+        (node.input_names[1], node.setting("axes")),
+    )
+    if key not in peaks:
+        peaks[key] = ops.max(mask, node.setting("axes"), keepdims=True)
+    return add_mask(scores, mask, peaks[key])
+
+
+@op
+def add_mask(*inputs: Tensor) -> Tensor:
+    """`scores + mask - peak`, saturated to the scores' type.
+
+    A softmax cannot tell that each row has lost its mask's peak. After that, some element of each
+    row is in range, and those that saturate would have counted for nothing.
+    """
+    dtype = inputs[0].dtype
+    step = Elementwise(
+        function=_ADD_MASK, arguments=(Slot.INPUT,) * 3, operand_dtype=dtype, result_dtype=dtype
+    )
+    return apply(step, inputs, None, beside(inputs, inputs))
+
+
+def _add_mask(scores: Array, mask: Array, peak: Array) -> Array:
+    total = widened(scores) + mask - peak
+    return np.asarray(saturate.formula(total, largest(scores.dtype), True))  # type: ignore[attr-defined]
+
+
+_ADD_MASK = Function(name="add_mask", formula=_add_mask, operation=Operation.MULTIPLY_ADD)
