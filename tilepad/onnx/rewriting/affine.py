@@ -51,9 +51,9 @@ def _affine_of(call: Call, net: Netlist) -> _Affine | None:
     ]
     match call.op_type, constants:
         case "Mul" | "Div", [c]:
-            return _Affine(source, c if call.op_type == "Mul" else 1 / c, None)
+            return _Affine(source, c if call.op_type == "Mul" else np.asarray(1 / c), None)
         case "Add" | "Sub", [c]:
-            return _Affine(source, None, c if call.op_type == "Add" else -c)
+            return _Affine(source, None, c if call.op_type == "Add" else np.asarray(-c))
     weight, bias, mean, variance = (c[..., *[None] * (x.ndim - 1 - c.ndim)] for c in constants)
     scale = weight / np.sqrt(variance + call.setting("epsilon", default=1e-5))
     return _Affine(source, scale, bias - mean * scale)
