@@ -13,12 +13,15 @@ from tilepad import TilepadError
 from tilepad.onnx import Backend, supported
 
 FOLDED = {"Constant", "ConstantOfShape", "EyeLike", "Shape", "Size"}
+# Some of the ops that have no builder, and are expanded by ONNX's own bodies.
+EXPANDED = {"CenterCropPad", "DynamicQuantizeLinear", "Mish", "NegativeLogLikelihoodLoss", "Selu"}
+EXPANDED |= {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare", "RotaryEmbedding", "Swish"}
 
 with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
     CASES = [
         case
         for case in load_model_tests(kind="node")
-        if {node.op_type for node in case.model.graph.node} - FOLDED <= set(supported())
+        if {node.op_type for node in case.model.graph.node} - FOLDED <= {*supported(), *EXPANDED}
         and "_expanded" not in case.name
     ]
 

@@ -155,13 +155,26 @@ def test_weights_that_would_not_fit_in_float16_are_not_scaled(w, c, x):
 
 @pytest.mark.parametrize(
     "masking",
-    ["k = Where(on, zero, low) h = Add(x, k)", "h = Where(on, x, low)"],
+    [
+        "k = Where(on, zero, low) h = Add(x, k)",
+        "k = Where(on, low, zero) h = Add(k, x)",
+        "f = Cast<to=1>(on) k = Mul(f, low) h = Add(x, k)",
+        "h = Where(on, x, low)",
+    ],
 )
 def test_a_mask_leaves_the_scores_narrow(masking):
     net = made(f"t = ReduceMax(x, channels) on = Greater(t, two) {masking} y = Softmax(h)")
     check_values(net)  # Some rows are all masked.
     tensors = load(net, SMALL, dtype="float16").graph.tensors
     assert {x.dtype.name for x in tensors if x.shape == X.shape} == {"float16"}
+
+
+def test_a_mask_of_integers_widens_nothing_past_the_next_norm():
+    body = "i = Cast<to=7>(x) f = Cast<to=1>(i) h = Mul(x, f) n = LayerNormalization(h, r)"
+    net = made(f"{body} y = Add(n, x)")
+    check_values(net)
+    tensors = load(net, SMALL, dtype="float16").graph.tensors
+    assert {x.dtype.name for x in tensors if x.name == "y"} == {"float16"}
 
 
 def test_a_mask_that_is_nowhere_in_range_still_tells_its_elements_apart():

@@ -12,3 +12,4 @@ def rewrite(net: Netlist, *, fuse: bool) -> None:
         spellings.merge(net)
         affine.fold(net)
     masks.keep_scores_narrow(net)
+    masks.narrow_norms(net)

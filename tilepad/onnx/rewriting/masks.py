@@ -1,6 +1,7 @@
-"""In `dtype=`, a mask's -1e9 is too large for the type. Yet attention's scores can stay narrow."""
+"""In `dtype=`, a mask's -1e9 is too large for the type. That need not widen the rest of the model."""
 
 import functools
+import math
 
 import attrs
 import numpy as np
@@ -9,14 +10,20 @@ from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array
 from tilepad.graph import Tensor
 from tilepad.onnx.node import Node
-from tilepad.onnx.precision import largest, saturate
+from tilepad.onnx.precision import greatest_size, largest, saturate
+from tilepad.onnx.registry import Builder, build_node
 from tilepad.onnx.rewriting.matching import scalar
 from tilepad.onnx.rewriting.netlist import Call, Netlist
+from tilepad.onnx.weights import Value
+from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import beside
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.arithmetic import widened
 from tilepad.primitives.elementwise import Elementwise, Function, Slot
 from tilepad_simulator.kernels import Operation
+
+_SWAMPING = -(2.0**41)
+"""In float32, no float16 that is added to this changes it."""
 
 
 def keep_scores_narrow(net: Netlist) -> None:
@@ -30,13 +37,51 @@ def keep_scores_narrow(net: Netlist) -> None:
         x = net.values[scores[0]]
         if not (_is_narrow(x) and masked.dtype == FLOAT32 and x.shape == masked.shape):
             continue
-        if call.op_type == "Add" and "broadcast" not in call.attributes:
+        fill = f"{call.name}: fill", np.array(-largest(x.dtype), x.dtype)
+        if call.op_type == "Add" and (choice := _choice_behind(mask[0], net)):
+            inputs = [fill if scalar(value) else scores for value in choice.values[1:]]
+            where = call.reading(
+                [choice.inputs[0], *inputs], op_type="Where", builder=choice.builder
+            )
+            net.replace(call, where)
+            if not (net.readers[choice.output] or choice.output in net.results):
+                net.absorb(choice, call.name, None)
+        elif call.op_type == "Add" and "broadcast" not in call.attributes:
             settings, builder = {"axes": _axes(softmax)}, functools.partial(_masked, peaks)
             net.replace(call, call.reading([scores, mask], attributes=settings, builder=builder))
         elif call.op_type == "Where" and (scalar(mask[1]) or 0) < -largest(x.dtype):
-            fill = f"{call.name}: fill", np.array(-largest(x.dtype), x.dtype)
             inputs = [fill if name == mask[0] else (name, value) for name, value in call.inputs]
             net.replace(call, call.reading(inputs))
+
+
+def narrow_norms(net: Netlist) -> None:
+    """A norm's result is small, however wide its input. Else all later layers might stay wide."""
+    for call in net.calls("LayerNormalization", "RMSNormalization"):
+        x, parameters = call.values[0], [value for value in call.values[1:] if value is not None]
+        if not isinstance(x, Tensor) or any(isinstance(value, Tensor) for value in parameters):
+            continue
+        narrow = call.weights.dtype(x.dtype)
+        sizes = [greatest_size(value) for value in parameters if isinstance(value, np.ndarray)]
+        # No element of a standardised row is larger than the root of its length.
+        most = sum(sizes) * math.sqrt(math.prod(call.shape(1)))
+        if narrow.itemsize == 2 and x.dtype == FLOAT32 and most < largest(narrow):
+            builder = functools.partial(_narrowed, call.builder)
+            net.replace(call, attrs.evolve(call, builder=builder))
+
+
+def _narrowed(builder: Builder, node: Node) -> list[Value]:
+    y, *statistics = build_node(builder, node)
+    assert isinstance(y, Tensor)
+    return [as_type(y, node.weights.dtype(y.dtype)), *statistics]
+
+
+def _choice_behind(mask: str, net: Netlist) -> Call | None:
+    """The Where that makes a mask of zeros and of a value so low that it swamps any score."""
+    call = net.maker(mask)
+    if not (call and call.op_type == "Where"):
+        return None
+    low, high = sorted(np.nan if (n := scalar(value)) is None else n for value in call.values[1:])
+    return call if low < _SWAMPING and high == 0 else None
 
 
 def _is_narrow(value: object) -> bool:
