@@ -30,6 +30,7 @@ LIMITS = re.compile(
     r"training_mode|training_dropout(?!_zero)|with_argmax|resize.*crop|e8m0_FLOAT(16)?_to"
     r"|identity_(opt|sequence)|equal_string|logsoftmax_tied|float64|cumsum(?!.*int32)"
     r"|scatter.*mean|einsum_(sum|inner_prod|batch_matmul)|onehot_with_bfloat16|attention.*bf16"
+    r"|log_sum_exp_(default|do_not|keep|negative)"  # These are float64.
 )
 
 # It counts what a last window overhangs, which neither ONNX Runtime nor PyTorch does.

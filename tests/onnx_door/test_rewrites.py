@@ -281,3 +281,33 @@ def test_a_conv_chooses_how_its_input_is_stored():
     assert chosen == loaded.graph.get_tile_mapping(x)
     loaded.graph.set_tile_mapping(x, tp.mapping.Linear())
     assert chosen != loaded.graph.get_tile_mapping(x)
+
+
+STEPS = [
+    "Conv<group=2, pads=[1,1,1,1]>({}, w)",
+    "ConvTranspose<group=2, pads=[1,1,1,1]>({}, w, b)",
+    "MatMul({}, m)",
+    "BatchNormalization({}, gain, b, mean, variance)",
+    "InstanceNormalization({}, gain, b)",
+    "LayerNormalization({}, r)",
+    "LayerNormalization<axis=1>({}, s, r)",
+    "RMSNormalization({}, c)",
+    "Identity({})",
+    "Reshape({}, shape)",
+    "Add({}, {})",
+    *(f"{op}({{}}, {c})" for op in ("Mul", "Add", "Div", "Sub") for c in ("c", "r", "two", "one")),
+    *(f"{op}({c}, {{}})" for op in ("Mul", "Sub") for c in ("d", "s", "half")),
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_chains_keep_their_values(seed):
+    rng, names, nodes = np.random.default_rng(seed), ["x"], []
+    for i in range(7):
+        step = rng.choice(STEPS[:8] if i % 3 == 0 else STEPS).format(names[-1], rng.choice(names))
+        names.append(f"t{i}")
+        nodes.append(f"t{i} = {step}")
+    net = made(f"{' '.join(nodes)} y = Identity(t6)")
+    plain = load(net, SMALL, fuse=False)
+    expected = tp.run(plain.graph, {plain.inputs["x"]: X})[plain.outputs["y"]]
+    np.testing.assert_allclose(run(net, x=X), expected, atol=1e-4 * abs(expected).max())

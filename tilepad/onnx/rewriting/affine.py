@@ -171,9 +171,14 @@ def _scaled_weights(host: Call, scale: Array, dtype: DType) -> Array | None:
 def _held(values: Array, role: str, host: Call, call: Call, net: Netlist) -> tuple[str, Value]:
     """A new "scale" or "shift" for `host`. It takes the name of a constant that it replaces."""
     i, dtype = 1 if role == "scale" else 2, _wide(net.values[host.output].dtype)
-    old = [*host.input_names[i : i + 1], *call.input_names[: 2 * (len(call.values) == 2)]]
-    constants = (name for name in old if isinstance(net.values.get(name), np.ndarray | Absent))
-    name = next((name for name in constants if not _is_shared(name, net)), f"{host.name}: {role}")
+    old = [name for name in host.input_names[i : i + 1] if name]
+    if call.op_type in (("Div", "Mul") if role == "scale" else ("Add", "Sub")):
+        given = [name for name, value in call.inputs if not isinstance(value, Tensor)]
+        old = (
+            old + given if set(old) <= net.values.keys() else given + old
+        )  # The model's own first.
+    free = (name for name in old if not _is_shared(name, net))
+    name = next(free, None) or net.new_name(f"{host.name}: {role}")
     if host.weights.float_dtype is None:  # Or else it is narrowed as any constant is.
         dtype = net.values[host.output].dtype
     if _lacks_data(host) or _lacks_data(call):

@@ -83,6 +83,12 @@ class Netlist:
         is_sole = len(readers) == 1 and name not in self.results
         return readers[0] if is_sole and readers[0].is_stock else None
 
+    def new_name(self, name: str) -> str:
+        """For a new constant, so that no other has it."""
+        while name in self.values or self.readers[name]:
+            name += "'"
+        return name
+
     def replace(self, old: Call, new: Call | None) -> None:
         place = self._places[next(filter(None, old.output_names))]
         self._slots[place] = None

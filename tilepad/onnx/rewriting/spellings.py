@@ -77,12 +77,14 @@ def merge(net: Netlist) -> None:
                     net.op_types[chief.name] = merged.op_type
 
 
-def _as(op_type: str, draft: Call, *parameters: Value, **attributes: Any) -> Call:
-    """A stock op, of the draft's input and any `parameters`. Those have no name of the model's."""
-    named = zip([f"{draft.name}: scale", f"{draft.name}: shift"], parameters, strict=False)
-    return draft.reading(
-        [*draft.inputs, *named], op_type=op_type, attributes=attributes, builder=STOCK[op_type]
-    )
+def _as(op_type: str, draft: Call, **attributes: Any) -> Call:
+    return attrs.evolve(draft, op_type=op_type, attributes=attributes, builder=STOCK[op_type])
+
+
+def _given(draft: Call, net: Netlist, *parameters: Value) -> Call:
+    """With a new scale, and perhaps a shift, as its next inputs."""
+    names = (net.new_name(f"{draft.name}: {role}") for role in ("scale", "shift"))
+    return draft.reading([*draft.inputs, *zip(names, parameters, strict=False)])
 
 
 def _silu(draft: Call, *_: object) -> Call:
@@ -101,7 +103,8 @@ def _norm(draft: Call, match: Match, net: Netlist) -> Call | None:
         return None
     x, op_type = net.tensor(match.names["x"]), "Layer" if match.of_type("Sub") else "RMS"
     ones = np.broadcast_to(np.ones((), x.dtype), [x.shape[axis] for axis in axes])
-    norm = _as(f"{op_type}Normalization", draft, ones, axis=-len(axes), axes=axes, epsilon=epsilon)
+    draft = _given(draft, net, ones)
+    norm = _as(f"{op_type}Normalization", draft, axis=-len(axes), axes=axes, epsilon=epsilon)
     return attrs.evolve(norm, builder=_with_axes_last)
 
 
@@ -114,7 +117,7 @@ def _with_axes_last(node: Node) -> Tensor:
     return y.transpose(np.argsort(order).tolist())
 
 
-def _group_norm(draft: Call, match: Match, _: Netlist) -> Call | None:
+def _group_norm(draft: Call, match: Match, net: Netlist) -> Call | None:
     """PyTorch makes a channel of each group, for an instance norm."""
     (norm,), shape = match.of_type("InstanceNormalization"), draft.shape(0)
     batch, groups = norm.shape(0)[:2]
@@ -128,7 +131,8 @@ def _group_norm(draft: Call, match: Match, _: Netlist) -> Call | None:
         for value in norm.values[1:]
         if value is not None
     )
-    return _as("GroupNormalization", draft, *parameters, num_groups=groups, **norm.attributes)
+    draft = _given(draft, net, *parameters)
+    return _as("GroupNormalization", draft, num_groups=groups, **norm.attributes)
 
 
 def _axes_reduced(match: Match) -> list[int]:
