@@ -203,11 +203,11 @@ def test_a_cast_goes_at_the_pace_of_the_wider_type(old, new):
     assert on_one_tile(lambda x: tp.ops.cast(x, new), old, 1200) == 93 + 6 * (29 + 100)
 
 
-def test_float32_partials_are_rounded_and_then_the_bias_is_added():
+def test_float32_partials_are_rounded_alone_or_as_the_bias_is_added():
     shapes = (1, 16, 150), (8, 16, 1), 8
     plain = on_one_tile(lambda x, w: tp.ops.conv(x, w, partials="float16"), "float16", *shapes[:2])
-    finished = on_one_tile(tp.ops.conv, "float16", *shapes)
-    assert finished - plain == 6 * (26 + 100) + 93 + 6 * (26 + 3 * 50)
+    assert on_one_tile(tp.ops.conv, "float16", *shapes[:2]) - plain == 6 * (26 + 100)
+    assert on_one_tile(tp.ops.conv, "float16", *shapes) - plain == 93 + 6 * (26 + 3 * 50)
 
 
 @pytest.mark.parametrize(("dtype", "summed", "full"), [("f2", 1, 4), ("f2", 2, 2), ("f4", 1, 2)])

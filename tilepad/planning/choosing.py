@@ -44,6 +44,8 @@ _LEAST_TRIES, _EFFORT = 2, 0.04
 """Past this many candidates, an op takes no more than this effort: see `Lowered.effort`."""
 _EFFORT_TO_FIT = 0.2
 """The same, while no candidate has fitted."""
+_LITTLE_EFFORT, _DOUBT = 0.01, 1.3
+"""Up to this effort, a candidate is tried in case its estimate is this many times too high."""
 
 
 @attrs.frozen(eq=False)
@@ -84,7 +86,8 @@ def choose(request: Request) -> Choice:
         effort = _EFFORT_TO_FIT if best_rank[0] and room_bytes else _EFFORT
         is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > effort
         is_spent |= bool(tried) and not request.follows_plan  # Then plans differ in little.
-        if is_spent or (0, estimate) >= best_rank:
+        doubt = _DOUBT if sum(tried.values()) < _LITTLE_EFFORT else 1
+        if is_spent or (0, estimate / doubt) >= best_rank:
             break
         stored = {**request.layouts.stored}
         for buffer, storage in request.free.items():

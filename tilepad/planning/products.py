@@ -207,7 +207,9 @@ def _estimate(
     words = words_in(target, owned * problem.partial_itemsize) * (parts - 1)
     kernel = reduce_cycles(target, problem.partials, owned, owned * parts)
     reduction = step_estimate(target, kernel, words, parts - 1)
-    return np.asarray(products + reduction * (parts > 1) + problem.finish_cycles(target, owned))
+    return np.asarray(
+        products + reduction * (parts > 1) + problem.finish_cycles(target, owned, parts > 1)
+    )
 
 
 def _layout(factor: Factor, plan: Plan, lanes: int) -> Layout:

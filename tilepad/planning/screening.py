@@ -68,7 +68,10 @@ def step_estimate(
     """The cycles of a step, for each candidate, from what its busiest tile receives and computes."""
     counts = (ints(np.ceil(each)) for each in (words, fragments, paired_words))
     port = Port(**dict(zip(("words", "fragments", "paired_words"), counts, strict=True)))
-    return target.sync_cycles + costs.exchange_cycles(target, port) + compute_cycles
+    packing = target.copy_startup_cycles * (port.words > 0)
+    return np.asarray(
+        target.sync_cycles + costs.exchange_cycles(target, port) + packing + compute_cycles
+    )
 
 
 def words_in(target: Target, size_bytes: Any) -> Array:

@@ -161,9 +161,12 @@ class Contraction(Plannable):
         for blocks in owned_blocks(layouts, result.view):
             read = blocks.along([None, *result.axes], partials.shape).read(partials.view)
             cycles = reduce_cycles(target, self.partials, blocks.sizes, blocks.sizes * parts)
-            yield self._finished(op, Work([read], blocks.tiles, cycles), blocks, target)
+            work = Work([read], blocks.tiles, cycles)
+            yield self._finished(op, work, blocks, target, are_reduced=True)
 
-    def _finished(self, op: Op, work: Work, blocks: WorkBlocks, target: Target) -> Work:
+    def _finished(
+        self, op: Op, work: Work, blocks: WorkBlocks, target: Target, *, are_reduced: bool = False
+    ) -> Work:
         """`work`, and then the bias and the rounding of the results in `blocks`."""
         problem = self.problem(op)
         tiles, outputs = totals(
@@ -172,7 +175,7 @@ class Contraction(Plannable):
         return Work(
             [*work.reads, *(bias.read(blocks) for bias in self.factors(op)[2:])],
             np.append(work.tiles, tiles),
-            np.append(work.cycles, problem.finish_cycles(target, outputs)),
+            np.append(work.cycles, problem.finish_cycles(target, outputs, are_reduced)),
             writes=[self.result(op).read(blocks)],
         )
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -25,6 +25,9 @@ class Detour:
 class Plannable(Primitive):
     """It has one output, which may overlap its inputs."""
 
+    packs: ClassVar[bool] = True
+    """See `Stage.packs`. PopLibs wraps the exchanges of its planned ops in copies."""
+
     @abc.abstractmethod
     def own_stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterable[Stage]:
         """As `stages`, for an output that is a whole buffer, and is not read."""
@@ -34,10 +37,11 @@ class Plannable(Primitive):
         home = layouts.of_view(out.view)
         plan, layout = (plan.plan, plan.layout) if isinstance(plan, Detour) else (plan, home)
         apart = with_result_in(layout, op)
+        stages = (attrs.evolve(s, packs=self.packs) for s in self.own_stages(apart, layouts, plan))
         if layout.digest == home.digest and not overlap([x.view for x in op.inputs], [out.view]):
-            yield from self.own_stages(apart, layouts, plan)
+            yield from stages
             return
-        for stage in self.own_stages(apart, layouts, plan):
+        for stage in stages:
             scratch = [*stage.scratch, *(apart.writes if stage.writes_outputs else ())]
             yield attrs.evolve(stage, scratch=scratch, writes_outputs=False)
         for stage in Copy().stages(attrs.evolve(op, inputs=apart.outputs), layouts, None):

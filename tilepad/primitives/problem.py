@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -159,16 +160,18 @@ class Problem:
         swapped = attrs.evolve(work, positions=channels, channels=positions)  # Either can stream.
         return [work, swapped]
 
-    def finish_cycles(self, target: Target, outputs: Ints) -> Ints:
-        """Rounding the sums and adding the bias, if there is either to do."""
-        cycles = np.zeros_like(outputs)
-        if self.partial_itemsize != self.result_itemsize:
-            wider = Number(max(self.partial_itemsize, self.result_itemsize))
-            cycles += partials_cast_cycles(target, wider, outputs)
+    def finish_cycles(self, target: Target, outputs: Ints, are_reduced: Any = False) -> Ints:
+        """Adding the bias and rounding the sums, if there is either to do.
+
+        The kernel that adds the bias can round too, and so can one that has just reduced the sums.
+        """
         if self.has_bias:
             number = Number.FLOAT16 if self.number is Number.FLOAT8 else self.number
-            cycles += elementwise_cycles(target, number, Operation.ADD, outputs)
-        return cycles
+            return elementwise_cycles(target, number, Operation.ADD, outputs)
+        if self.partial_itemsize == self.result_itemsize:
+            return np.zeros_like(outputs)
+        wider = Number(max(self.partial_itemsize, self.result_itemsize))
+        return np.where(are_reduced, 0, partials_cast_cycles(target, wider, outputs))
 
 
 @attrs.frozen
