@@ -11,6 +11,8 @@ from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import elementwise
 from tilepad_simulator.kernels import Operation
 
+_CHUNK = 2**17  # So that temporary arrays stay in the cache.
+
 
 def largest(dtype: DType) -> float:
     return float(range_of(dtype).max)
@@ -55,16 +57,23 @@ def within_range(values: Array, dtype: DType) -> Array:
 def narrowed(values: Array, dtype: DType) -> Array:
     """A constant in the type that the graph holds it in. A uniform one is not expanded."""
     stored = stored_part(values)
-    if (
-        stored.dtype == FLOAT32 and dtype == np.float16
-    ):  # The same, but quick for a model's weights.
-        held = cast(stored, dtype)
-        bits = held.view(np.uint16) & 0x7FFF
-        ends = np.flatnonzero((bits == 0) | (bits >= 0x7C00))  # Zeros and infinities.
-        held.flat[ends] = within_range(stored.flat[ends], dtype)
+    if stored.dtype == FLOAT32 and dtype == np.float16:
+        held = _as_float16(stored)
     else:
         held = within_range(stored, dtype).astype(dtype, copy=False)
     return np.broadcast_to(held, values.shape)
+
+
+def _as_float16(values: Array) -> Array:
+    """As `within_range` and a cast would give, but quick enough for all of a model's weights."""
+    flat, held = values.reshape(-1), np.empty(values.size, np.float16)
+    for start in range(0, flat.size, _CHUNK):
+        given, part = flat[start : start + _CHUNK], held[start : start + _CHUNK]
+        part[:] = cast(given, held.dtype)
+        bits = part.view(np.uint16) & 0x7FFF
+        ends = np.flatnonzero((bits == 0) | (bits >= 0x7C00))  # Zeros and infinities.
+        part[ends] = within_range(given[ends], held.dtype)
+    return held.reshape(values.shape)
 
 
 def is_uniform(values: Array) -> bool:
