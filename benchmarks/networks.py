@@ -14,6 +14,7 @@ from timing import forget_everything, show
 
 import tilepad as tp
 import tilepad.onnx
+from tilepad.api.execution import evaluate
 
 
 def measured(path, dtype):
@@ -31,7 +32,7 @@ def error(model, inputs, expected):
     """The largest, as a share of PyTorch's largest value."""
     (y,) = model.outputs.values()
     given = {tensor: inputs[name] for name, tensor in model.inputs.items()}
-    found = tp.run(model.graph, given, allow_overflow=True)[y]
+    found = evaluate(model.graph, given)[y]  # Unlike `tp.run`, it need not fit.
     return np.abs(found - expected).max() / np.abs(expected).max()
 
 

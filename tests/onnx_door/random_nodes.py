@@ -232,6 +232,13 @@ def reduce(draw):
     return inputs, attributes | flags
 
 
+@generates("ReduceLogSumExp")
+def log_sum_exp(draw):
+    shape = draw.shape(1, empty=0)
+    inputs, attributes = moved(draw, 18, draw.array(shape), axes=draw.axes(len(shape)))
+    return inputs, attributes | draw.some(keepdims=draw.number(0, 1))
+
+
 @generates("ArgMax", "ArgMin")
 def arg_extreme(draw):
     shape, flags = draw.shape(1, empty=0), draw.numbers(0, 1, 2)

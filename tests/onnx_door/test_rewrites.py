@@ -134,6 +134,15 @@ def test_only_what_is_the_same_is_merged(body, layers):
     assert results_in(made(body)) == set(layers)
 
 
+def test_an_assignment_through_a_mask_needs_no_shape_from_data():
+    finding = "k = Greater(x, zero) n = NonZero(k) t = Transpose(n)"
+    counting = "f = Reshape(k, last) i = Cast<to=7>(f) u = ReduceSum(i)"
+    filling = "e = Expand(two, u) v = Reshape(e, last)"
+    check_values(made(f"{finding} {counting} {filling} y = ScatterND(x, t, v)"))
+    with pytest.raises(ModelError, match="NonZero"):
+        load(made(f'{finding} {counting} {filling} y = ScatterND<reduction="add">(x, t, v)'), SMALL)
+
+
 def test_an_output_is_not_merged_away():
     net = made(f"y = {CONV}(x, w) z = Mul(y, c)")
     net.graph.output.add(name="z")

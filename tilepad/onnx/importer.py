@@ -19,6 +19,7 @@ from tilepad.onnx.precision import saturated
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.registry import build_node
 from tilepad.onnx.rewriting import rewrite
+from tilepad.onnx.rewriting.assignments import with_wheres
 from tilepad.onnx.rewriting.netlist import Netlist
 from tilepad.onnx.tracing import Tracer, building, check_supported
 from tilepad.onnx.weights import VALUE_TYPES, Value, Weights
@@ -93,7 +94,9 @@ def build(
     if dtype is not None and not is_float(dtype := as_dtype(dtype)):
         raise DTypeError(f"dtype replaces the model's floats, so it must be one too, not {dtype}")
     inliner = Inliner(source.model)
-    nodes, constants = inliner.main(), {**source.initializers(), **known}
+    constants = {**source.initializers(), **known}
+    results = [output.name for output in source.model.graph.output]
+    nodes = with_wheres(inliner.main(), constants, results)
     check_supported(nodes, constants, Inliner(source.model))
     graph = Graph(Target.mk2() if target is None else target, **options)
     weights = Weights(graph, dtype)
@@ -105,7 +108,7 @@ def build(
         inputs[name] = graph.add_variable(lengths[name], held_as, name=name)
         stand_ins[name] = sketch.graph.add_variable(lengths[name], held_as, name=name)
 
-    net = Netlist(constants | stand_ins, [output.name for output in source.model.graph.output])
+    net = Netlist(constants | stand_ins, results)
     with minding_the_batch(wanted if shapes else [], net):
         Tracer(source, inliner, sketch, net).add(nodes)
     with np.errstate(all="ignore"):
