@@ -235,7 +235,9 @@ def reduce(draw):
 @generates("ReduceLogSumExp")
 def log_sum_exp(draw):
     shape = draw.shape(1, empty=0)
-    inputs, attributes = moved(draw, 18, draw.array(shape), axes=draw.axes(len(shape)))
+    x = draw.array(shape)
+    x = abs(x) if x.dtype.kind == "i" else x  # ONNX Runtime rounds down, and ONNX towards zero.
+    inputs, attributes = moved(draw, 18, x, axes=draw.axes(len(shape)))
     return inputs, attributes | draw.some(keepdims=draw.number(0, 1))
 
 
