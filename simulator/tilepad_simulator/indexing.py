@@ -12,9 +12,9 @@ from tilepad_simulator.target import Target
 
 # In worker cycles, from PopLibs' popops/PerformanceEstimation.cpp at 7eac0f26.
 _START_WC, _HIT_WC, _MISS_WC, _MOVE_WC = 30, 19, 8, 2
-_STAGE_CYCLES, _SECOND_STAGE_CYCLES = 1100, 1900
-"""What each stage takes beyond its kernel and exchange, and what a gather's second stage takes more.
-Fitted to the times that graphcore-research/hydronet-gnn took on a Bow, which do not show the cause."""
+_SECOND_STAGE_CYCLES = 3000
+"""What a gather takes beyond its kernels and exchanges if it cuts rows. Fitted to the gathers that
+graphcore-research/hydronet-gnn timed on a Bow, which do not show the cause."""
 
 
 def gather_cycles(target: Target, itemsize: int, indices: Ints, hits: Ints, width: Ints) -> Ints:
@@ -73,4 +73,4 @@ def _cycles(
             for indices, hits, n in ways
         )
     )
-    return _STAGE_CYCLES + target.kernel_startup_cycles + target.workers * (_START_WC + busy_wc)
+    return target.kernel_startup_cycles + target.workers * (_START_WC + busy_wc)

@@ -190,7 +190,7 @@ def test_a_gather_on_one_tile_costs_what_the_formula_says():
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=1))
     tp.ops.take(graph.add_variable((100, 8)), graph.add_variable(60, "int32"), 0)
     (step,) = tp.simulate(graph).steps
-    assert step.kernel_cycles == 1100 + 82 + 6 * (30 + 10 * (19 + 2 * 4))
+    assert step.kernel_cycles == 82 + 6 * (30 + 10 * (19 + 2 * 4))
 
 
 def test_a_models_table_is_left_to_take():
