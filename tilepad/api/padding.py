@@ -19,7 +19,13 @@ def pad(array: Tensor, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Tensor
 @overload
 def pad(array: ArrayLike, pad_width: Any, mode: Any = ..., **kwargs: Any) -> Array: ...
 def pad(
-    array: Any, pad_width: Any, mode: Any = "constant", *, out: Any = None, **kwargs: Any
+    array: Any,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    interior: Any = None,
+    out: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """Pad an array or a Tensor, as `numpy.pad` does.
 
@@ -35,6 +41,9 @@ def pad(
     mode
         "constant", "edge", "reflect", "symmetric", "wrap", a `Padder`, or a list of one of these
         for each axis. An array also takes NumPy's other modes.
+    interior
+        How many constants go between neighbours: one number, or one for each axis. They are
+        `constant_values`, or zeros in another mode. As in XLA, `pad_width` then applies to that.
     out
         For an array, one of the result's shape and type to fill.
     **kwargs
@@ -50,20 +59,26 @@ def pad(
     --------
     >>> tp.pad(np.array([1, 2, 3]), (2, -1), "reflect").tolist()
     [3, 2, 1, 2]
+    >>> tp.pad(np.array([1, 2, 3]), (1, 0), interior=1).tolist()
+    [0, 1, 0, 2, 0, 3]
     >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
     >>> x = graph.add_variable((4, 6), name="x")
     >>> tp.pad(x, 1, constant_values=9, mapping_method=tp.MappingMethod.EDGE)
     <Tensor 'x' (6, 8) float32>
     """
     if not isinstance(array, Tensor):
-        return pad_array(array, pad_width, mode, kwargs, out)
+        return pad_array(array, pad_width, mode, kwargs, out, interior)
     if out is not None:
         raise PaddingError(f"a padded {array.label} is a view, so it takes no out; see tp.ops.copy")
     padder = as_view_padder(mode, kwargs, array.ndim, array.label)
+    if interior is not None:
+        array = padder.get_dilated_tensor(array, interior)
     return padder.get_padded_tensor(array, *as_widths(pad_width, array.ndim, array.label))
 
 
-def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+def pad_backward(
+    grad: Any, pad_width: Any, mode: Any = "constant", *, interior: Any = None, **options: Any
+) -> Any:
     """Find the gradient of `pad` with respect to its input.
 
     Floats narrower than float32 are summed in float32 and rounded once.
@@ -72,7 +87,7 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     ----------
     grad
         The gradient with respect to the padded result: an array or a Tensor.
-    pad_width, mode
+    pad_width, mode, interior
         As they were for `pad`.
     **options
         For a Tensor this is an op, and takes `name=`, `mapping=` and `out=`.
@@ -91,10 +106,11 @@ def pad_backward(grad: Any, pad_width: Any, mode: Any = "constant", **options: A
     is_tensor = isinstance(grad, Tensor)
     if unknown := options.keys() - ({"name", "mapping", "out"} if is_tensor else set()):
         raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {min(unknown)}=")
+    interior = 0 if interior is None else interior
     if is_tensor:
-        return pad_tensor_backward(grad, pad_width, mode, **options)
+        return pad_tensor_backward(grad, pad_width, mode, interior, **options)
     check_unmasked(grad, "the gradient")
-    return pad_array_backward(grad, pad_width, mode)
+    return pad_array_backward(grad, pad_width, mode, interior)
 
 
 def pad_to_multiple(x: Any, multiples: Any, mode: Any = "constant", **kwargs: Any) -> Any:

@@ -4,19 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepad.arrays.placeholder import padded_placeholder, values_of
+from tilepad.arrays.placeholder import LABEL, padded_placeholder, values_of
 from tilepad.dtypes import Array, DType
 from tilepad.errors import ArgumentTypeError, HostMemoryError, OutputError
 from tilepad.graph import Tensor
 from tilepad.host import moves
 from tilepad.host.moves import Form, check_addressable
 from tilepad.padding import Padder
+from tilepad.padding.checks import one_gap_an_axis
 from tilepad.padding.spelling import Widths
 from tilepad.program import Buffer
 from tilepad.views.nodes import Shape
 
 _AXES_AT_ONCE = 5
-"""Padding k axes takes up to 3^k boxes, so more axes than this are padded in several passes."""
+"""Padding k axes takes up to 3^k boxes, so more axes than this are padded in several passes.
+
+An axis counts once for its interior, and once for its edges."""
 
 
 class PadPlan(NamedTuple):
@@ -42,15 +45,18 @@ class PadPlan(NamedTuple):
         return out
 
 
-def plan_pad(x: Form, widths: Widths, padder: Padder, out: Form | None = None) -> PadPlan:
+def plan_pad(x: Form, widths: Widths, padder: Padder, out: Form | None, interior: Any) -> PadPlan:
     shape, strides, dtype = x
     order = order_of(x)
-    axes = [axis for axis, pair in enumerate(zip(*widths, strict=True)) if any(pair)]
+    gaps = one_gap_an_axis(interior, len(shape), LABEL)
+    axes = [("interior", axis) for axis, gap in enumerate(gaps) if gap]
+    axes += [("edges", axis) for axis, pair in enumerate(zip(*widths, strict=True)) if any(pair)]
     plan = None
     while True:
         now, axes = axes[:_AXES_AT_ONCE], axes[_AXES_AT_ONCE:]
-        lower, upper = (tuple(w * (a in now) for a, w in enumerate(side)) for side in widths)
-        source, padded = padded_placeholder(shape, dtype, (lower, upper), padder)
+        lower, upper = (tuple(w * (("edges", a) in now) for a, w in enumerate(s)) for s in widths)
+        between = [gap * (("interior", a) in now) for a, gap in enumerate(gaps)]
+        source, padded = padded_placeholder(shape, dtype, (lower, upper), padder, between)
         check_addressable(padded.shape, dtype)
         target_strides = moves.dense_strides(padded.shape, dtype.itemsize, order)
         if out is not None and not axes:

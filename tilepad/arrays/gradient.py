@@ -12,16 +12,17 @@ from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
 _plans = PlanCache()
 
 
-def pad_array_backward(grad: Any, pad_width: Any, mode: Any) -> Array:
+def pad_array_backward(grad: Any, pad_width: Any, mode: Any, interior: Any = 0) -> Array:
     grad = as_array(grad, "the gradient")
     grad = grad if grad.flags.aligned else grad.copy()
-    return _plans.plan(_plan, (grad.shape, grad.strides, grad.dtype), (pad_width, mode)).run(grad)
+    form = grad.shape, grad.strides, grad.dtype
+    return _plans.plan(_plan, form, (pad_width, mode, interior)).run(grad)
 
 
-def _plan(grad: Form, pad_width: Any, mode: Any) -> BackwardPlan:
+def _plan(grad: Form, pad_width: Any, mode: Any, interior: Any) -> BackwardPlan:
     shape, _, dtype = grad
     widths = as_widths(pad_width, len(shape), LABEL)
     padder = as_view_padder(mode, {}, len(shape), LABEL)
-    unpadded = unpadded_shape(shape, widths, "the array")
-    source, padded = padded_placeholder(unpadded, dtype, widths, padder)
+    unpadded = unpadded_shape(shape, widths, "the array", interior)
+    source, padded = padded_placeholder(unpadded, dtype, widths, padder, interior)
     return plan_backward(grad, padded.view, source)

@@ -17,7 +17,7 @@ from tilepad.host import moves
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.nodes import Shape
-from tilepad.views.spelling import as_shape
+from tilepad.views.spelling import as_ints, as_shape
 
 
 class PadOperator:
@@ -27,7 +27,7 @@ class PadOperator:
 
     Parameters
     ----------
-    pad_width, mode, constant_values
+    pad_width, mode, constant_values, interior
         As for `pad`. Of the named modes, it takes the five that have a `Padder`.
 
     Examples
@@ -37,10 +37,13 @@ class PadOperator:
     [2, 0, 1, 2]
     """
 
-    def __init__(self, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> None:
+    def __init__(
+        self, pad_width: Any, mode: Any = "constant", constant_values: Any = 0, interior: Any = 0
+    ) -> None:
         rank = len(mode) if isinstance(mode, list | tuple) else 0
         as_view_padder(mode, {}, rank, LABEL)  # To refuse a bad mode at once.
         self._mode, self._pad_width = copy.copy(mode) if rank else mode, copy.deepcopy(pad_width)
+        self._interior = as_ints(interior, "interior")
         self._keywords: dict[str, Any] = {}
         if any(isinstance(m, str) and as_mode(m) == "constant" for m in (mode if rank else [mode])):
             self._keywords["constant_values"] = copy.deepcopy(constant_values)
@@ -84,14 +87,17 @@ class PadOperator:
 
     def __repr__(self) -> str:
         keywords = "".join(f", {name}={value!r}" for name, value in self._keywords.items())
+        keywords += f", interior={self._interior}" if any(self._interior) else ""
         return f"PadOperator({self._pad_width!r}, {self._mode!r}{keywords})"
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # Plans hold addresses, so a copy makes its own.
-        return type(self), (self._pad_width, self._mode, *self._keywords.values())
+        values = self._keywords.get("constant_values", 0)
+        return type(self), (self._pad_width, self._mode, values, self._interior)
 
     def _new_plan(self, x: moves.Form, out: moves.Form | None) -> forward.PadPlan:
         rank = len(x[0])
         as_dtype(x[2])
         padder = as_view_padder(self._mode, self._keywords, rank, LABEL)
-        return forward.plan_pad(x, as_widths(self._pad_width, rank, LABEL), padder, out)
+        widths = as_widths(self._pad_width, rank, LABEL)
+        return forward.plan_pad(x, widths, padder, out, self._interior)

@@ -11,7 +11,7 @@ from tilepad.dtypes import Array, as_array, as_scalar, check_unmasked, is_fixed_
 from tilepad.errors import HostMemoryError, PaddingError
 from tilepad.host.moves import Form, check_addressable
 from tilepad.host.transfer import gather
-from tilepad.padding import Padder
+from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.modes import as_mode
 from tilepad.padding.spelling import Widths, as_padder, as_widths
 from tilepad.program import buffers_of
@@ -19,20 +19,28 @@ from tilepad.program import buffers_of
 _plans = PlanCache()
 
 
-def pad_array(x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any) -> Array:
+def pad_array(
+    x: Any, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Any, interior: Any = None
+) -> Array:
     if type(x) is not np.ndarray:
-        if out is None and _pads_itself(x, pad_width, mode):
+        if out is None and interior is None and _pads_itself(x, pad_width, mode):
             mode = mode if callable(mode) else as_mode(mode)
             return np.pad(x, pad_width, mode, **keywords)
         check_unmasked(x, LABEL)
         x = as_array(x, "the input")
     forms = (x.shape, x.strides, x.dtype), None if out is None else forward.form_of_out(out, x)
-    plan = _plans.plan(_plan, forms, (pad_width, mode, keywords))
-    return plan.run(x, out) if plan else _without_kernels(x, pad_width, mode, keywords, out)
+    plan = _plans.plan(_plan, forms, (pad_width, mode, keywords, interior))
+    if plan:
+        return plan.run(x, out)
+    return _without_kernels(x, pad_width, mode, keywords, out, interior)
 
 
 def _plan(
-    forms: tuple[Form, Form | None], pad_width: Any, mode: Any, keywords: dict[str, Any]
+    forms: tuple[Form, Form | None],
+    pad_width: Any,
+    mode: Any,
+    keywords: dict[str, Any],
+    interior: Any,
 ) -> forward.PadPlan | None:
     (shape, _, dtype), out = forms
     if "mapping_method" in keywords and not callable(mode):
@@ -41,7 +49,7 @@ def _plan(
     padder = as_padder(mode, keywords, len(shape), LABEL)
     if padder is None or not is_fixed_width(dtype):
         return None
-    return forward.plan_pad(forms[0], widths, padder, out)
+    return forward.plan_pad(forms[0], widths, padder, out, 0 if interior is None else interior)
 
 
 def pad_tangent(x: Array, pad_width: Any, mode: Any) -> Array:
@@ -63,7 +71,7 @@ def _pads_itself(x: Any, pad_width: Any, mode: Any) -> bool:
 
 
 def _without_kernels(
-    x: Array, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Array | None
+    x: Array, pad_width: Any, mode: Any, keywords: dict[str, Any], out: Array | None, interior: Any
 ) -> Array:
     """Modes that are no view, and elements that are more than their bytes."""
     widths, padder = as_widths(pad_width, x.ndim, LABEL), as_padder(mode, keywords, x.ndim, LABEL)
@@ -73,6 +81,8 @@ def _without_kernels(
             f"a negative width crops only in a mode that is a view, and mode {mode!r} computes new "
             "values here; slice the array instead"
         )
+    if interior is not None:
+        x = _by_index(x, as_widths(0, x.ndim, LABEL), padder or ValuePadder(), interior)
     shape = tuple(map(sum, zip(x.shape, *widths, strict=True)))
     check_addressable(shape, x.dtype)
     if out is not None:
@@ -103,9 +113,9 @@ def _by_numpy(x: Array, widths: Widths, mode: Any, keywords: dict[str, Any]) -> 
         raise HostMemoryError(f"the result is too large: {error}") from error
 
 
-def _by_index(x: Array, widths: Widths, padder: Padder) -> Array:
+def _by_index(x: Array, widths: Widths, padder: Padder, interior: Any = 0) -> Array:
     """Pad the elements' numbers, and then look the elements up."""
-    source, padded = padded_placeholder(x.shape, x.dtype, widths, padder)
+    source, padded = padded_placeholder(x.shape, x.dtype, widths, padder, interior)
     pool, numbers, count = [np.empty(0, x.dtype)], {}, 0
     for buffer in buffers_of(padded):
         values = x if buffer is source else values_of(buffer)

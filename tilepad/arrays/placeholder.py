@@ -1,5 +1,7 @@
 """The view that a Padder builds for an array."""
 
+from typing import Any
+
 from tilepad.dtypes import Array, DType
 from tilepad.errors import PaddingError
 from tilepad.graph import Graph, Tensor
@@ -22,12 +24,12 @@ def placeholder(shape: Shape, dtype: DType) -> tuple[Buffer, Tensor]:
 
 
 def padded_placeholder(
-    shape: Shape, dtype: DType, widths: Widths, padder: Padder
+    shape: Shape, dtype: DType, widths: Widths, padder: Padder, interior: Any = 0
 ) -> tuple[Buffer, Tensor]:
     """A buffer that stands for the array, and its padded view."""
     check_size(shape, LABEL)
     buffer, t = placeholder(shape, dtype)
-    return buffer, padder.get_padded_tensor(t, *widths)
+    return buffer, padder.get_padded_tensor(padder.get_dilated_tensor(t, interior), *widths)
 
 
 def values_of(buffer: Buffer) -> Array:

@@ -18,6 +18,7 @@ def pad_backward(
     grad: Tensor,
     pad_width: Any,
     mode: Any,
+    interior: Any = 0,
     *,
     name: str | None = None,
     mapping: MappingLike | None = None,
@@ -27,8 +28,9 @@ def pad_backward(
     if grad.dtype.kind == "b":
         raise DTypeError(f"a gradient must hold numbers, and {grad.label} is bool")
     widths = as_widths(pad_width, grad.ndim, grad.label)
-    shape = unpadded_shape(grad.shape, widths, grad.label)
+    shape = unpadded_shape(grad.shape, widths, grad.label, interior)
     source = Buffer(Kind.VARIABLE, grad.name, shape, grad.dtype, Planned())  # Never placed.
     padder = as_view_padder(mode, {}, grad.ndim, grad.label)
-    padded = padder.get_padded_tensor(grad.with_view(source.view), *widths)
+    dilated = padder.get_dilated_tensor(grad.with_view(source.view), interior)
+    padded = padder.get_padded_tensor(dilated, *widths)
     return apply(PadBackward(padded=padded.view, source=source), [grad], name, mapping)

@@ -8,7 +8,7 @@ from tilepad.errors import FillValueError, MappingError, PaddingError
 from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import MappingMethod
-from tilepad.views.nodes import replaced
+from tilepad.views.nodes import Shape, replaced
 from tilepad.views.spelling import as_ints, check_size
 
 
@@ -20,6 +20,16 @@ def one_pair_an_axis(t: Tensor, lower: Any, upper: Any) -> list[tuple[int, int]]
             "widths; give one of each for every axis"
         )
     return list(zip(lower, upper, strict=True))
+
+
+def one_gap_an_axis(interior: Any, rank: int, label: str) -> Shape:
+    gaps = as_ints(interior, "interior")
+    if len(gaps) not in (1, rank) or min(gaps, default=0) < 0:
+        raise PaddingError(
+            f"interior={interior!r} does not suit {label}, which has {rank} axes; give one number "
+            "of at least 0 for all of them, or one for each"
+        )
+    return gaps * rank if len(gaps) == 1 else gaps
 
 
 def check_crop(t: Tensor, dim: int, lower: int, upper: int, crops_first: bool) -> None:

@@ -6,6 +6,8 @@
     symmetric    3 2 1 | 1 2 3 4 | 4 3 2
     wrap         2 3 4 | 1 2 3 4 | 1 2 3
 
+    interior           | 1 0 2 0 3 0 4 |       which comes first, in any mode
+
 A Padder builds a view and moves nothing. Values, gradients and cycle counts all follow from that
 view, so a subclass that supplies `get_padding_tensor` has them too.
 """
@@ -133,6 +135,34 @@ class Padder(abc.ABC):
             return self._extend(_crop(t, dim, lower, upper), dim, lower, upper)
         return _crop(self._extend(t, dim, lower, upper), dim, lower, upper)
 
+    def get_dilated_tensor(self, t: Tensor, interior: int | Sequence[int]) -> Tensor:
+        """Put constants between neighbours: a `ValuePadder`'s value, and otherwise zeros.
+
+        Parameters
+        ----------
+        t
+            The tensor to dilate.
+        interior
+            How many go between two neighbours: one number, or one for each axis.
+
+        Returns
+        -------
+        Tensor
+            The dilated view, whose edges can then be padded.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> x = graph.add_variable((4, 6), name="x")
+        >>> tp.ValuePadder(9).get_dilated_tensor(x, (1, 0)).shape
+        (7, 6)
+        """
+        check_tensors(t)
+        for dim, gap in enumerate(checks.one_gap_an_axis(interior, t.ndim, t.label)):
+            if gap and t.shape[dim] > 1:
+                t = _dilate(t, dim, gap, self._between(dim))
+        return t
+
     @staticmethod
     def for_mode(name: str) -> "Padder":
         """Find the Padder for a mode.
@@ -164,6 +194,10 @@ class Padder(abc.ABC):
         checks.check_padding(self, padding, t, dim, size)
         return padding
 
+    def _between(self, dim: int) -> "ValuePadder":
+        """What fills the gaps between neighbours along an axis."""
+        return ValuePadder()
+
 
 @dataclass(frozen=True, eq=False)
 class ValuePadder(Padder):
@@ -192,6 +226,9 @@ class ValuePadder(Padder):
         nearest = EdgePadder().get_padding_tensor(t, dim, size, is_low) if t.shape[dim] else None
         method = self.mapping_method or MappingMethod.LOCAL
         return full_of(self.value, t, nodes.replaced(t.shape, dim, size), method, nearest)
+
+    def _between(self, dim: int) -> "ValuePadder":
+        return ValuePadder(self.value, self.mapping_method)
 
 
 @dataclass(frozen=True)
@@ -277,6 +314,19 @@ def _cycle(period: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         )
     enough = period.tile(dim, -(-size // period.shape[dim]))
     return enough.slice(dim, -size, None) if is_low else enough.slice(dim, 0, size)
+
+
+def _dilate(t: Tensor, dim: int, gap: int, filler: Padder) -> Tensor:
+    """Pad each element as a row of its own, join the rows, and crop the last gap.
+
+    1 2 3    ->    1 0    ->    1 0 2 0 3 0    ->    1 0 2 0 3
+                   2 0
+                   3 0
+    """
+    column = t.reshape(*t.shape[: dim + 1], 1, *t.shape[dim + 1 :])
+    rows = filler.get_part_padded_tensor(column, dim + 1, 0, gap)
+    joined = rows.reshape(nodes.replaced(t.shape, dim, t.shape[dim] * (1 + gap)))
+    return _crop(joined, dim, 0, -gap)
 
 
 def _crop(t: Tensor, dim: int, lower: int, upper: int) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, PaddingError
 from tilepad.graph import Tensor
+from tilepad.padding.checks import one_gap_an_axis
 from tilepad.padding.modes import VIEW_MODES, as_mode, as_view_mode, no_view_error
 from tilepad.padding.padders import Padder, ValuePadder
 from tilepad.views.nodes import Shape
@@ -78,25 +79,41 @@ def as_view_padder(mode: Any, keywords: dict[str, Any], rank: int, label: str) -
     return padder
 
 
-def unpadded_shape(shape: Shape, widths: Widths, label: str) -> Shape:
-    """The shape that `widths` pad to `shape`."""
+def unpadded_shape(shape: Shape, widths: Widths, label: str, interior: Any = 0) -> Shape:
+    """The shape that `interior` and then `widths` pad to `shape`."""
     lengths = tuple(n - low - high for n, low, high in zip(shape, *widths, strict=True))
     if min(lengths, default=0) < 0:
         raise PaddingError(
             f"{label}, of shape {shape}, is no gradient of a pad by "
             f"{list(zip(*widths, strict=True))}: the input's shape would be {lengths}"
         )
-    return lengths
+    axes = list(zip(lengths, one_gap_an_axis(interior, len(shape), label), strict=True))
+    if any(n and (n + gap) % (1 + gap) for n, gap in axes):
+        raise PaddingError(
+            f"{label}, of shape {shape}, is no gradient of a pad with interior={interior!r}: "
+            f"without its edges it has the shape {lengths}, which would end within a gap"
+        )
+    return tuple((n + gap) // (1 + gap) for n, gap in axes)
 
 
 @attrs.frozen(eq=False)
 class _BySide(Padder):
-    """A different Padder for the low and the high side of each axis."""
+    """A different value for the low and the high side of each axis."""
 
-    padders: list[tuple[Padder, Padder]]
+    padders: list[tuple[ValuePadder, ValuePadder]]
 
     def get_padding_tensor(self, t: Tensor, dim: int, size: int, is_low: bool) -> Tensor:
         return self.padders[dim][not is_low].get_padding_tensor(t, dim, size, is_low)
+
+    def _between(self, dim: int) -> ValuePadder:
+        low, high = self.padders[dim]
+        is_scalar = not any(isinstance(side.value, Tensor) for side in (low, high))
+        if not (low.value is high.value or (is_scalar and _are_equal(low.value, high.value))):
+            raise PaddingError(
+                f"interior padding takes one value, and axis {dim} has two constant_values, "
+                f"{low.value!r} and {high.value!r}; pad the interior in a call of its own"
+            )
+        return low
 
 
 @attrs.frozen(eq=False)
@@ -110,6 +127,13 @@ class _ByAxis(Padder):
 
     def get_part_padded_tensor(self, t: Tensor, dim: int, lower: int, upper: int) -> Tensor:
         return self.padders[dim].get_part_padded_tensor(t, dim, lower, upper)
+
+    def _between(self, dim: int) -> ValuePadder:
+        return self.padders[dim]._between(dim)
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    return bool(a == b or (a != a and b != b))  # NaN counts as equal to NaN.
 
 
 def _by_axis(modes: Sequence[Any], keywords: dict[str, Any], rank: int, label: str) -> Padder:
