@@ -8,6 +8,7 @@ from tilepad.api.loops import loop
 from tilepad.api.padding import pad, pad_backward, pad_to_multiple
 from tilepad.arrays.operator import PadOperator
 from tilepad.errors import TileMemoryError, TilepadError
+from tilepad.gradients import grad
 from tilepad.graph import Graph, Tensor, concat
 from tilepad.host.moves import set_num_threads
 from tilepad.mapping import MappingMethod, TileMapping
@@ -55,6 +56,7 @@ __all__ = [
     "compare",
     "concat",
     "errors",
+    "grad",
     "load_mappings",
     "loop",
     "mapping",

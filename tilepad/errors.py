@@ -9,6 +9,7 @@ __all__ = [
     "FileError",
     "FillValueError",
     "FormatError",
+    "GradientError",
     "GraphError",
     "HostMemoryError",
     "IndexingError",
@@ -117,3 +118,7 @@ class MissingExtraError(TilepadError, ImportError):
 
 class SavedMappingWarning(TilepadError, UserWarning):  # noqa: N818 - it is raised only under -W error
     """Some entries of a file of mappings were left out, or may be on the wrong tensors."""
+
+
+class GradientError(GraphError):
+    """A gradient was asked for through something that has none."""

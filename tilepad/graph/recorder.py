@@ -105,6 +105,19 @@ class Recorder:
         """The last op's new result, while nothing else refers to it, so that it may be redirected."""
         return self._newest
 
+    @property
+    def items(self) -> tuple[list[Item], list[Item]]:
+        """All that is recorded: before the innermost loop that is still open, and in it so far."""
+        *outer, (_, inner) = self._bodies
+        return [item for _, items in outer for item in items], list(inner)
+
+    def move_back(self, ops: Mapping[Op, int]) -> None:
+        """Put ops of the innermost body just before the items that are now at these places in it."""
+        items = self._bodies[-1][1]
+        places = {item: place for place, item in enumerate(items)}
+        items.sort(key=lambda item: (ops[item], 0) if item in ops else (places[item], 1))  # type: ignore[index]
+        self._newest = None
+
     def add_pass(self, rewrite: Callable[[Program], Program]) -> None:
         """From now on, `rewrite` changes the program's ops before they are planned, costed or run."""
         with self.call("add_pass"):

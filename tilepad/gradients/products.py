@@ -1,0 +1,59 @@
+"""The gradients of matrix products and stencils."""
+
+import numpy as np
+
+from tilepad import ops
+from tilepad.gradients.forward import Forward, Later, Within, cropped
+from tilepad.graph import Tensor
+from tilepad.ops.composing import as_type
+from tilepad.padding import ValuePadder
+from tilepad_simulator.kernels import Number
+
+
+def partials_of(forward: Forward) -> str:
+    return "float16" if forward.primitive.partials is Number.FLOAT16 else "float32"
+
+
+def matmul_rule(forward: Forward, g: Tensor) -> list[Later]:
+    (a, b, *biases), alpha, beta = (
+        forward.op.inputs,
+        forward.primitive.alpha,
+        forward.primitive.beta,
+    )
+    matrix = g[..., None] if b.ndim == 1 else g
+    matrix = matrix[..., None, :] if a.ndim == 1 else matrix
+
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        result = ops.matmul(left, right, partials=partials_of(forward))
+        return result if alpha == 1 else result * alpha
+
+    def of_left() -> Tensor:
+        right = as_type(forward.value(1), g.dtype)
+        result = product(matrix, right[None] if b.ndim == 1 else _turned(right))
+        return result[..., 0, :] if a.ndim == 1 else result
+
+    def of_right() -> Tensor:
+        left, rows = as_type(forward.value(0), g.dtype), matrix
+        left = left[None] if a.ndim == 1 else left
+        if b.ndim <= 2:  # All the batch shares it, so one product sums over that too.
+            count = int(np.prod(left.shape[:-1]))
+            left, rows = (x.reshape(count, x.shape[-1]) for x in (left, rows))
+        result = product(_turned(left), rows)
+        return result[..., 0] if b.ndim == 1 else result
+
+    return [of_left, of_right, *[lambda: g if beta == 1 else g * beta] * len(biases)]
+
+
+def stencil_rule(forward: Forward, g: Tensor) -> list[Later]:
+    def of_input() -> Within:
+        weights, (inside, starts) = forward.primitive.weights, forward.inside(0)
+        reach = [taps - 1 for taps in weights.shape]
+        padded = ValuePadder().get_padded_tensor(g, reach, reach)
+        lengths = tuple(length + more for length, more in zip(inside.shape, reach, strict=True))
+        return Within(inside, ops.stencil(cropped(padded, starts, lengths), np.flip(weights)))
+
+    return [of_input]
+
+
+def _turned(x: Tensor) -> Tensor:
+    return x.transpose(*range(x.ndim - 2), -1, -2)
