@@ -169,6 +169,14 @@ def pool_cycles(
     )
 
 
+def pool_gradient_cycles(
+    target: Target, number: Number, outputs: Ints, rows: Ints, terms: Ints, *, is_max: bool
+) -> Ints:
+    """The same loop, adding `terms` in all to `outputs`. A maximum's also compares for each."""
+    vectors, taps = (ceil_div(count, lanes(target, number)) for count in (outputs, terms))
+    return 13 + _shared(target, 23, 5 * vectors + (5 if is_max else 3) * taps + 15 * rows)
+
+
 def reduce_cycles(target: Target, number: Number, outputs: Ints, terms: Ints) -> Ints:
     """Combining `terms` values in all into `outputs` (poplin/PerformanceEstimation.hpp).
 

@@ -1,37 +1,41 @@
 import json
 from pathlib import Path
 
-import pytest
 from click.testing import CliRunner
 
 from tilepad.cli import main
 from tilepad.validation import validate
 
 ROOT = Path(__file__).parents[2]
+MOST_MEDIANS = [
+    ({"origin": "hardware"}, 0.06),
+    ({"origin": "ipumodel"}, 0.045),
+    ({"origin": "hardware", "role": "held out"}, 0.07),
+    ({"origin": "ipumodel", "role": "held out"}, 0.045),
+    ({"origin": "indexing"}, 0.15),
+    ({"origin": "indexing", "role": "held out"}, 0.15),
+    ({"kind": "network"}, 0.1),
+]
 
 
-@pytest.fixture(scope="module")
-def accuracy():
-    return validate()
+def test_the_whole_table(subtests):
+    """One test, so that however the suite is shared among processes, the rows are rebuilt once."""
+    accuracy = validate()
+    for where, most in MOST_MEDIANS:
+        with subtests.test("the medians get no worse", **where):
+            assert accuracy.median_error(**where) <= most
+    for check in (
+        the_rows_on_storage_and_alignment_are_near,
+        no_network_is_far_off_and_the_largest_batch_fits,
+        no_kind_of_workload_hides_behind_the_others,
+        the_manual_has_todays_table_and_explains_every_large_miss,
+        the_command_lists_every_row_with_its_source,
+    ):
+        with subtests.test(check.__name__):
+            check(accuracy)
 
 
-@pytest.mark.parametrize(
-    ("where", "most"),
-    [
-        ({"origin": "hardware"}, 0.06),
-        ({"origin": "ipumodel"}, 0.045),
-        ({"origin": "hardware", "role": "held out"}, 0.07),
-        ({"origin": "ipumodel", "role": "held out"}, 0.045),
-        ({"origin": "indexing"}, 0.15),
-        ({"origin": "indexing", "role": "held out"}, 0.15),
-        ({"kind": "network"}, 0.1),
-    ],
-)
-def test_the_medians_get_no_worse(accuracy, where, most):
-    assert accuracy.median_error(**where) <= most
-
-
-def test_the_rows_on_storage_and_alignment_are_near(accuracy):
+def the_rows_on_storage_and_alignment_are_near(accuracy):
     errors = {row.id: row.error for row in accuracy.rows}
     assert -0.5 < errors["sdk_relayout_copy"] < 1
     convs = [name for name in errors if name.startswith("conv_pad1")]
@@ -39,27 +43,53 @@ def test_the_rows_on_storage_and_alignment_are_near(accuracy):
     assert max(abs(errors[name]) for name in ["jia_gather_1216", "blur_f32_post", *convs]) < 0.2
 
 
-def test_no_network_is_far_off_and_the_largest_batch_fits(accuracy):
+def no_network_is_far_off_and_the_largest_batch_fits(accuracy):
     assert max(abs(row.error) for row in accuracy.rows if row.kind == "network") <= 0.25
     assert {row.id: row.predicted for row in accuracy.rows}["resnet50_f16_b96_fits"]
 
 
-def test_no_kind_of_workload_hides_behind_the_others(accuracy):
-    kinds = {row.kind for row in accuracy.rows if row.predicted is not None} - {"memory"}
-    assert max(accuracy.median_error(kind=kind) for kind in kinds) <= 0.30
+def no_kind_of_workload_hides_behind_the_others(accuracy):
+    kinds = {row.kind for row in _other_than_layers(accuracy) if row.predicted is not None}
+    assert max(accuracy.median_error(kind=kind) for kind in kinds - {"memory"}) <= 0.30
 
 
-def test_the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
+def the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
     prose, table = (ROOT / "docs/accuracy.md").read_text("utf-8").split("```text\n")
     assert table == f"{accuracy}\n```\n", "run benchmarks/accuracy.py"
-    assert all(f"`{row.id}`" in prose for row in accuracy.rows if abs(row.error or 0) > 0.3)
+    misses = [row.id for row in _other_than_layers(accuracy) if abs(row.error or 0) > 0.3]
+    assert [name for name in misses if f"`{name}`" not in prose] == []
     readme = (ROOT / "README.md").read_text("utf-8")
     assert all(f"{accuracy.median_error(origin=o):.1%}" in readme for o in ("hardware", "ipumodel"))
 
 
-def test_the_command_lists_every_row_with_its_source():
-    rows = json.loads(CliRunner().invoke(main, ["validate", "--json"]).stdout)
-    text = CliRunner().invoke(main, ["validate"]).stdout
-    assert len(rows) == 145
+def the_command_lists_every_row_with_its_source(accuracy):
+    rows, text, summary = json.loads(_command("--json")), _command("--all"), _command()
+    assert len({row["id"] for row in rows}) == len(accuracy.rows) == 145 + 2 * 162
     assert all(row["source"] and row["id"] in text for row in rows)
     assert "no cycle counter" in text
+    assert text.endswith(summary)
+    assert all(row["kind"] in summary for row in rows if row["predicted"] is not None)
+    assert "mk2_" not in summary
+
+
+def test_kinds_can_be_picked():
+    rows = json.loads(_command("--json", "--kind", "fill", "--kind", "embedding_step"))
+    assert {row["kind"] for row in rows} == {"fill", "embedding_step"}
+    assert [row["unit"] for row in rows[1:]] == ["cycles", "bytes"] * 4
+    assert "Layers" not in _command("--all", "--kind", "fill")
+    assert "Hardware" not in _command("--all", "--kind", "embedding_step")
+
+
+def test_an_unknown_kind_is_refused_with_the_known_ones():
+    result = CliRunner().invoke(main, ["validate", "--kind", "dense"])
+    assert result.exit_code == 1
+    assert "'dense'" in result.output
+    assert "small_dense_step" in result.output
+
+
+def _command(*options):
+    return CliRunner().invoke(main, ["validate", *options], catch_exceptions=False).stdout
+
+
+def _other_than_layers(accuracy):
+    return [row for row in accuracy.rows if not row.origin.startswith("layer")]

@@ -1,6 +1,6 @@
 """Each primitive's gradient rule. Composed ops need none."""
 
-from tilepad.gradients import convolution, functions, indexing, products, reductions, views
+from tilepad.gradients import convolution, functions, indexing, pooling, products, reductions, views
 from tilepad.gradients.forward import Rule
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.elementwise import Elementwise
@@ -8,6 +8,8 @@ from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.normalization import Normalization
 from tilepad.primitives.pad_backward import PadBackward
+from tilepad.primitives.pool import Pool
+from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.resampling import Resampling
 from tilepad.primitives.scan import Scan
@@ -20,6 +22,8 @@ RULES: dict[type[Primitive], Rule] = {
     Matmul: products.matmul_rule,
     Normalization: reductions.normalization_rule,
     PadBackward: views.pad_backward_rule,
+    Pool: pooling.pool_rule,
+    PoolGradient: pooling.pool_gradient_rule,
     Reduction: reductions.reduction_rule,
     Resampling: indexing.resampling_rule,
     Scan: reductions.scan_rule,

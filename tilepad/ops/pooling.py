@@ -106,7 +106,7 @@ def _pool(
     fill = _lowest(x.dtype) if is_max else 0
     is_idle = str(mode).strip().lower() == "constant" if is_max else _is_zeros(mode)
     lengths = window.lengths(padded_for(x, widths, mode, fill).shape)
-    kernel, strides, overhangs, counted = [], [], [], []
+    kernel, strides, overhangs, margins, counted = [], [], [], [], []
     for i, (length, (low, high)) in enumerate(zip(lengths, widths, strict=True)):
         taps, stride, dilation, span = (each[i] for each in (*attrs.astuple(window), window.spans))
         last = -(-(length - span) // stride) if ceil_mode else (length - span) // stride
@@ -124,12 +124,17 @@ def _pool(
         kernel.append(end - first)
         strides.append((end - first) * dilation if ceil_mode and not last else stride)
         overhangs.append((0, overhang - crop))
+        total = length - shift + overhang
+        before = min(max(start - shift, 0), total)
+        margins.append((before, min(max(length + overhang - stop, 0), total - before)))
         start, stop = (0, length) if counts_padding else own
         counted.append(Counted((start - shift, stop - shift), (-first, taps - first)))
     window = attrs.evolve(window, kernel=tuple(kernel), stride=tuple(strides))
     padded = padded_for(padded_for(x, widths, mode, fill), overhangs, "constant", fill)
     check_window_fits(window, padded)
-    return padded, Pool(window=window, counted=None if is_max else tuple(counted))
+    return padded, Pool(
+        window=window, margins=tuple(margins), counted=None if is_max else tuple(counted)
+    )
 
 
 def _is_zeros(mode: Any) -> bool:

@@ -25,6 +25,7 @@ from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.plannable import Detour
 from tilepad.primitives.pool import Pool
+from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.problem import Plan
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.primitives.scatter import Scatter
@@ -35,6 +36,7 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Convolution: products.candidates,
     Matmul: products.candidates,
     Pool: pools.candidates,
+    PoolGradient: pools.gradient_candidates,
     Reduction: reductions.candidates,
     Scatter: indexing.scatter_candidates,
     ScatterAdd: indexing.scatter_candidates,

@@ -19,7 +19,7 @@ from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import Number, lanes, pool_cycles
@@ -36,7 +36,11 @@ class Counted(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Pool(Plannable):
+    """Given a second input, a maximum picks from that one, where the first has its winners."""
+
     window: Window
+    margins: tuple[tuple[int, int], ...]
+    """Along each sliding axis, the padding at each end that changes no result."""
     counted: tuple[Counted, ...] | None = None
     """For a mean, what counts towards it along each sliding axis. None for a maximum."""
     has_halos: bool = True
@@ -46,22 +50,66 @@ class Pool(Plannable):
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         # One axis at a time, which takes the sum of the kernel's lengths and not their product.
-        values, window, result = widened(inputs[0]), self.window, op.outputs[0]
-        combine = np.maximum if self.counted is None else np.add
-        lengths = window.lengths(result.shape)
-        axes = zip(window.kernel, window.stride, window.dilation, lengths, strict=True)
-        for i, (kernel, stride, dilation, length) in enumerate(axes):
-            rows = np.moveaxis(values, i - window.rank, 0)
-            taps = range(0, kernel * dilation, dilation)
-            rows = functools.reduce(combine, (rows[t : t + length * stride : stride] for t in taps))
-            if self.counted:  # The taps before each end of the interval that counts.
-                ends = np.subtract.outer(self.counted[i].elements, np.arange(length) * stride)
-                before_start, before_stop = np.clip(
-                    -(-ends // dilation), *self.counted[i].taps
-                ).astype("f4")
-                rows = rows / (before_stop - before_start).reshape(-1, *[1] * (rows.ndim - 1))
-            values = np.moveaxis(rows, 0, i - window.rank)
-        return rounded(values, result.dtype)
+        values, combine = widened(inputs[-1]), np.add if self.counted else np.maximum
+        winners = self.winners(inputs[0]) if len(inputs) > 1 else None
+        for i in range(self.window.rank)[:: -1 if winners else 1]:
+            first, *others = self.taps(i, np.moveaxis(values, i - self.window.rank, 0))
+            if winners:
+                rows = np.select(
+                    [winners[i] == tap for tap in range(1 + len(others))], [first, *others]
+                )
+            else:
+                rows = functools.reduce(combine, others, first)
+            rows = rows / self.counts(i, rows) if self.counted else rows
+            values = np.moveaxis(rows, 0, i - self.window.rank)
+        return rounded(values, op.outputs[0].dtype)
+
+    def taps(self, i: int, rows: Array) -> list[Array]:
+        """What each tap along sliding axis i reads of `rows`, which has that axis first."""
+        stride, dilation, span = (
+            each[i] for each in (self.window.stride, self.window.dilation, self.window.spans)
+        )
+        return [rows[at : at + len(rows) - span + 1 : stride] for at in range(0, span, dilation)]
+
+    def counts(self, i: int, sums: Array) -> Array:
+        """What to divide sums along sliding axis i by, which have that axis first."""
+        assert self.counted
+        starts, stops = (self._taps_before(i, end, sums) for end in self.counted[i].elements)
+        return np.asarray(
+            np.clip(stops, *self.counted[i].taps) - np.clip(starts, *self.counted[i].taps), "f4"
+        )
+
+    def winners(self, padded: Array) -> list[Array]:
+        """For each sliding axis, with that axis first: the tap that wins, once later axes are pooled.
+
+        As in PyTorch, the first greatest element wins, or else the last NaN. Margins never do.
+        """
+        rank, values, found = self.window.rank, widened(padded), list[Array]()
+        for i, (low, _) in reversed(list(enumerate(self.margins))):
+            rows = np.moveaxis(values, i - rank, 0)
+            taps = self.taps(i, rows)
+            first = self._taps_before(i, low, taps[0]).clip(0)
+            best, winner = np.full_like(taps[0], -np.inf), np.zeros_like(taps[0], np.int32)
+            for tap, read in enumerate(taps):
+                wins = (read > best) | np.isnan(read) | (first >= tap)
+                best, winner = np.where(wins, read, best), np.where(wins, np.int32(tap), winner)
+            values = np.moveaxis(best, 0, i - rank)
+            found.insert(0, winner)
+        return found
+
+    def _taps_before(self, i: int, place: int, rows: Array) -> Array:
+        """For each window along the first axis of `rows`, its taps before a place in the input."""
+        starts = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1)) * self.window.stride[i]
+        return ceil_div(place - starts, self.window.dilation[i])
+
+    def core(self, view: View) -> View:
+        """The input without its margins."""
+        widths = ((0, 0),) * (len(view.shape) - self.window.rank) + self.margins
+        lows, axes = tuple(low for low, _ in widths), tuple(range(len(widths)))
+        shape = tuple(length - sum(ends) for length, ends in zip(view.shape, widths, strict=True))
+        if (nodes.low_widths(view), nodes.unpadded(view).shape) == (lows, shape):
+            return nodes.unpadded(view)
+        return nodes.strided(view, shape, lows, axes, (1,) * len(shape))
 
     def own_stages(
         self, op: Op, layouts: Layouts, plan: ReductionPlan | str | None
@@ -69,10 +117,10 @@ class Pool(Plannable):
         if isinstance(plan, ReductionPlan) and (reduction := self.as_reduction(op)):
             return reduction.primitive.stages(reduction, layouts, plan)
         read = self.window.reads if self.has_halos else self.window.core_reads
-        (x,), (y,), axis = op.inputs, op.outputs, self.channel_axis(op)
+        (y,), axis = op.outputs, self.channel_axis(op)
         work = (
             Work(
-                read(blocks, x.view, axis),
+                [each for x in op.inputs for each in read(blocks, x.view, axis)],
                 blocks.tiles,
                 self.block_cycles(op, layouts.target, blocks),
                 writes=[blocks.read(y.view, vector_axis=axis)],
@@ -93,9 +141,9 @@ class Pool(Plannable):
 
     def as_reduction(self, op: Op) -> Op | None:
         """The same work on a view with an axis for each of the kernel's, if the windows are few."""
-        (x,), window = op.inputs, self.window
+        x, window = op.inputs[0], self.window
         view, outputs = x.view, window.lengths(op.outputs[0].shape)
-        if max(outputs) > min(_MOST_WINDOWS, max(window.kernel)):
+        if len(op.inputs) > 1 or max(outputs) > min(_MOST_WINDOWS, max(window.kernel)):
             return None
         first = x.ndim - window.rank
         for i, (count, stride, span) in enumerate(
@@ -114,17 +162,26 @@ class Pool(Plannable):
 
     def channel_axis(self, op: Op) -> int | None:
         """What the kernel's vectors run along: the last long axis that does not slide."""
-        (x,) = op.inputs
+        x = op.inputs[0]
         axes = (a for a in range(x.ndim - self.window.rank) if x.shape[a] > 1)
         return None if number_of(x.dtype) is Number.INTEGER else max(axes, default=None)
 
+    def reaches(self, op: Op, counts: Ints) -> list[Ints]:
+        """For each input, the lengths that blocks of the result read."""
+        return [self.window.reach(counts)] * len(op.inputs)
+
     def block_cycles(self, op: Op, target: Target, blocks: WorkBlocks) -> Ints:
-        """Each position takes whole vectors, however few its channels."""
-        axis, width = self.channel_axis(op), lanes(target, number_of(op.inputs[0].dtype))
-        channels = 1 if axis is None else blocks.counts[:, axis]
-        outputs = blocks.sizes // channels * ceil_div(channels, width) * width
+        outputs = in_whole_vectors(
+            target, number_of(op.inputs[0].dtype), blocks, self.channel_axis(op)
+        )
         return self._cycles(op, target, outputs, blocks.rows)
 
     def _cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
         number, taps = number_of(op.inputs[0].dtype), math.prod(self.window.kernel)
         return pool_cycles(target, number, outputs, rows, taps, is_max=self.counted is None)
+
+
+def in_whole_vectors(target: Target, number: Number, blocks: WorkBlocks, axis: int | None) -> Ints:
+    """The sizes of blocks, if each position takes whole vectors, however few its channels."""
+    channels, width = 1 if axis is None else blocks.counts[:, axis], lanes(target, number)
+    return ints(blocks.sizes // channels * ceil_div(channels, width) * width)

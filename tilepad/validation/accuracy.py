@@ -3,16 +3,21 @@
 import csv
 import importlib.resources
 import statistics
+from collections.abc import Collection
 
 import attrs
 
+from tilepad.errors import InputError
 from tilepad.report.progress import progress_bar
-from tilepad.report.tables import Table, Tabular
+from tilepad.report.tables import Table, Tabular, format_share
 from tilepad.validation.indexing import indexing_rows
+from tilepad.validation.layers import layer_rows, step_costs
 from tilepad.validation.workloads import NOT_REBUILT, predict
 from tilepad_simulator import Target
 
 ORIGINS = {"hardware": "Hardware", "ipumodel": "Vendor's model", "indexing": "Hardware's indexing"}
+_OF_LAYERS = {"layers": "Layers' cycles", "layer memory": "Layers' memory"}
+_NEAR = 0.35
 
 
 @attrs.frozen(kw_only=True)
@@ -66,9 +71,21 @@ class Accuracy(Tabular):
         return statistics.median(self._errors(where))
 
     def tables(self) -> list[Table]:
-        by_origin = [self._rows_table(origin) for origin in ORIGINS]
+        by_origin = [self._rows_table(*each) for each in (ORIGINS | _OF_LAYERS).items()]
         reasons = [(row.id, NOT_REBUILT[row.id]) for row in self.rows if row.predicted is None]
-        return [*by_origin, Table(["Not rebuilt", "reason"], reasons, 2), self.medians()]
+        tables = [*by_origin, Table(["Not rebuilt", "reason"], reasons, 2)]
+        return [table for table in tables if table.rows] + self.summary()
+
+    def summary(self) -> list[Table]:
+        """Sum up the errors by kind.
+
+        Returns
+        -------
+        list of Table
+            `medians`, and then the layers' cycles and memory, with the held-out rows apart.
+        """
+        tables = [self.medians(), *(self._layers_table(*each) for each in _OF_LAYERS.items())]
+        return [table for table in tables if table.rows]
 
     def medians(self) -> Table:
         """Sum up the errors.
@@ -77,13 +94,13 @@ class Accuracy(Tabular):
         -------
         Table
             The median and the worst error for each origin, for its held-out rows, and for each
-            kind.
+            kind. The training steps of layers are left out.
         """
         groups = {}
         for origin, title in ORIGINS.items():
             groups[title] = {"origin": origin}
             groups[f"{title}, held out"] = {"origin": origin, "role": "held out"}
-        groups |= {kind: {"kind": kind} for kind in sorted({row.kind for row in self.rows})}
+        groups |= {kind: {"kind": kind} for kind in self._kinds(*ORIGINS)}
         rows = [
             [title, str(len(errors)), f"{statistics.median(errors):.1%}", f"{max(errors):.1%}"]
             for title, where in groups.items()
@@ -91,25 +108,59 @@ class Accuracy(Tabular):
         ]
         return Table(["Error", "rows", "median", "worst"], rows)
 
+    def _layers_table(self, origin: str, title: str) -> Table:
+        groups = {kind: {"kind": kind} for kind in self._kinds(origin)}
+        parts = [{"origin": origin, "role": role} for role in ("fit", "held out")]
+        rows = [
+            [name, *(cell for part in parts for cell in _spread(self._errors(where | part)))]
+            for name, where in (groups and groups | {"all": {}}).items()
+        ]
+        figures = "median", f"within {_NEAR:.0%}"
+        return Table([title, "fit", *figures, "held out", *figures], rows)
+
+    def _kinds(self, *origins: str) -> list[str]:
+        return sorted({row.kind for row in self.rows if row.origin in origins})
+
     def _errors(self, where: dict[str, str]) -> list[float]:
         rows = (r for r in self.rows if all(getattr(r, k) == v for k, v in where.items()))
         return [abs(row.error) for row in rows if row.error is not None]
 
-    def _rows_table(self, origin: str) -> Table:
+    def _rows_table(self, origin: str, title: str) -> Table:
         rows = [
             [r.id, r.role, r.caveat, r.unit, *map(_figure, (r.value, ours)), f"{r.error:+.1%}"]
             for r in self.rows
             if r.origin == origin and (ours := r.predicted) is not None
         ]
-        headers = [ORIGINS[origin], "role", "caveat", "unit", "published", "simulated", "error"]
+        headers = [title, "role", "caveat", "unit", "published", "simulated", "error"]
         return Table(headers, rows, text_columns=4)
 
 
-def validate(*, progress: bool = False) -> Accuracy:
-    """Rebuild every published measurement that ships with the package. `progress` shows a bar."""
+def validate(kinds: Collection[str] = (), *, progress: bool = False) -> Accuracy:
+    """Rebuild the published measurements that ship with the package.
+
+    Parameters
+    ----------
+    kinds
+        The kinds of row to rebuild, as the summary names them; by default all.
+    progress
+        Whether to show a bar.
+
+    Returns
+    -------
+    Accuracy
+    """
     text = importlib.resources.files(__package__).joinpath("measurements.csv").read_text("utf-8")
-    published = [*csv.DictReader(text.splitlines()), *indexing_rows()]
+    published = [*csv.DictReader(text.splitlines()), *indexing_rows(), *layer_rows()]
     rows = [Row(**fields) for fields in published]  # type: ignore[arg-type]
+    known, wanted = (
+        sorted({row.kind for row in rows}),
+        {kinds} if isinstance(kinds, str) else {*kinds},
+    )
+    if unknown := wanted.difference(known):
+        raise InputError(
+            f"no row is of the kind {min(unknown)!r}; the kinds are {', '.join(known)}"
+        )
+    rows = [row for row in rows if row.kind in wanted or not wanted]
     with progress_bar("Validating", show=progress) as report:
         for place, row in enumerate(rows):
             report(place / len(rows), row.id)
@@ -118,7 +169,20 @@ def validate(*, progress: bool = False) -> Accuracy:
 
 
 def _with_ours(row: Row) -> Row:
-    return attrs.evolve(row, predicted=float(predict(row.id, Target.from_name(row.chip))))
+    target = Target.from_name(row.chip)
+    if row.origin in _OF_LAYERS:
+        return attrs.evolve(
+            row, predicted=float(step_costs(target, row.kind, row.workload)[row.unit])
+        )
+    return attrs.evolve(row, predicted=float(predict(row.id, target)))
+
+
+def _spread(errors: list[float]) -> list[str]:
+    """How many rows there are, their median error, and the share of them that are near."""
+    if not errors:
+        return ["0", "", ""]
+    near = sum(error <= _NEAR for error in errors)
+    return [str(len(errors)), f"{statistics.median(errors):.1%}", format_share(near, len(errors))]
 
 
 def _figure(value: float) -> str:

@@ -21,6 +21,7 @@ from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.primitives.pad_backward import PadBackward
 from tilepad.primitives.pool import Pool
+from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.resampling import Resampling
 from tilepad.primitives.scan import Scan
@@ -89,6 +90,8 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["map_blocks", function, p.halo, p.whole_axes], p.cycles_per_element
         case Pool():
             return ["pool", _window(p.window), p.counted], None
+        case PoolGradient():
+            return ["pool_gradient", _facts(p.pool)[0], p.pool.margins, p.shape], None
         case Convolution():
             return ["conv", _window(p.window), p.groups], p.partials.name
         case Matmul():
