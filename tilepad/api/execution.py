@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from tilepad.api.evaluation import Values
 from tilepad.api.simulation import checked_profile
@@ -66,6 +67,7 @@ def run(
         The graph to run.
     inputs
         `{variable: array}`. Each array is converted to its variable's type, and is left unchanged.
+        A trainable model's weights and an optimizer's state have values already, which these replace.
     mappings
         `{tensor: mapping}`, for this call only. No value depends on them.
     progress
@@ -120,6 +122,8 @@ def _load(graph: Graph, inputs: Mapping[Tensor, Any]) -> Store:
             )
     check_writable(*inputs)
     store = Store()
+    for tensor, initial in recorder_of(graph).initial_values.items():
+        store.write(tensor.operand, np.broadcast_to(initial, tensor.shape))  # So it is read-only.
     for tensor, data in inputs.items():
         values = as_values(data, tensor.dtype, tensor.label)
         if values.shape != tensor.shape:

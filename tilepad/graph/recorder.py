@@ -60,6 +60,8 @@ class Recorder:
         """Whether it will never be simulated, and so may compute in floats that its target lacks."""
         self.absorbed: dict[str, str] = {}
         """A model's layers and constants that were merged away, and the layer that took each."""
+        self.initial_values: dict[Tensor, Array] = {}
+        """What some variables hold at the start of a run, unless it is given other values."""
         self._graph = graph
         self._mappings = GrowingPlacement(graph.target, {})
         self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []

@@ -1,6 +1,7 @@
 """Building a graph from a model: its nodes are traced, then rewritten, and then built."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -15,6 +16,7 @@ from tilepad.onnx.inlining import Inliner
 from tilepad.onnx.inputs import input_shapes, minding_the_batch, real_inputs
 from tilepad.onnx.model import Model
 from tilepad.onnx.modules import recorded_modules
+from tilepad.onnx.parameters import chosen, holds_a_constant
 from tilepad.onnx.precision import saturated
 from tilepad.onnx.reading import Source, dtype_of
 from tilepad.onnx.registry import build_node
@@ -41,6 +43,8 @@ def load(
     partials: DTypeLike | None = None,
     memory_share: float = MEMORY_SHARE,
     fuse: bool = True,
+    trainable: bool | Collection[str] = False,
+    batch_statistics: bool = False,
 ) -> Model:
     """Import an ONNX model as a graph.
 
@@ -56,6 +60,11 @@ def load(
         A float type in which to hold all the model's floats; by default, they keep their own.
     partials, memory_share, fuse
         As for `tp.Graph`, except that a model is fused by default.
+    trainable
+        Hold the weights as variables, in `model.parameters`; or only the constants of these names.
+        They start each run with the model's values, unless `tp.run` is given others.
+    batch_statistics
+        Batch norms go by the batch's statistics, as in training, and update `model.statistics`.
 
     Returns
     -------
@@ -79,7 +88,7 @@ def load(
     [0.0, 0.0, 2.0]
     """
     options = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
-    return build(Source.open(model), target, shapes, dtype, {}, **options)
+    return build(Source.open(model), target, shapes, dtype, {}, trainable, batch_statistics, **options)
 
 
 def build(
@@ -88,6 +97,8 @@ def build(
     shapes: Any,
     dtype: Any,
     known: Mapping[str, Array],
+    trainable: bool | Collection[str] = False,
+    batch_statistics: bool = False,
     **options: Any,
 ) -> Model:
     """`known` has values for inputs that are to count as constants. `options` are the graph's."""
@@ -109,17 +120,29 @@ def build(
         stand_ins[name] = sketch.graph.add_variable(lengths[name], held_as, name=name)
 
     net = Netlist(constants | stand_ins, results)
+    tracer, parameters = Tracer(source, inliner, sketch, net, batch_statistics), {}
+    if trainable:
+        stored = [holds_a_constant(node, constants) for node in nodes]
+        tracer.add([*itertools.compress(nodes, stored)])
+        known_now = {name: x for name, x in net.values.items() if name not in inputs}
+        # As Tensors, they are folded into nothing, and nothing is folded into them.
+        for name in chosen(trainable, known_now, nodes):
+            parameters[name] = weights.variable(name, known_now[name])
+            net.values[name] = sketch.variable(name, known_now[name])
+        nodes = [node for node, is_done in zip(nodes, stored, strict=True) if not is_done]
     with minding_the_batch(wanted if shapes else [], net):
-        Tracer(source, inliner, sketch, net).add(nodes)
+        tracer.add(nodes)
     with np.errstate(all="ignore"):
         rewrite(net, fuse=graph.fuse)
-    outputs = _built(net, inputs, weights)
+    outputs = _built(net, inputs | parameters, weights)
 
     recorder = recorder_of(graph)
     recorder.absorbed.update(net.absorbed)
     program = place_inputs(recorder.placement().program, buffers_of(*inputs.values()))
-    recorder.adopt_mappings(place_weights(program, buffers_of(*weights.added.values())))
-    return Model(graph, inputs, outputs, net.op_types, recorded_modules(source.model))
+    held = *parameters.values(), *weights.added.values(), *weights.statistics.values()
+    recorder.adopt_mappings(place_weights(program, buffers_of(*held)))
+    modules = recorded_modules(source.model)
+    return Model(graph, inputs, outputs, net.op_types, modules, parameters, weights.statistics)
 
 
 def _built(net: Netlist, inputs: Mapping[str, Tensor], weights: Weights) -> dict[str, Tensor]:

@@ -26,6 +26,10 @@ class Model:
     """Of each layer, by its name, in order. Nodes that were folded into constants are not layers."""
     node_modules: dict[str, str] = attrs.field(factory=dict, repr=False)
     """By the name of a node: the module that its exporter recorded for it, if any."""
+    parameters: dict[str, Tensor] = attrs.field(factory=dict, repr=False)
+    """With `trainable`, the weights by name. They are variables that start with the model's values."""
+    statistics: dict[str, Tensor] = attrs.field(factory=dict, repr=False)
+    """With `batch_statistics`, the same for the running means and variances, which a run updates."""
 
     def summary(
         self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False

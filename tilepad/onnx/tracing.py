@@ -7,6 +7,7 @@ shape and type of every value, which later nodes and the rewrites need.
 
 import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
@@ -19,6 +20,7 @@ from tilepad.onnx import folding, reference
 from tilepad.onnx.checking import as_absent, check, type_of
 from tilepad.onnx.inlining import FlatNode, Inliner, reads
 from tilepad.onnx.node import Node, NotConstantError
+from tilepad.onnx.operators.normalization import batch_normalization
 from tilepad.onnx.reading import Source
 from tilepad.onnx.registry import BUILDERS, build_node, full_name
 from tilepad.onnx.rewriting.netlist import STOCK, Call, Netlist
@@ -37,6 +39,7 @@ class Tracer:
     sketch: Weights
     net: Netlist
     """It starts with only the model's inputs and constants, and is filled in."""
+    batch_statistics: bool = False
     _needed: set[str] = attrs.field(factory=set)
     _origins: dict[str, set[str]] = attrs.field(factory=dict)
     """For each Tensor that a node gave, the model's inputs that it depends on."""
@@ -95,6 +98,8 @@ class Tracer:
 
     def _sketched(self, flat: FlatNode, node: Node) -> Sequence[Value]:
         builder, fields = BUILDERS[flat.key], attrs.asdict(node, recurse=False)
+        if self.batch_statistics and builder is STOCK["BatchNormalization"]:
+            builder = functools.partial(batch_normalization, training=True)
         is_stock = not flat.key[0] and builder is STOCK.get(node.op_type) and node.output_names[0]
         self.net.op_types[node.name] = flat.layer.proto.op_type
         call = Call(**fields, builder=builder, is_stock=bool(is_stock))

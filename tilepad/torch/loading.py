@@ -28,7 +28,8 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
     target
         The machine that the graph is for; by default, one Mk2.
     **options
-        `dtype`, `partials`, `memory_share` and `fuse`, as for `tilepad.onnx.load`.
+        As for `tilepad.onnx.load`. With `trainable=True`, the weights are the module's parameters
+        that require a gradient, under the names that `named_parameters` gives them.
 
     Returns
     -------
@@ -60,6 +61,9 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
         raise ModelError("the module is lazy, and has no weights yet; call it once first")
     inspect.signature(tilepad.onnx.load).bind(module, target, **options)  # Before the slow part.
     proto, names = exported(module, example_inputs)
+    if options.get("trainable") is True:
+        trained = {name for name, weight in module.named_parameters() if weight.requires_grad}
+        options["trainable"] = trained & {weight.name for weight in proto.graph.initializer}
     model = tilepad.onnx.load(proto, target, **options)
     outputs = (model.outputs[output.name] for output in proto.graph.output)
     return attrs.evolve(model, outputs=dict(zip(names, outputs, strict=True)))

@@ -39,17 +39,28 @@ def _softmax(node: Node) -> Tensor:
 @register("BatchNormalization")
 def _batch_normalization(node: Node) -> Tensor:
     if node.setting("training_mode", default=0) or any(node.output_names[1:]):
-        raise UnsupportedError("training mode is not supported")
+        raise UnsupportedError("training mode needs batch_statistics=True, or --train")
+    return batch_normalization(node, training=False)
+
+
+def batch_normalization(node: Node, *, training: bool) -> Tensor:
+    """In `training`, it goes by the batch's statistics and updates the running ones."""
     shape = node.shape(0)[1 : 2 if node.setting("spatial", default=1) else None] or (1,)
     for i, name in enumerate(node.input_names[1:], 1):
         if node.shape(i) != shape:
             raise ModelError(f"its input {name!r} has shape {node.shape(i)}, and not {shape}")
-    if not any(isinstance(value, Tensor) for value in node.values[1:]):
+    if training:
+        given = zip(node.input_names[3:], node.values[3:], strict=True)
+        running = [node.weights.statistic(name, value) for name, value in given if value is not None]
+        node = attrs.evolve(node, values=node.values[:3])  # They have no say in its type.
+    elif any(isinstance(value, Tensor) for value in node.values[1:]):
+        running = [node.tensor(3), node.tensor(4)]
+    else:
         return _folded_batch_norm(node)
-    x = node.tensor(0)
-    weight, bias, mean, variance = (node.tensor(i).flatten() for i in range(1, 5))
+    x, parameters = node.tensor(0), (t.flatten() for t in (*running, node.tensor(1), node.tensor(2)))
     channels = x.reshape(len(x), math.prod(shape), *x.shape[1 + len(shape) :])
-    y = ops.batch_norm(channels, mean, variance, weight, bias, eps=_epsilon(node))
+    momentum = 1 - node.setting("momentum", default=0.9)  # ONNX's is the share that stays.
+    y = ops.batch_norm(channels, *parameters, training, momentum, _epsilon(node))
     return y.reshape(x.shape)
 
 
