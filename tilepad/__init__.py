@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tilepad.explore.saved import load_mappings, save_mappings
     from tilepad.explore.search import Optimized, optimize
     from tilepad.explore.sweeps import Sweep, sweep
+    from tilepad.explore.training import TrainingCost, TrainingStep, training_step
     from tilepad.report.profile import Profile
 
 __all__ = [
@@ -51,6 +52,8 @@ __all__ = [
     "TileMapping",
     "TileMemoryError",
     "TilepadError",
+    "TrainingCost",
+    "TrainingStep",
     "ValuePadder",
     "WrapPadder",
     "compare",
@@ -71,6 +74,7 @@ __all__ = [
     "set_num_threads",
     "simulate",
     "sweep",
+    "training_step",
 ]
 
 # These load when they are first used, so that importing tilepad is quick.
@@ -82,6 +86,7 @@ _LATER = {
     "explore.saved": ("load_mappings", "save_mappings"),
     "explore.search": ("Optimized", "optimize"),
     "explore.sweeps": ("Sweep", "sweep"),
+    "explore.training": ("TrainingCost", "TrainingStep", "training_step"),
     "report.profile": ("Profile",),
 }
 

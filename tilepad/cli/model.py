@@ -12,6 +12,7 @@ from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
 from tilepad.explore.savings import gains_by_layer
 from tilepad.explore.search import Optimized
+from tilepad.ops.optimizers import OPTIMIZERS
 from tilepad.program.program import MEMORY_SHARE
 from tilepad.report.tables import Table
 
@@ -38,6 +39,13 @@ _MOST_GAINS = 5
 )
 @click.option("--fuse/--no-fuse", default=True, show_default=True, help="Merge ops.")
 @click.option("--layers", "all_layers", is_flag=True, help="Also print the table of layers.")
+@click.option(
+    "--train",
+    is_flag=True,
+    help="Cost a training step: forward, backward and update. The outputs' mean square stands in "
+    "for the loss.",
+)
+@click.option("--optimizer", type=click.Choice(list(OPTIMIZERS)), help="For --train; sgd by default.")
 @shared_options
 def model(
     file: str,
@@ -47,6 +55,8 @@ def model(
     memory_share: float,
     fuse: bool,
     all_layers: bool,
+    train: bool,
+    optimizer: str | None,
     **shared: Any,
 ) -> None:
     """Say how quick an ONNX model is, whether it fits, and what to try."""
@@ -54,13 +64,16 @@ def model(
     from tilepad.onnx.inputs import real_inputs
     from tilepad.onnx.reading import Source
 
+    if optimizer and not train:
+        raise click.UsageError("--optimizer is for --train. To search for mappings, give --optimize")
     options, source = Options(**shared), Source.open(file)
     options.check_reports(source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
     target = parse_target(options.target, options.ipus)
     compiling = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
-    loaded = build(source, target, sizes, dtype, {}, **compiling)
+    loaded = build(source, target, sizes, dtype, {}, trainable=train, batch_statistics=train, **compiling)
+    loaded = loaded.with_training_step(optimizer=optimizer or "sgd") if train else loaded
     found = options.search(loaded.graph)
     summary = loaded.summary(found.mappings if found else None, progress=True)
     if options.optimize:  # It has been tried, even if the search failed.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tilepad.dtypes import FLOAT32
 from tilepad.explore.costed import Costed
+from tilepad.explore.training import TrainingStep
 from tilepad.graph import Tensor
 from tilepad.primitives.contraction import Contraction
 from tilepad.program import buffers_of
@@ -21,8 +22,9 @@ _Advice = Iterator[tuple[str, str]]
 """What to try, and why."""
 
 
-def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int) -> dict[str, str]:
-    resident = [b for b in whole.compiled.program.buffers if b.is_resident]
+def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int, step: TrainingStep | None) -> dict[str, str]:
+    state = buffers_of(*step.optimizer_state.values()) if step else ()  # No dtype narrows it.
+    resident = {b for b in whole.compiled.program.buffers if b.is_resident}.difference(state)
     resident_bytes, advice = sum(b.size_bytes for b in resident), {}
     wide_bytes = sum(b.size_bytes for b in resident if b.dtype == FLOAT32)
     if 2 * wide_bytes > resident_bytes and whole.profile.cycles:
@@ -31,6 +33,10 @@ def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int) -> dict[str,
     if whole.profile.fits:
         return advice | dict(_for_speed(whole))
     weight_bytes = resident_bytes - sum(b.size_bytes for b in buffers_of(*inputs))
+    if state_bytes := sum(b.size_bytes for b in state):
+        advice["optimizer=sgd"] = f"Adam's state takes {format_bytes(state_bytes)}, and SGD has none"
+    if step:  # No batch is so small that these shrink.
+        weight_bytes += state_bytes + sum(g.size * g.dtype.itemsize for g in step.gradients.values())
     return advice | dict(_to_fit(whole, weight_bytes, batch))
 
 

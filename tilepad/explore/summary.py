@@ -11,6 +11,7 @@ from tilepad.explore.advice import advice_for
 from tilepad.explore.costed import Costed
 from tilepad.explore.layers import Layer, Layers
 from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
+from tilepad.explore.training import TrainingCost, TrainingStep, training_cost_of
 from tilepad.graph import Tensor
 from tilepad.report.profile import Profile
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
@@ -33,6 +34,8 @@ class Summary(Tabular):
     """The `cycles` and `bytes` owed to each kind of padding, as `tp.padding_cost` gives them."""
     advice: dict[str, str]
     """What to try, each with the reason."""
+    training: TrainingCost | None = None
+    """If the model has a training step: its cycles by pass, and its memory by what it is for."""
 
     @property
     def profile(self) -> Profile:
@@ -102,12 +105,14 @@ class Summary(Tabular):
             "padding": {kind: attrs.asdict(owed) for kind, owed in self.padding.items()},
             "worst_layers": [layer.name for layer in self.worst_layers],
             "advice": dict(self.advice),
+            **({"training": self.training.record()} if self.training else {}),
         }
 
     def tables(self) -> list[Table]:
         by_module = self.cycles_by_module
         tables = [
             self._facts(),
+            *(self.training.tables() if self.training else ()),
             self._shares("Kind of op", self.cycles_by_kind),
             self._shares("Module", by_module if by_module.keys() - {_OTHER} else {}),
             self._worst(),
@@ -170,10 +175,11 @@ class Summary(Tabular):
         return {name: cycles for name, cycles in totals.most_common() if cycles}
 
 
-def summary_of(whole: Costed, layers: Layers, inputs: Sequence[Tensor]) -> Summary:
+def summary_of(whole: Costed, layers: Layers, inputs: Sequence[Tensor], step: TrainingStep | None) -> Summary:
     batch = inputs[0].shape[0] if inputs and inputs[0].ndim else 1
-    advice = advice_for(whole, inputs, batch)
-    return Summary(batch=batch, layers=layers, padding=padding_cost_of(whole), advice=advice)
+    training = step and training_cost_of(whole, step)
+    advice, padding = advice_for(whole, inputs, batch, step), padding_cost_of(whole)
+    return Summary(batch=batch, layers=layers, padding=padding, advice=advice, training=training)
 
 
 def _listed(amounts: Mapping[str, int], spelled: Callable[[int], str]) -> str:

@@ -3,19 +3,22 @@
 from tilepad import ops
 from tilepad.gradients.functions import PARTIALS, Call
 from tilepad.graph import Tensor
-from tilepad.onnx.precision import largest
+from tilepad.ops.composing import as_type
 
 
-def _of_masked(g: Tensor, call: Call) -> Tensor:
-    """A score that has saturated counts for nothing in the softmax that follows, so its `g` is 0."""
-    return g
+def _of_exponent(g: Tensor, call: Call) -> Tensor:
+    return g * call.y * ops.log(ops.where(call[1] == 0, 1, call[1]))
+
+
+def _of_base(g: Tensor, call: Call) -> Tensor:
+    exponent = as_type(call[0], g.dtype)
+    return g * exponent * call[1] ** ops.where(exponent == 0, 0, exponent - 1)
 
 
 PARTIALS.update(
-    add_mask=[_of_masked, _of_masked, lambda g, c: -g],
+    # The softmax that follows cannot tell the peak, and gives no gradient to a saturated score.
+    add_mask=[lambda g, c: g, lambda g, c: g, None],
     fmod=[lambda g, c: g, lambda g, c: -g * ops.round((c[0] - c.y) / c[1])],
-    mixed_power=[
-        lambda g, c: PARTIALS["power"][1](g, c),
-    ],
+    mixed_power=[_of_exponent, _of_base],
     saturate=[lambda g, c: ops.where(c.y == c[0], g, 0), None, None],
 )

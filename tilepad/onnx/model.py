@@ -1,15 +1,23 @@
 """An imported model."""
 
+import functools
 from collections.abc import Mapping
 
 import attrs
 
+from tilepad import ops
+from tilepad.dtypes import is_float
+from tilepad.errors import ModelError
 from tilepad.explore.costed import Costed, costed
 from tilepad.explore.layers import Layers, layers_of
 from tilepad.explore.summary import Summary, summary_of
-from tilepad.graph import Graph, Tensor
+from tilepad.explore.training import UPDATE, TrainingStep, training_step
+from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.onnx.modules import modules_of
+from tilepad.ops.composing import widened
+
+_LOSS = "(loss)"
 
 
 @attrs.frozen(eq=False)
@@ -30,6 +38,58 @@ class Model:
     """With `trainable`, the weights by name. They are variables that start with the model's values."""
     statistics: dict[str, Tensor] = attrs.field(factory=dict, repr=False)
     """With `batch_statistics`, the same for the running means and variances, which a run updates."""
+    step: TrainingStep | None = None
+    """The training step, in the model that `with_training_step` gives."""
+
+    def with_training_step(
+        self, loss: Tensor | None = None, optimizer: str = "sgd", learning_rate: float = 1e-3
+    ) -> "Model":
+        """Add a backward pass and an update of the `parameters` to the graph.
+
+        Parameters
+        ----------
+        loss
+            A tensor of one float, made from the outputs. By default the outputs' mean squares are
+            summed. That stands in for a real loss, which costs about as little.
+        optimizer, learning_rate
+            As for `tp.training_step`.
+
+        Returns
+        -------
+        Model
+            It has the same graph, and a `step`. Its summary has the figures of `training`.
+
+        Examples
+        --------
+        >>> import onnx, tilepad.onnx
+        >>> net = onnx.parser.parse_model(
+        ...     '<opset_import: ["": 18]> net (float[2] x) => (float[2] y) '
+        ...     "<float[2] w = {3, 4}> { y = Mul(x, w) }"
+        ... )
+        >>> model = tilepad.onnx.load(net, tp.Target.mk2(tiles_per_ipu=4), trainable=True)
+        >>> model = model.with_training_step(learning_rate=0.5)
+        >>> tp.run(model.graph, {model.inputs["x"]: [1, 0]})[model.parameters["w"]].tolist()
+        [1.5, 4.0]
+        >>> model.summary().training.total_bytes["weights"]
+        8
+        """
+        if not self.parameters:
+            raise ModelError("the model has no weights to train: it holds none, or was not loaded as trainable")
+        recorder = recorder_of(self.graph)
+        if any(UPDATE in op.scope for op in recorder.tensors_of):
+            raise ModelError("the model's graph has a training step already; load it again")
+        with recorder.call():
+            added = {UPDATE: "Update"} if loss is not None else {_LOSS: "Loss", UPDATE: "Update"}
+            loss = self._stand_in_loss() if loss is None else loss
+            step = training_step(loss, self.parameters, optimizer, learning_rate)
+        return attrs.evolve(self, op_types=self.op_types | added, step=step)
+
+    def _stand_in_loss(self) -> Tensor:
+        floats = [y for y in self.outputs.values() if is_float(y.dtype) and y.size]
+        if not floats:
+            raise ModelError("none of the model's outputs holds floats, so it has no loss to lower")
+        with self.graph.naming(_LOSS):
+            return functools.reduce(ops.add, (ops.mean(widened(y) ** 2) for y in floats))
 
     def summary(
         self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False
@@ -59,7 +119,7 @@ class Model:
         (True, 3, ['Relu'])
         """
         whole = costed(self.graph, mappings, progress=progress)
-        return summary_of(whole, self._layers(whole), list(self.inputs.values()))
+        return summary_of(whole, self._layers(whole), list(self.inputs.values()), self.step)
 
     def layers(
         self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False

@@ -55,7 +55,7 @@ def chosen(trainable: Any, constants: Mapping[str, Value], nodes: Sequence[FlatN
     floats = [name for name, value in constants.items() if is_float(value.dtype)]
     if isinstance(trainable, bool | np.bool_):
         makers = {name: node.proto.op_type for node in nodes for name in node.proto.output}
-        uses = _uses(nodes, makers)
+        uses = _uses([n for n in nodes if constants.keys().isdisjoint(n.proto.output)], makers)
         trainable = [n for n in floats if _is_weight(constants[n], makers.get(n), uses[n])]
     elif isinstance(trainable, str) or not isinstance(trainable, Collection):
         raise ArgumentTypeError(f"trainable is True, False or a list of names, not {trainable!r}")

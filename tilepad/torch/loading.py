@@ -1,6 +1,7 @@
 """PyTorch modules as tilepad graphs, by way of PyTorch's ONNX exporter."""
 
 import inspect
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -61,9 +62,20 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
         raise ModelError("the module is lazy, and has no weights yet; call it once first")
     inspect.signature(tilepad.onnx.load).bind(module, target, **options)  # Before the slow part.
     proto, names = exported(module, example_inputs)
-    if options.get("trainable") is True:
-        trained = {name for name, weight in module.named_parameters() if weight.requires_grad}
-        options["trainable"] = trained & {weight.name for weight in proto.graph.initializer}
+    own_names = _own_names(module, {weight.name for weight in proto.graph.initializer})
+    if (trainable := options.get("trainable")) is True:
+        options["trainable"] = [n for n in own_names if module.get_parameter(n).requires_grad]
+    elif isinstance(trainable, Collection) and not isinstance(trainable, str):
+        exported_names = {own: name for name, own in own_names.items()}
+        options["trainable"] = [exported_names.get(name, name) for name in trainable]
     model = tilepad.onnx.load(proto, target, **options)
     outputs = (model.outputs[output.name] for output in proto.graph.output)
-    return attrs.evolve(model, outputs=dict(zip(names, outputs, strict=True)))
+    parameters = {own_names.get(name, name): x for name, x in model.parameters.items()}
+    return attrs.evolve(model, outputs=dict(zip(names, outputs, strict=True)), parameters=parameters)
+
+
+def _own_names(module: Any, exported_names: Collection[str]) -> dict[str, str]:
+    """By each parameter's name in the export, the module's. Tied weights go by their first."""
+    firsts = {weight: name for name, weight in module.named_parameters()}
+    every = module.named_parameters(remove_duplicate=False)
+    return {name: firsts[weight] for name, weight in every if name in exported_names}
