@@ -19,7 +19,9 @@ SMALL = tp.Target.mk2(tiles_per_ipu=4)
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1, bias=False), nn.BatchNorm2d(4), nn.ReLU())
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 4, 3, 2, 1, bias=False), nn.BatchNorm2d(4), nn.ReLU()
+        )
         self.conv = nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect", bias=False)
         self.norm = nn.BatchNorm2d(4, momentum=0.3)
         self.head = nn.Linear(4, 1)

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 import tilepad as tp
-
 from tests.onnx_door.models import SMALL, model
 from tilepad.errors import ArgumentTypeError, ModelError
 from tilepad.onnx import load
@@ -32,8 +31,11 @@ NET = model(
     shape=[2, 16],
     mask=np.tri(4, dtype="f4"),
     scalar=np.float32(3),
-    **{"mean": floats(2, 1, 1), "kernel": floats(1, 2, 1, 1), "unread": floats(5)},
-    **{"position": floats(16), "matrix": floats(3, 16)},
+    mean=floats(2, 1, 1),
+    kernel=floats(1, 2, 1, 1),
+    unread=floats(5),
+    position=floats(16),
+    matrix=floats(3, 16),
     **{name: floats(1) for name in ("bias", "gamma", "beta", "running_mean", "running_var")},
 )
 X = floats(2, 2, 2, 2)
@@ -67,7 +69,9 @@ def test_given_values_win_even_in_part_and_no_run_changes_the_first_ones():
     loaded = load(NET, SMALL, trainable=True).with_training_step()
     first, matrix = output(loaded), loaded.parameters["matrix"]
     assert not output(loaded, {matrix: np.zeros((3, 16))}).any()
-    assert (output(loaded, {matrix[:, 0]: np.zeros(3)}) != 0).tolist() == [[False] + [True] * 15] * 2
+    assert (output(loaded, {matrix[:, 0]: np.zeros(3)}) != 0).tolist() == [
+        [False] + [True] * 15
+    ] * 2
     twin = pickle.loads(pickle.dumps(loaded))
     for each in (loaded, twin, twin):
         np.testing.assert_array_equal(output(each), first)
@@ -102,7 +106,10 @@ def test_absent_weights_are_costed_alike(tmp_path):
     ("body", "function"),
     [
         ("y = Mod <fmod = 1> (x, w)", np.fmod),
-        ("n = Constant <value_ints = [0, 2, 3]> () p = Pow(x, n) y = Mul(p, w)", lambda x, w: x ** [0, 2, 3] * w),
+        (
+            "n = Constant <value_ints = [0, 2, 3]> () p = Pow(x, n) y = Mul(p, w)",
+            lambda x, w: x ** [0, 2, 3] * w,
+        ),
         ("h = Cast <to = 10> (w) y = Pow(x, h)", np.power),
     ],
 )

@@ -45,7 +45,9 @@ _MOST_GAINS = 5
     help="Cost a training step: forward, backward and update. The outputs' mean square stands in "
     "for the loss.",
 )
-@click.option("--optimizer", type=click.Choice(list(OPTIMIZERS)), help="For --train; sgd by default.")
+@click.option(
+    "--optimizer", type=click.Choice(list(OPTIMIZERS)), help="For --train; sgd by default."
+)
 @shared_options
 def model(
     file: str,
@@ -65,14 +67,18 @@ def model(
     from tilepad.onnx.reading import Source
 
     if optimizer and not train:
-        raise click.UsageError("--optimizer is for --train. To search for mappings, give --optimize")
+        raise click.UsageError(
+            "--optimizer is for --train. To search for mappings, give --optimize"
+        )
     options, source = Options(**shared), Source.open(file)
     options.check_reports(source.files())
     inputs = [given.name for given in real_inputs(source.model)]
     sizes = dict(_size(text, inputs) for text in shapes)
     target = parse_target(options.target, options.ipus)
     compiling = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
-    loaded = build(source, target, sizes, dtype, {}, trainable=train, batch_statistics=train, **compiling)
+    loaded = build(
+        source, target, sizes, dtype, {}, trainable=train, batch_statistics=train, **compiling
+    )
     loaded = loaded.with_training_step(optimizer=optimizer or "sgd") if train else loaded
     found = options.search(loaded.graph)
     summary = loaded.summary(found.mappings if found else None, progress=True)

@@ -22,7 +22,9 @@ _Advice = Iterator[tuple[str, str]]
 """What to try, and why."""
 
 
-def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int, step: TrainingStep | None) -> dict[str, str]:
+def advice_for(
+    whole: Costed, inputs: Sequence[Tensor], batch: int, step: TrainingStep | None
+) -> dict[str, str]:
     state = buffers_of(*step.optimizer_state.values()) if step else ()  # No dtype narrows it.
     resident = {b for b in whole.compiled.program.buffers if b.is_resident}.difference(state)
     resident_bytes, advice = sum(b.size_bytes for b in resident), {}
@@ -34,9 +36,13 @@ def advice_for(whole: Costed, inputs: Sequence[Tensor], batch: int, step: Traini
         return advice | dict(_for_speed(whole))
     weight_bytes = resident_bytes - sum(b.size_bytes for b in buffers_of(*inputs))
     if state_bytes := sum(b.size_bytes for b in state):
-        advice["optimizer=sgd"] = f"Adam's state takes {format_bytes(state_bytes)}, and SGD has none"
+        advice["optimizer=sgd"] = (
+            f"Adam's state takes {format_bytes(state_bytes)}, and SGD has none"
+        )
     if step:  # No batch is so small that these shrink.
-        weight_bytes += state_bytes + sum(g.size * g.dtype.itemsize for g in step.gradients.values())
+        weight_bytes += state_bytes + sum(
+            g.size * g.dtype.itemsize for g in step.gradients.values()
+        )
     return advice | dict(_to_fit(whole, weight_bytes, batch))
 
 

@@ -175,9 +175,11 @@ class Summary(Tabular):
         return {name: cycles for name, cycles in totals.most_common() if cycles}
 
 
-def summary_of(whole: Costed, layers: Layers, inputs: Sequence[Tensor], step: TrainingStep | None) -> Summary:
+def summary_of(
+    whole: Costed, layers: Layers, inputs: Sequence[Tensor], step: TrainingStep | None
+) -> Summary:
     batch = inputs[0].shape[0] if inputs and inputs[0].ndim else 1
-    training = step and training_cost_of(whole, step)
+    training = training_cost_of(whole, step) if step else None
     advice, padding = advice_for(whole, inputs, batch, step), padding_cost_of(whole)
     return Summary(batch=batch, layers=layers, padding=padding, advice=advice, training=training)
 

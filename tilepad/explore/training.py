@@ -169,7 +169,9 @@ def training_step(
 
 def _check(loss: Tensor, parameters: Any, optimizer: Any, learning_rate: Any) -> None:
     if not (isinstance(parameters, Mapping) and parameters):
-        raise ArgumentTypeError(f"parameters is {{name: variable}}, with one or more, not {parameters!r}")
+        raise ArgumentTypeError(
+            f"parameters is {{name: variable}}, with one or more, not {parameters!r}"
+        )
     if optimizer not in list(OPTIMIZERS):
         raise InputError(f"the optimizer is one of {list(OPTIMIZERS)}, not {optimizer!r}")
     if not (isinstance(learning_rate, Real) and 0 <= float(learning_rate) < math.inf):
@@ -177,7 +179,9 @@ def _check(loss: Tensor, parameters: Any, optimizer: Any, learning_rate: Any) ->
     check_tensors(loss, *parameters.values())
     check_writable(*parameters.values())  # None is a constant, and no two share an element.
     if loss.size != 1:
-        raise GraphError(f"the loss {loss.label} has shape {loss.shape}; take its sum or mean first")
+        raise GraphError(
+            f"the loss {loss.label} has shape {loss.shape}; take its sum or mean first"
+        )
 
 
 def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:

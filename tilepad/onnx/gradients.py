@@ -12,7 +12,7 @@ def _of_exponent(g: Tensor, call: Call) -> Tensor:
 
 def _of_base(g: Tensor, call: Call) -> Tensor:
     exponent = as_type(call[0], g.dtype)
-    return g * exponent * call[1] ** ops.where(exponent == 0, 0, exponent - 1)
+    return g * exponent * ops.power(call[1], ops.where(exponent == 0, 0, exponent - 1))
 
 
 PARTIALS.update(

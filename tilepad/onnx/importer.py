@@ -88,7 +88,9 @@ def load(
     [0.0, 0.0, 2.0]
     """
     options = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
-    return build(Source.open(model), target, shapes, dtype, {}, trainable, batch_statistics, **options)
+    return build(
+        Source.open(model), target, shapes, dtype, {}, trainable, batch_statistics, **options
+    )
 
 
 def build(

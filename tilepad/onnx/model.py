@@ -74,7 +74,9 @@ class Model:
         8
         """
         if not self.parameters:
-            raise ModelError("the model has no weights to train: it holds none, or was not loaded as trainable")
+            raise ModelError(
+                "the model has no weights to train: it holds none, or was not loaded as trainable"
+            )
         recorder = recorder_of(self.graph)
         if any(UPDATE in op.scope for op in recorder.tensors_of):
             raise ModelError("the model's graph has a training step already; load it again")

@@ -14,16 +14,30 @@ from tilepad.onnx.precision import stored_part
 from tilepad.onnx.weights import Value
 from tilepad_simulator.names import suggest
 
-_VIEWS = ("Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split")
-_VIEWS += ("Squeeze", "Tile", "Transpose", "Unsqueeze")
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
-_LAYERS += tuple(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS"))
+_VIEWS = (
+    "Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze",
+    "Tile", "Transpose", "Unsqueeze",
+)  # fmt: skip
+_NORMS = tuple(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS"))
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", *_NORMS)
 _SETTINGS = {
-    **{"BatchNormalization": (3, 4), "Sub": (1,), "Div": (1,)},  # Statistics, as of images.
-    **{"Attention": (3,), "Where": (0,), "Equal": (0, 1), "RotaryEmbedding": (1, 2)},
-    **{"Resize": (1, 2), "Upsample": (1,), "Range": (0, 1, 2), "OneHot": (0, 1, 2)},
-    **{"Clip": (1, 2), "Dropout": (1,), "Pad": (2,), "Pow": (1,)},
-    **{"QuantizeLinear": (1, 2), "DequantizeLinear": (0, 1, 2)},
+    "BatchNormalization": (3, 4),
+    "Sub": (1,),
+    "Div": (1,),  # Statistics, as of images.
+    "Attention": (3,),
+    "Where": (0,),
+    "Equal": (0, 1),
+    "RotaryEmbedding": (1, 2),
+    "Resize": (1, 2),
+    "Upsample": (1,),
+    "Range": (0, 1, 2),
+    "OneHot": (0, 1, 2),
+    "Clip": (1, 2),
+    "Dropout": (1,),
+    "Pad": (2,),
+    "Pow": (1,),
+    "QuantizeLinear": (1, 2),
+    "DequantizeLinear": (0, 1, 2),
 }
 """The inputs of each op that are never trained."""
 
@@ -46,7 +60,9 @@ def holds_a_constant(node: FlatNode, initializers: Mapping[str, Value]) -> bool:
     given = initializers.get(node.proto.input[0]) if node.proto.input else None
     if node.key == ("", "Identity"):
         return isinstance(given, np.ndarray) and bool((given == given.flat[:1]).all())
-    return node.key == ("", "Constant") or (node.key == ("", "ConstantOfShape") and given is not None)
+    return node.key == ("", "Constant") or (
+        node.key == ("", "ConstantOfShape") and given is not None
+    )
 
 
 def chosen(trainable: Any, constants: Mapping[str, Value], nodes: Sequence[FlatNode]) -> list[str]:

@@ -63,7 +63,9 @@ class Weights:
     def statistic(self, name: str, value: Value) -> Tensor:
         """A running statistic, as a variable. Its small steps would be lost in a narrow float."""
         if name not in self.statistics:
-            self.statistics[name] = value if isinstance(value, Tensor) else self.variable(name, value, FLOAT32)
+            self.statistics[name] = (
+                value if isinstance(value, Tensor) else self.variable(name, value, FLOAT32)
+            )
         return self.statistics[name]
 
     def _add(self, name: str, value: Array | Absent, dtype: DType) -> Tensor:

@@ -71,7 +71,9 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
     model = tilepad.onnx.load(proto, target, **options)
     outputs = (model.outputs[output.name] for output in proto.graph.output)
     parameters = {own_names.get(name, name): x for name, x in model.parameters.items()}
-    return attrs.evolve(model, outputs=dict(zip(names, outputs, strict=True)), parameters=parameters)
+    return attrs.evolve(
+        model, outputs=dict(zip(names, outputs, strict=True)), parameters=parameters
+    )
 
 
 def _own_names(module: Any, exported_names: Collection[str]) -> dict[str, str]:

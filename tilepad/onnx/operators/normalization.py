@@ -51,13 +51,18 @@ def batch_normalization(node: Node, *, training: bool) -> Tensor:
             raise ModelError(f"its input {name!r} has shape {node.shape(i)}, and not {shape}")
     if training:
         given = zip(node.input_names[3:], node.values[3:], strict=True)
-        running = [node.weights.statistic(name, value) for name, value in given if value is not None]
+        running = [
+            node.weights.statistic(name, value) for name, value in given if value is not None
+        ]
         node = attrs.evolve(node, values=node.values[:3])  # They have no say in its type.
     elif any(isinstance(value, Tensor) for value in node.values[1:]):
         running = [node.tensor(3), node.tensor(4)]
     else:
         return _folded_batch_norm(node)
-    x, parameters = node.tensor(0), (t.flatten() for t in (*running, node.tensor(1), node.tensor(2)))
+    x, parameters = (
+        node.tensor(0),
+        (t.flatten() for t in (*running, node.tensor(1), node.tensor(2))),
+    )
     channels = x.reshape(len(x), math.prod(shape), *x.shape[1 + len(shape) :])
     momentum = 1 - node.setting("momentum", default=0.9)  # ONNX's is the share that stays.
     y = ops.batch_norm(channels, *parameters, training, momentum, _epsilon(node))
