@@ -236,3 +236,25 @@ def test_float8_products_are_float16_until_the_next_product():
     body = "h = Gemm(x, w, b) i = Add(h, b) j = Div(i, four) y = MatMul(j, b)"
     made = model(body, "float[1,8] x", w=w, b=b, four=np.float32(4))
     assert run(made, "float8", C600, x=w.T).tolist() == [(512 - 32) / 4 * -16]
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("size", [300, 1e-4])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Mul(x, x) v = ReduceSum(p, last) s = Sqrt(v) y = Div(x, s)",
+        "p = Pow(x, two) v = ReduceMean(p, last) s = Sqrt(v) y = Div(x, s)",
+        "v = ReduceSumSquare(x, last) s = Sqrt(v) y = Div(x, s)",
+        "p = Mul(x, x) t = Transpose(p) v = ReduceSum(t) s = Pow(v, root) y = Mul(x, s)",
+        "p = Mul(x, x) t = Transpose(p) v = Add(p, t) s = Sqrt(v) y = Div(x, s)",
+    ],
+)
+def test_squares_are_float32_up_to_their_root(body, size, fuse):
+    numbers = {"two": np.float32(2), "root": np.float32(-0.5)}
+    made = model(body.replace("y =", "n =") + " y = Neg(n)", "float[2,2] x", last=[-1], **numbers)
+    x = np.float32([[1, -2], [3, 1]]) * np.float32(size)
+    loaded = load(made, SMALL, dtype="float16", fuse=fuse)
+    found = tp.run(loaded.graph, {loaded.inputs["x"]: x})[loaded.outputs["y"]]
+    np.testing.assert_allclose(found, onnx_runtime(made, {"x": x})[0], rtol=3e-3)
+    assert {t.dtype.name for t in loaded.graph.tensors if t.name in "ny"} == {"float16"}

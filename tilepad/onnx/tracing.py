@@ -104,7 +104,7 @@ class Tracer:
         self.net.op_types[node.name] = flat.layer.proto.op_type
         call = Call(**fields, builder=builder, is_stock=bool(is_stock))
         if flat.owner and flat.owner.proto.op_type.startswith(_SUMMING):
-            call = attrs.evolve(call, is_stock=False, rounded_at=list(flat.owner.proto.output))
+            call = attrs.evolve(call, rounded_at=list(flat.owner.proto.output))
         self.net.append(call)
         return build_node(builder, node)
 

@@ -1,6 +1,6 @@
 """Rewriting a model's nodes before they are built, as a vendor's compiler would."""
 
-from tilepad.onnx.rewriting import affine, masks, padding, spellings
+from tilepad.onnx.rewriting import affine, masks, padding, spellings, squares
 from tilepad.onnx.rewriting.netlist import Netlist
 
 
@@ -13,3 +13,4 @@ def rewrite(net: Netlist, *, fuse: bool) -> None:
         affine.fold(net)
     masks.keep_scores_narrow(net)
     masks.narrow_norms(net)
+    squares.widen(net)

@@ -12,12 +12,11 @@ from tilepad.dtypes import Array, DType, is_float, range_of
 from tilepad.graph import Tensor
 from tilepad.onnx.precision import largest, sizes_in, stored_part
 from tilepad.onnx.rewriting.matching import scalar
-from tilepad.onnx.rewriting.netlist import STOCK, Call, Netlist
+from tilepad.onnx.rewriting.netlist import STOCK, VIEWS, Call, Netlist
 from tilepad.onnx.weights import Absent, Value
 from tilepad.views.nodes import Shape
 
 _PRODUCTS = ("Gemm", "MatMul")
-_VIEWS = ("Expand", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_ALPHA = 1e4
 """A product that is scaled by more, or by less than its inverse, may need that to stay in range."""
 
@@ -69,7 +68,7 @@ def _into_alpha(call: Call, affine: _Affine, net: Netlist) -> bool:
     product = net.maker(affine.source) if net.sole_reader(affine.source) else None
     if not (product and product.op_type in _PRODUCTS and not product.has(2)):
         name = call.output
-        while (product := net.sole_reader(name)) and product.op_type in _VIEWS:
+        while (product := net.sole_reader(name)) and product.op_type in VIEWS:
             name = product.output
         if not (product and product.op_type in _PRODUCTS and name in product.input_names[:2]):
             return False

@@ -14,6 +14,7 @@ from tilepad.onnx.weights import Value
 
 STOCK = {op_type: builder for (_, op_type), builder in BUILDERS.items()}
 """tilepad's own builders. Nothing is known of what a user's do, so their nodes are left alone."""
+VIEWS = ("Expand", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -22,8 +23,14 @@ class Call(Node):
 
     builder: Builder
     is_stock: bool = True
+    """Whether tilepad's own builder was registered for its op, and not a user's."""
     rounded_at: Collection[str] | None = None
     """If given, the call works in float32, and only outputs of these names go back to their type."""
+
+    @property
+    def can_merge(self) -> bool:
+        """Merged, a call that works in float32 would no longer do so."""
+        return self.is_stock and self.rounded_at is None
 
     @property
     def output(self) -> str:
@@ -59,7 +66,7 @@ class Netlist:
         return filter(None, self._slots)
 
     def calls(self, *op_types: str) -> Iterator[Call]:
-        return (call for call in self if call.is_stock and call.op_type in op_types)
+        return (call for call in self if call.can_merge and call.op_type in op_types)
 
     def append(self, call: Call) -> None:
         self._slots.append(None)
@@ -72,16 +79,16 @@ class Netlist:
         return value
 
     def maker(self, name: str) -> Call | None:
-        """The stock call whose first output this is."""
+        """The call whose first output this is, if it can be merged."""
         call = self._slots[self._places[name]] if name in self._places else None
         is_tensor = isinstance(self.values.get(name), Tensor)
-        return call if call and call.is_stock and call.output == name and is_tensor else None
+        return call if call and call.can_merge and call.output == name and is_tensor else None
 
     def sole_reader(self, name: str) -> Call | None:
-        """The stock call that reads a value once, if nothing else needs it."""
+        """The call that reads a value once, if it can be merged and nothing else needs the value."""
         readers = self.readers[name]
         is_sole = len(readers) == 1 and name not in self.results
-        return readers[0] if is_sole and readers[0].is_stock else None
+        return readers[0] if is_sole and readers[0].can_merge else None
 
     def new_name(self, name: str) -> str:
         """For a new constant, so that no other has it."""
