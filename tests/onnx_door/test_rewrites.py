@@ -120,6 +120,8 @@ def test_a_spelling_costs_as_the_single_op_does(spelled, single):
         (f"h = {CONV}(x, w) i = {NORM} y = Add(i, h)", "hiy"),
         (f"h = {CONV}(x, w) i = {CONV}(x, w) j = Mul(h, c) y = Add(i, j)", "hijy"),
         ("h = MatMul(x, m) y = Mul(h, c)", "hy"),
+        ("p = Softmax(x) n = IsNaN(p) y = Where(n, one, p)", "pny"),
+        ("p = Softmax(x) q = Softmax<axis=1>(x) n = IsNaN(p) y = Where(n, zero, q)", "pqny"),
         ("h = MatMul(x, m) y = Sub(r, h)", "hy"),
         ("h = MatMul(x, m) i = MatMul(x, m) j = Add(h, r) k = Add(i, s) y = Mul(j, k)", "hiy"),
         ("h = RMSNormalization(x, r) y = Add(h, s)", "hy"),
@@ -141,6 +143,32 @@ def test_an_assignment_through_a_mask_needs_no_shape_from_data():
     check_values(made(f"{finding} {counting} {filling} y = ScatterND(x, t, v)"))
     with pytest.raises(ModelError, match="NonZero"):
         load(made(f'{finding} {counting} {filling} y = ScatterND<reduction="add">(x, t, v)'), SMALL)
+
+
+GUARD = "n = IsNaN(p) y = Where(n, zero, p)"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("opset", [11, 23])
+def test_a_guard_against_nans_is_part_of_its_softmax(opset, dtype):
+    net, x = made(f"p = Softmax<axis=2>(x) {GUARD}", opset), X.copy()
+    x[0, 0], x[0, 1, 0], x[1, 0, 0, 0], x[1, 1, 0, 0] = -np.inf, -np.inf, np.nan, np.inf
+    found = run(net, dtype, x=x)
+    np.testing.assert_allclose(found, onnx_runtime(net, {"x": x})[0], atol=1e-3)
+    assert not found[0, 0].any()
+    assert results_in(net) == {"p"}
+    assert cycles(made("y = Softmax<axis=2>(x)", opset)) < cycles(net) < cycles(net, fuse=False)
+
+
+@pytest.mark.parametrize("low", [-np.inf, -3e38])
+@pytest.mark.parametrize(
+    "masking", ["k = Where(on, zero, low) h = Add(x, k)", "h = Where(on, x, low)"]
+)
+def test_a_guarded_row_that_is_all_masked(masking, low):
+    body, on = f"{masking} p = Softmax(h) {GUARD}", np.array([[True, False], [False, False]])
+    net = model(body, "float[2,2] x, bool[2,2] on", zero=np.float32(0), low=np.float32(low))
+    inputs = {"x": X[0, 0, :2, :2], "on": on}
+    np.testing.assert_array_equal(run(net, "float16", **inputs), onnx_runtime(net, inputs)[0])
 
 
 def test_an_output_is_not_merged_away():

@@ -43,6 +43,12 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 @composed
+def softmax_or_zeros(x: Tensor, axis: int) -> Tensor:
+    """`softmax`, with zeros for a row that would be NaN, as one that is all masked by -inf would."""
+    return _normalize(x, Norm.SOFTMAX, _all_but(axis, x), clears_nans=True)
+
+
+@composed
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     """The logarithm of `softmax(x, axis)`, which stays finite where that would round to 0.
 
@@ -218,6 +224,8 @@ def _normalize(
     bias: Any = None,
     eps: float = 0,
     shape: Shape | None = None,
+    *,
+    clears_nans: bool = False,
 ) -> Tensor:
     """`kept` are axes of `shape`, which is by default that of `x`."""
     check_dtype(working_dtype(x.dtype), x, floats_only=_CALLED.get(norm, "a norm"))
@@ -227,7 +235,12 @@ def _normalize(
     for parameter in parameters:
         parameter.broadcast_to(x.shape)  # Refuses one that would make the result larger.
     primitive = Normalization(
-        norm=norm, shape=shape or x.shape, kept=kept, eps=float(eps), has_weight=weight is not None
+        norm=norm,
+        shape=shape or x.shape,
+        kept=kept,
+        eps=float(eps),
+        has_weight=weight is not None,
+        clears_nans=clears_nans,
     )
     return apply(primitive, [x, *parameters], None, beside([x], [x]))
 

@@ -55,6 +55,8 @@ class Normalization(Plannable):
     """The axes of that shape that tell one row from another."""
     eps: float = 0
     has_weight: bool = False
+    clears_nans: bool = False
+    """For a softmax. If any of a row is NaN then all is, so one test of the row's sum finds them."""
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x, *parameters = map(widened, inputs)
@@ -73,7 +75,9 @@ class Normalization(Plannable):
             x = x - x.max(axes, keepdims=True)
             powers = np.exp(x)
             if self.norm is Norm.SOFTMAX:
-                return np.asarray(powers / total(powers))
+                sums = total(powers)
+                y = np.asarray(powers / sums)
+                return np.where(np.isnan(sums), 0, y) if self.clears_nans else y
             # The greatest power is 1, and beside it the others might be rounded away.
             return np.asarray(x - np.log1p(total(powers * (x != 0)) + (total(x == 0) - 1)))
         count = math.prod(x.shape[axis] for axis in axes)
@@ -144,4 +148,6 @@ class Normalization(Plannable):
         before = reductions * reduce_cycles(target, number, rows, terms)
         before += sum(elementwise_cycles(target, number, kernel, terms) for kernel in each)
         after = elementwise_cycles(target, Number.FLOAT32, for_rows, rows)
+        if self.clears_nans:
+            after = after + elementwise_cycles(target, Number.FLOAT32, Operation.COMPARE, rows)
         return ints(before), after + elementwise_cycles(target, number, last, terms)

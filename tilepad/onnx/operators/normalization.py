@@ -17,7 +17,7 @@ from tilepad.onnx.weights import Absent, Value
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import beside
-from tilepad.ops.normalization import by_channel, layer_statistics
+from tilepad.ops.normalization import by_channel, layer_statistics, softmax_or_zeros
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.arithmetic import widened, working_dtype
 from tilepad.primitives.elementwise import Elementwise, Function, Slot
@@ -28,6 +28,8 @@ from tilepad_simulator.kernels import Operation
 @register("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Tensor:
     x, function = node.tensor(0), ops.softmax if node.op_type == "Softmax" else ops.log_softmax
+    if node.setting("clears_nans", default=False):  # Only a rewrite sets it.
+        function = softmax_or_zeros
     axis = as_axis(node.setting("axis", default=-1 if node.opset >= 13 else 1), x.ndim, x.label)
     if node.opset >= 13:
         return function(x, axis)

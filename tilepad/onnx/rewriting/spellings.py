@@ -47,6 +47,7 @@ _TANH = (
     [("Mul", _SLOPE, ("Add", "x", _CUBIC)), ("Mul", _SLOPE, "x", ("Add", 1, _QUADRATIC))],
 )
 _POWERS = [("Exp", ("Sub", "x", ("ReduceMax", "x"))), ("Exp", "x")]
+_SOFTMAX = ("Softmax", "x")
 
 
 def drop_idle_nodes(net: Netlist) -> None:
@@ -59,7 +60,7 @@ def drop_idle_nodes(net: Netlist) -> None:
 
 def merge(net: Netlist) -> None:
     for pattern, chief_type, make in _SPELLINGS:
-        for last in net.calls("Div", "Mul", "Reshape"):
+        for last in net.calls("Div", "Mul", "Reshape", "Where"):
             if not (match := find(net, pattern, last)):
                 continue
             x, (chief, *_) = net.values[match.names["x"]], match.of_type(chief_type)
@@ -94,6 +95,13 @@ def _silu(draft: Call, *_: object) -> Call:
 def _softmax(draft: Call, match: Match, _: Netlist) -> Call | None:
     axes = _axes_reduced(match)
     return _as("Softmax", draft, axis=axes[0]) if len(axes) == 1 else None
+
+
+def _guarded_softmax(draft: Call, match: Match, _: Netlist) -> Call | None:
+    """PyTorch's attention gives zeros to a query whose keys are all masked."""
+    softmax, *others = match.of_type("Softmax")
+    attributes = {**softmax.attributes, "clears_nans": True}
+    return None if others else attrs.evolve(draft, attributes=attributes, opset=softmax.opset)
 
 
 def _norm(draft: Call, match: Match, net: Netlist) -> Call | None:
@@ -152,6 +160,7 @@ _SPELLINGS: list[tuple[Pattern, str, Callable[[Call, Match, Netlist], Call | Non
     (_halved(_TANH), "Tanh", lambda draft, *_: _as("Gelu", draft, approximate="tanh")),
     (("Mul", "x", ("Sigmoid", "x")), "Sigmoid", _silu),
     ([("Div", powers, ("ReduceSum", powers)) for powers in _POWERS], "Exp", _softmax),
+    (("Where", ("IsNaN", _SOFTMAX), 0, _SOFTMAX), "Softmax", _guarded_softmax),
     (_standardised(("Sub", "x", ("ReduceMean", "x"))), "ReduceMean", _norm),
     (_standardised("x"), "ReduceMean", _norm),
     (
