@@ -201,6 +201,8 @@ def test_sums_are_kept_in_float32(graph):
 
 W = np.ones((4, 1, 3))
 REFUSALS = [
+    (lambda x: tp.ops.resize(x, scale_factor=0.01), "leaves none of the 5 elements along axis 2"),
+    (lambda x: tp.ops.resize(x, scale_factor=0.19, mode="linear"), "leaves none"),
     (lambda x: tp.ops.softmax(x, 3), "axis 3"),
     (lambda x: tp.ops.softmax(x, None), "whole number"),
     (lambda x: tp.ops.softmax(np.ones(3), 0), "needs a Tensor"),

@@ -110,6 +110,11 @@ def _lengths_and_steps(x: Tensor, size: Any, scale_factor: Any) -> dict[int, tup
     found = {}
     for axis, value in enumerate(values, 2):
         length = math.floor(x.shape[axis] * value) if size is None else as_int(value, "a size")
+        if not length:
+            raise ShapeError(
+                f"a scale_factor of {value} leaves none of the {x.shape[axis]} elements along "
+                f"axis {axis} of {x.label}"
+            )
         # PyTorch works in float32, and that decides which neighbour is taken at a boundary.
         found[axis] = length, np.float32(1 / value if size is None else x.shape[axis] / length)
     return found
