@@ -125,7 +125,7 @@ def test_inputs_and_outputs_have_their_own_names(by_keyword):
     example = keywords if by_keyword else (same, [same, same], 3, same)
     model = tilepad.torch.load(Mixed(), example, SMALL)
     names = ["relu", "pair.0", "pair.1", "unused"]
-    assert list(model.inputs) == (["extra", *names[1:], "relu"] if by_keyword else names)
+    assert list(model.inputs) == ([*names, "extra"] if by_keyword else names)
 
     torch.manual_seed(0)
     given = {name: torch.randn(3) for name in model.inputs}

@@ -64,12 +64,14 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
 def _flattened(module: Any, example: Any) -> tuple[dict[str, Any], Callable[..., Any]]:
     """The example's tensors by name, and a call of the module with others in their places."""
-    if isinstance(example, Mapping):
-        args, kwargs = (), dict(example)
+    signature = inspect.signature(module.forward)
+    if isinstance(example, Mapping):  # In the order of `forward`, since the first has the batch.
+        known = {name: example[name] for name in signature.parameters if name in example}
+        args, kwargs = (), {**known, **example}
     else:
         args, kwargs = tuple(example) if isinstance(example, tuple | list) else (example,), {}
     try:
-        bound = inspect.signature(module.forward).bind(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise ArgumentTypeError(
             f"the example inputs do not suit {type(module).__name__}.forward: {error}"
