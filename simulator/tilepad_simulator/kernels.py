@@ -257,6 +257,32 @@ def product_cycles(target: Target, number: Number, partials: Number, work: Produ
     return np.where(is_thin, quickest, cycles)
 
 
+def weight_gradient_cycles(
+    target: Target,
+    number: Number,
+    partials: Number,
+    work: Products,
+    *,
+    taps: int,
+    is_depthwise: bool,
+) -> Ints:
+    """The positions are a convolution's inputs x `taps`, and the sum lies in rows of `width`.
+
+    A depthwise one takes a dot product for each row, with a group in each lane. Any other unfolds
+    its input into a copy for each tap, and is then a matrix product, of which either side can stream.
+    """
+    if is_depthwise and number is not Number.INTEGER:
+        at_once = min(lanes(target, number), macs_per_cycle(target, number, partials))
+        return _across_groups_cycles(target, at_once, work, work.summed // work.width, work.width)
+    swapped = attrs.evolve(work, positions=work.channels, channels=work.positions)
+    cycles = np.minimum(*(product_cycles(target, number, partials, w) for w in (work, swapped)))
+    pieces = work.groups * work.positions * ceil_div(work.summed, work.width)
+    unfolding = _rearranging_cycles(
+        target, pieces, np.full_like(pieces, work.width * max(1, number.value))
+    )
+    return np.asarray(cycles + (taps > 1) * unfolding)
+
+
 def _general_kernels(
     target: Target, number: Number, partials: Number, work: Products
 ) -> Iterator[Ints]:
@@ -286,7 +312,8 @@ def _thin_kernels(
     # Published runs of one group of 4 channels (conv_pad1_*) go at the matrix unit's pace.
     if number is Number.FLOAT16 and work.is_grouped:
         yield from (_narrow_cycles(target, macs, channels, work) for channels in (1, 2, 4))
-    yield _across_groups_cycles(target, min(lanes(target, number), macs), work)
+    at_once, row = min(lanes(target, number), macs), work.kernel[-1]
+    yield _across_groups_cycles(target, at_once, work, work.summed * work.taps // row, row)
 
 
 def _rearranging_cycles(target: Target, pieces: Ints, piece_bytes: Ints) -> Ints:
@@ -316,15 +343,15 @@ def _narrow_cycles(target: Target, macs: int, channels: int, work: Products) -> 
     return cycles
 
 
-def _across_groups_cycles(target: Target, at_once: int, work: Products) -> Ints:
-    """Dot products with a group in each lane, one for each row of the kernel: n taps take 3 + 2n wc.
+def _across_groups_cycles(
+    target: Target, at_once: int, work: Products, dots: Ints, length: Ints | int
+) -> Ints:
+    """Each output takes `dots` dot products, with a group in each lane: n terms take 3 + 2n wc.
 
     That is published for the weight gradient of float16. Other uses, and the start, are assumed.
     """
-    *other_axes, row_taps = work.kernel
     vectors = ceil_div(work.groups, at_once) * work.positions * work.channels
-    dots = vectors * work.summed * math.prod(other_axes)
-    return 141 + _shared(target, 0, dots * (3 + 2 * row_taps))
+    return 141 + _shared(target, 0, vectors * dots * (3 + 2 * length))
 
 
 def _matrix_cycles(target: Target, unit: MatrixUnit, work: Products) -> Ints:

@@ -14,6 +14,7 @@ from tilepad.primitives.reduction import Reduction
 from tilepad.primitives.resampling import Resampling
 from tilepad.primitives.scan import Scan
 from tilepad.primitives.stencil import Stencil
+from tilepad.primitives.weight_gradient import WeightGradient
 from tilepad.program import Primitive
 
 RULES: dict[type[Primitive], Rule] = {
@@ -30,5 +31,6 @@ RULES: dict[type[Primitive], Rule] = {
     ScatterAdd: indexing.scatter_add_rule,
     Stencil: products.stencil_rule,
     Take: indexing.take_rule,
+    WeightGradient: convolution.weight_gradient_rule,
 }
 """Copies and streams only pass gradients on."""

@@ -84,5 +84,7 @@ def link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[float
             strict=True,
         )
     )
-    sums = from_peers(Role.SUMMED) * block[:, :-1].prod() * problem.partial_itemsize
-    return links.least_cycles(target, np.asarray(operands)), links.least_cycles(target, sums)
+    sums = from_peers(Role.SUMMED) * problem.result_sizes(block) * problem.partial_itemsize
+    return links.least_cycles(target, np.asarray(operands)), links.least_cycles(
+        target, np.asarray(sums)
+    )

@@ -29,6 +29,7 @@ from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.problem import Plan
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.primitives.scatter import Scatter
+from tilepad.primitives.weight_gradient import WeightGradient
 from tilepad.program import Buffer, Kind, Layouts, Op, Operand, Primitive
 from tilepad.program.layouts import from_parts
 
@@ -41,6 +42,7 @@ _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Scatter: indexing.scatter_candidates,
     ScatterAdd: indexing.scatter_candidates,
     Take: indexing.take_candidates,
+    WeightGradient: products.candidates,
 }
 _LEAST_TRIES, _EFFORT = 2, 0.04
 """Past this many candidates, an op takes no more than this effort: see `Lowered.effort`."""
@@ -125,7 +127,7 @@ def choose_route(request: Request) -> Choice:
 
     plan, tried = planned.plan, dict(planned.tried + owned.tried)
     routes: list[tuple[Any, Choice]] = [(None, owned), (Detour(plan, planned.layouts[-1]), planned)]
-    if isinstance(plan, ReductionPlan) or (isinstance(plan, Plan) and plan.grid[-1] > 1):
+    if isinstance(plan, ReductionPlan) or (isinstance(plan, Plan) and plan.parts > 1):
         routes.insert(1, (plan, planned))
     ranked = []
     for route, choice in routes:

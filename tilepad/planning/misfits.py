@@ -57,7 +57,9 @@ def mend(problem: Problem, target: Target, grids: Ints, counts: Ints, budget_byt
             problem, target, misfit, counts, problem.operand_sizes(counts)[place]
         )
         has_room = held_bytes + 2 * share * problem.itemsize <= budget_bytes
-        regroups[place] = (by_step < by_readers) & has_room
+        regroups[place] = (
+            (by_step < by_readers) & has_room & (problem.result_rank == len(problem.shape) - 1)
+        )
         copies[place] += ~regroups[place]
         cycles += np.where(regroups[place], by_step, by_readers)
         held_bytes += regroups[place] * share * problem.itemsize
@@ -78,13 +80,12 @@ def _by_readers(
     if not misfit.is_transposed:
         return misfit.shifting * size
     itemsize, window, word = problem.itemsize, problem.window, target.exchange_word_bytes
-    spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
+    spans = problem.spans(counts)
     row = math.prod(window.kernel) if misfit.axis is None else spans[:, misfit.axis]
-    channels = np.minimum(counts[:, -1] * problem.extent(counts, Role.GROUP), size)
-    cycles = transpose_cycles(itemsize, ceil_div(size, channels * row), channels, row, True)
+    channels = np.minimum(problem.extent(counts, Role.GROUP, Role.SUMMED), size)
+    cycles = transpose_cycles(itemsize, ceil_div(size, ints(channels * row)), channels, row, True)
     # Halos and strides make rows start inside words, however the source lies.
-    is_offset = (
-        itemsize < word and misfit.axis is not None and math.prod(window.kernel + window.stride) > 1
-    )
+    slides = misfit.axis in range(len(problem.shape) - 1 - window.rank, len(problem.shape) - 1)
+    is_offset = itemsize < word and slides and math.prod(window.kernel + window.stride) > 1
     shifting = max(misfit.shifting, is_offset * target.sub_word_move_cycles * itemsize / word)
     return np.asarray(cycles + size / row + shifting * size)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -21,7 +21,7 @@ from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
 from tilepad.program import Layouts
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import unpadded
+from tilepad.views.nodes import Shape, unpadded
 from tilepad.views.resolve import sources
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div, per_vector
@@ -75,7 +75,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
     shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
     shortlist = _shortlist(problem, target, request.room)
     for rank, (_, estimate, plan) in enumerate(shortlist):
-        wishes = {b: (f.view, _layout(f, plan, width)) for b, f in wanted.items()}
+        wishes = {b: (f.view, _layout(f, plan, width, f is factors[-1])) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
         if shifted and not rank:  # Shifting is hard to estimate, so try the other way too.
             regrouped = tuple(sorted(shifted ^ set(plan.regrouped)))
@@ -114,7 +114,12 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
-    cycles = cycles + mending.cycles + for_operands + for_sums * grids[:, -1] / ipu_grid[-1]
+    cycles = (
+        cycles
+        + mending.cycles
+        + for_operands
+        + for_sums * problem.extent(grids // ipu_grid, Role.SUMMED)
+    )
     cycles = room.weighed(cycles, _code_bytes(problem, target, grids, counts, rounds), target)
     fitting = np.flatnonzero(memory <= max(budget, memory.min()))
     for i in fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]:
@@ -131,8 +136,9 @@ def _in_rounds(
     problem: Problem, target: Target, grids: Ints, counts: Ints, budget: float, most: int
 ) -> tuple[Ints, Array, Mending]:
     """For each grid: the fewest rounds that keep to `budget` bytes, up to `most`, and its bytes."""
-    are_the_result = (grids[:, -1] == 1) & (problem.partial_itemsize == problem.result_itemsize)
-    sums = counts[:, :-1].prod(axis=1) * problem.partial_itemsize * ~are_the_result
+    is_split = problem.extent(grids, Role.SUMMED) > 1
+    are_the_result = ~is_split & (problem.partial_itemsize == problem.result_itemsize)
+    sums = problem.result_sizes(counts) * problem.partial_itemsize * ~are_the_result
     mending = mend(problem, target, grids, counts, int(budget))
     spare = np.maximum(int(budget) - sums - mending.held_bytes, 1)
     fetched, whole = (
@@ -140,13 +146,13 @@ def _in_rounds(
         for sizes in (_fetched_sizes(problem, grids, counts), problem.operand_sizes(counts))
     )
     received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
-    grain = problem.grains[-1]
-    units = ceil_div(counts[:, -1], grain)
+    grain, length = problem.grains[-1], counts[:, problem.result_rank :].max(axis=1)
+    units = ceil_div(length, grain)
     most_rounds = np.where(problem.can_split_sum(grids), np.minimum(units, most), 1)
     units_a_round = np.maximum(units * spare // np.maximum(received, 1), 1)
     rounds = np.clip(ceil_div(units, units_a_round), 1, most_rounds)
-    share = np.minimum(ceil_div(units, rounds) * grain / counts[:, -1], 1)
-    memory = sums + np.maximum(received * share + mending.held_bytes, sums * (grids[:, -1] > 1))
+    share = np.minimum(ceil_div(units, rounds) * grain / length, 1)
+    memory = sums + np.maximum(received * share + mending.held_bytes, sums * is_split)
     return rounds, memory, mending
 
 
@@ -162,6 +168,9 @@ def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints, rou
     In each slab of channels, a block is one stretch from its innermost cut axis inwards. But if it
     takes part of a slab, or steps over positions, each position is a stretch.
     """
+    if problem.result_rank < len(problem.shape) - 1:
+        sizes = zip(problem.operand_sizes(counts), problem.channels(counts), strict=True)
+        return np.asarray(2 * target.exchange_code_bytes * sum(size / row for size, row in sizes))
     stretches, is_cut = np.ones(len(grids)), np.zeros(len(grids), bool)
     for axis in reversed(range(len(problem.shape) - 1)):
         if problem.roles[axis] is Role.POSITION:
@@ -194,16 +203,17 @@ def _estimate(
 ) -> Array:
     """Cycles for each grid, links aside, if the operands are anywhere that the plan has no say in."""
     left, right = _fetched_sizes(problem, grids, counts)
-    row = counts[:, -1] * (problem.extent(counts, Role.GROUP) if problem.window.rank else 1)
-    fragments = left / row + (1 if problem.lays_out_right else right / row)
+    left_row, right_row = problem.channels(counts)
+    fragments = left / left_row + (1 if problem.lays_out_right else right / right_row)
     words = words_in(target, (left + right) * problem.itemsize) / rounds
-    one_round = np.column_stack([counts[:, :-1], ceil_div(counts[:, -1], rounds)])
+    one_round, along = counts.copy(), (np.arange(len(counts)), problem.round_axes(counts))
+    one_round[along] = ceil_div(counts[along], rounds)
     kernel = problem.product_cycles(target, one_round)
     paired = words_in(target, shared * problem.itemsize) / rounds
     products = rounds * step_estimate(target, kernel, words, fragments / rounds, paired)
 
-    parts, outputs = grids[:, -1], counts[:, :-1].prod(axis=1)
-    owned = ceil_div(outputs, np.minimum(parts, counts[:, :-1].max(axis=1)))
+    parts, outputs = problem.extent(grids, Role.SUMMED), problem.result_sizes(counts)
+    owned = ceil_div(outputs, np.clip(outputs // _LEAST_SHARE, 1, parts))
     words = words_in(target, owned * problem.partial_itemsize) * (parts - 1)
     kernel = reduce_cycles(target, problem.partials, owned, owned * parts)
     reduction = step_estimate(target, kernel, words, parts - 1)
@@ -212,8 +222,12 @@ def _estimate(
     )
 
 
-def _layout(factor: Factor, plan: Plan, lanes: int) -> Layout:
-    """Each block of the operand is shared out among the tiles that use it, channels innermost."""
+def _layout(factor: Factor, plan: Plan, lanes: int, is_result: bool) -> Layout:
+    """Each block of the operand is shared out among the tiles that use it, channels innermost.
+
+    The owners of a result add its partial sums, so those are many. An operand is cut along one axis
+    only, which makes for less exchange code.
+    """
     shape, rank = factor.view.shape, len(factor.view.shape)
     cuts = [_cuts(factor, plan, i) for i in range(rank)]
     used = [axis for axis in factor.axes if axis is not None]
@@ -221,21 +235,33 @@ def _layout(factor: Factor, plan: Plan, lanes: int) -> Layout:
     users = users.reshape([*(len(axis_cuts) - 1 for axis_cuts in cuts), -1])
     if not rank:
         return from_grid(shape, cuts, users[:1])
-    extents = [int(np.diff(axis_cuts).max()) for axis_cuts in cuts]
-    wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
-    # An outer axis keeps the shares in long stretches, so take one that gives half as many.
     storage = in_vectors(shape, factor.channel_axes, lanes)
     order = [axis for axis in storage.order if shape[axis] > 1] or [0]
-    grains = [_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank)]
-    room = [min(wanted, -(-extent // grain)) for extent, grain in zip(extents, grains, strict=True)]
-    axis = next(axis for axis in order if 2 * room[axis] >= max(room))
-    shares, grain, lengths = room[axis], grains[axis], np.diff(cuts[axis])[:, None]
-    inside = np.minimum(-(-lengths // grain) * np.arange(shares) // shares * grain, lengths)
-    pieces = cuts[axis][:-1, None] + inside
-    cuts[axis] = np.append(pieces, shape[axis])
-    owners = np.moveaxis(users[..., even_cuts(users.shape[-1], shares)[:-1]], -1, axis + 1)
-    layout = grid_in(storage, cuts, owners.ravel())
+    grains = tuple(_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank))
+    extents = tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
+    wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
+    shares = _shares(in_grains(extents, grains), order, wanted, rank if is_result else 1)
+    for axis, (count, grain) in enumerate(zip(shares, grains, strict=True)):
+        lengths = np.diff(cuts[axis])[:, None]
+        inside = np.minimum(-(-lengths // grain) * np.arange(count) // count * grain, lengths)
+        cuts[axis] = np.append(cuts[axis][:-1, None] + inside, shape[axis])
+    owners = users[..., even_cuts(users.shape[-1], math.prod(shares))[:-1]]
+    owners = owners.reshape(*users.shape[:-1], *shares)
+    paired = [axis for i in range(rank) for axis in (i, rank + i)]
+    layout = grid_in(storage, cuts, owners.transpose(paired).ravel())
     return bringing_storage(layout, factor.view)
+
+
+def _shares(lengths: Shape, order: Sequence[int], wanted: int, axes: int) -> list[int]:
+    """A grid of at most `wanted` shares of a block, which cuts at most `axes` of its axes."""
+    shares = [1] * len(lengths)
+    for _ in order[:axes]:
+        room = [min(wanted, n) if done == 1 else 1 for n, done in zip(lengths, shares, strict=True)]
+        # An outer axis keeps the shares in long stretches, so take one that gives half as many.
+        axis = next(axis for axis in order if 2 * room[axis] >= max(room) and shares[axis] == 1)
+        shares[axis] = room[axis]
+        wanted //= room[axis]
+    return shares
 
 
 def _cuts(factor: Factor, plan: Plan, i: int) -> Ints:

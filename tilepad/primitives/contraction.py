@@ -2,7 +2,6 @@
 
 import abc
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
@@ -73,7 +72,7 @@ class Contraction(Plannable):
 
     def result(self, op: Op) -> Factor:
         problem = self.problem(op)
-        shape, roles = problem.shape[:-1], enumerate(problem.roles)
+        shape, roles = problem.shape[: problem.result_rank], enumerate(problem.roles)
         # A matmul can stream either operand, so it gives its result in either order.
         channels = [
             a for a, role in roles if problem.window.rank and role in (Role.GROUP, Role.CHANNEL)
@@ -91,14 +90,12 @@ class Contraction(Plannable):
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         problem = self.problem(op)
-        macs = math.prod(problem.shape) * math.prod(problem.window.kernel)
-        return macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
+        return problem.macs // tiles // macs_per_cycle(target, problem.number, problem.partials)
 
     def _by_owners(self, op: Op, layouts: Layouts) -> Iterator[Stage]:
         problem, result, output = self.problem(op), self.result(op), op.outputs[0]
-        boxes = (
-            b.along([*result.axes, None], problem.shape) for b in owned_blocks(layouts, result.view)
-        )
+        along = [None if role is Role.SUMMED else axis for axis, role in enumerate(problem.roles)]
+        boxes = (b.along(along, problem.shape) for b in owned_blocks(layouts, result.view))
         if (first := next(boxes, None)) is None:
             yield Stage([], plan=OWNERS_COMPUTE)
             return
@@ -120,14 +117,15 @@ class Contraction(Plannable):
         yield Stage(work, scratch=scratch, plan=OWNERS_COMPUTE)
 
     def _by_plan(self, op: Op, layouts: Layouts, plan: Plan) -> Iterator[Stage]:
-        problem, target, parts = plan.problem, layouts.target, plan.grid[-1]
+        problem, target, parts = plan.problem, layouts.target, plan.parts
         cuts = [plan.cuts(axis) for axis in range(len(plan.grid))]
         axes = {place: self.vector_axes(op)[place] for place in plan.regrouped}
         op, copies = yield from regrouping(op, axes, np.sort(plan.tiles, axis=None), layouts)
-        shape, tiles = (parts, *problem.shape[:-1]), np.moveaxis(plan.tiles, -1, 0).ravel()
+        rank = problem.result_rank
+        shape, tiles = (parts, *problem.shape[:rank]), plan.tiles.reshape(-1, parts).T.ravel()
         order = layouts.storage_of(self.result(op).view).inner_order
         storage = Storage.in_order(shape, (0, *(axis + 1 for axis in order)))
-        layout = grid_in(storage, [np.arange(parts + 1), *cuts[:-1]], tiles)
+        layout = grid_in(storage, [np.arange(parts + 1), *cuts[:rank]], tiles)
         partials = op.scratch(shape, problem.partial_dtype, layout)
         in_place = parts == 1 and problem.partial_itemsize == problem.result_itemsize
 
@@ -169,9 +167,7 @@ class Contraction(Plannable):
     ) -> Work:
         """`work`, and then the bias and the rounding of the results in `blocks`."""
         problem = self.problem(op)
-        tiles, outputs = totals(
-            blocks.tiles, blocks.counts[:, : len(problem.shape) - 1].prod(axis=1)
-        )
+        tiles, outputs = totals(blocks.tiles, problem.result_sizes(blocks.counts))
         return Work(
             [*work.reads, *(bias.read(blocks) for bias in self.factors(op)[2:])],
             np.append(work.tiles, tiles),
@@ -192,12 +188,14 @@ def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:
     cells = np.unravel_index(order, plan.grid)
     starts = np.stack([axis_cuts[i] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
     stops = np.stack([axis_cuts[i + 1] for axis_cuts, i in zip(cuts, cells, strict=True)], axis=1)
-    grain, first, length = plan.problem.grains[-1], starts[:, -1], (stops - starts)[:, -1]
+    counts = stops - starts
+    (axis,) = plan.problem.round_axes(counts.max(axis=0, keepdims=True))
+    grain, first, length = plan.problem.grains[axis], starts[:, axis], counts[:, axis]
     ends = (
         first + np.minimum(-(-length // grain) * i // plan.rounds * grain, length)
         for i in range(plan.rounds + 1)
     )
     for start, stop in itertools.pairwise(ends):
-        counts = np.column_stack([(stops - starts)[:, :-1], stop - start])
-        blocks = WorkBlocks(tiles, np.column_stack([starts[:, :-1], start]), counts)
+        blocks = WorkBlocks(tiles, starts.copy(), counts.copy())
+        blocks.starts[:, axis], blocks.counts[:, axis] = start, stop - start
         yield blocks[stop > start]

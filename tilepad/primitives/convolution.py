@@ -1,7 +1,8 @@
 """PyTorch's convolution, of an input that is already padded."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import attrs
@@ -19,16 +20,59 @@ from tilepad.views import nodes
 from tilepad.views.nodes import Shape
 
 _BATCH, _GROUP, _CHANNEL, _SPACE = range(4)  # The axes of the problem; the summed one is last.
-_SPACE_NAMES = ("depth", "height", "width")
+SPACE_NAMES = ("depth", "height", "width")
 _COLUMN_ELEMENTS = 1 << 21  # How much of the unfolded input is made at a time.
 
 
 @attrs.frozen(kw_only=True)
-class Convolution(Contraction):
+class Sliding(Contraction):
+    """A window slides over the first input, which is (batch, channels, *space) and is padded."""
+
     window: Window
     groups: int
     has_halos: bool = True
 
+    def slabs(self, x: Array) -> Iterator[tuple[slice, slice, Array]]:
+        """A few items of the batch, a few rows of the result's space, and their windows.
+
+        Those are (items, channels, *kernel, rows, *rest), and few enough to unfold for BLAS.
+        """
+        rank = self.window.rank
+        windows = np.moveaxis(self.window.slide(x), range(-rank, 0), range(2, 2 + rank))
+        length = windows.shape[2 + rank]
+        rows = max(1, _COLUMN_ELEMENTS * length // max(1, math.prod(windows.shape[1:])))
+        items = max(1, rows // length)
+        for n, i in itertools.product(range(0, len(x), items), range(0, length, rows)):
+            some, these = slice(n, n + items), slice(i, i + rows)
+            yield some, these, windows[some, *[slice(None)] * (1 + rank), these]
+
+    def input_factor(self, op: Op, axes: Sequence[int]) -> Factor:
+        """The first input as (batch, groups, inputs, *space), which run along those `axes`."""
+        padded, window = op.inputs[0], self.window
+        x, lows = nodes.unpadded(padded.view), window.lengths(nodes.low_widths(padded.view))
+        if x.shape[:2] != padded.shape[:2]:  # Padded channels shift the groups.
+            x, lows = padded.view, (0,) * window.rank
+        centres = [span // 2 - low for span, low in zip(window.spans, lows, strict=True)]
+        view = nodes.reshape(x, (x.shape[0], self.groups, x.shape[1] // self.groups, *x.shape[2:]))
+        return Factor(view, axes, (1, 2), (1, 1, 1, *window.stride), (0, 0, 0, *centres))
+
+    def read_input(self, op: Op, blocks: WorkBlocks, axes: Sequence[int]) -> list[Gather]:
+        """What blocks of the box read of the first input. `axes` are as for `input_factor`."""
+        padded, (batch, group, inputs, *space) = op.inputs[0], axes
+        outputs = blocks.along([batch, group, *space], padded.shape)
+        # A block has one group or all of each group's inputs, so its channels are consecutive.
+        outputs.starts[:, 1] *= padded.shape[1] // self.groups
+        outputs.starts[:, 1] += blocks.starts[:, inputs]
+        outputs.counts[:, 1] *= blocks.counts[:, inputs]
+        read = self.window.reads if self.has_halos else self.window.core_reads
+        return read(outputs, padded.view, self.vector_axes(op)[0])
+
+    def without_halos(self) -> Self:
+        return attrs.evolve(self, has_halos=False) if self.window.overlaps else self
+
+
+@attrs.frozen(kw_only=True)
+class Convolution(Sliding):
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         batch, _, *space = self.window.output_shape(inputs[0].shape)
         return (batch, inputs[1].shape[0], *space), product_dtype(inputs[0].dtype)
@@ -37,17 +81,12 @@ class Convolution(Contraction):
         """Unfold the input's windows into columns, a slab at a time, and hand them to BLAS."""
         x, w, *biases = map(widened, inputs)
         batch, groups, channels, first, *rest, _ = self.problem(op).shape
-        rank, depth, row = self.window.rank, math.prod(w.shape[1:]), math.prod(rest)
-        windows = np.moveaxis(self.window.slide(x), range(-rank, 0), range(2, 2 + rank))
+        depth, row = math.prod(w.shape[1:]), math.prod(rest)
         out = np.empty((batch, groups, channels, first * row), x.dtype)
-        rows = max(1, _COLUMN_ELEMENTS // max(1, groups * depth * row))
-        items = max(1, rows // first)
-        for n in range(0, batch, items):
-            for i in range(0, first, rows):
-                slab = windows[n : n + items, *[slice(None)] * (1 + rank), i : i + rows]
-                into = out[n : n + items, :, :, i * row : (i + rows) * row]
-                columns = slab.reshape(len(slab), groups, depth, into.shape[-1])
-                np.matmul(w.reshape(groups, channels, depth), columns, out=into)
+        for items, rows, windows in self.slabs(x):
+            into = out[items, :, :, rows.start * row : rows.stop * row]
+            columns = windows.reshape(len(windows), groups, depth, into.shape[-1])
+            np.matmul(w.reshape(groups, channels, depth), columns, out=into)
         for bias in biases:
             out += bias.reshape(groups, channels, 1)
         return rounded(out.reshape(op.outputs[0].shape), op.outputs[0].dtype)
@@ -63,7 +102,7 @@ class Convolution(Contraction):
                 *[Role.POSITION] * len(space),
                 Role.SUMMED,
             ),
-            names=("batch", "groups", "outputs", *_SPACE_NAMES[-len(space) :], "inputs"),
+            names=("batch", "groups", "outputs", *SPACE_NAMES[-len(space) :], "inputs"),
             window=self.window,
             number=number_of(x.dtype),
             partials=self.partials,
@@ -73,20 +112,10 @@ class Convolution(Contraction):
         )
 
     def factors(self, op: Op) -> list[Factor]:
-        (padded, w, *biases), window = op.inputs, self.window
-        x, lows = nodes.unpadded(padded.view), window.lengths(nodes.low_widths(padded.view))
-        if x.shape[:2] != padded.shape[:2]:  # Padded channels shift the groups.
-            x, lows = padded.view, (0,) * window.rank
+        (_, w, *biases), window = op.inputs, self.window
         by_group, summed = (self.groups, w.shape[0] // self.groups), _SPACE + window.rank
-        centres = [span // 2 - low for span, low in zip(window.spans, lows, strict=True)]
         return [
-            Factor(
-                nodes.reshape(x, (x.shape[0], self.groups, w.shape[1], *x.shape[2:])),
-                [_BATCH, _GROUP, summed, *range(_SPACE, summed)],
-                (1, 2),
-                (1, 1, 1, *window.stride),
-                (0, 0, 0, *centres),
-            ),
+            self.input_factor(op, self._input_axes),
             Factor(
                 nodes.reshape(w.view, (*by_group, *w.shape[1:])),
                 [_GROUP, _CHANNEL, summed, *[None] * window.rank],
@@ -99,15 +128,9 @@ class Convolution(Contraction):
         return 1, int(op.inputs[1].shape[1] > 1)
 
     def read_products(self, op: Op, blocks: WorkBlocks) -> list[Gather]:
-        padded, summed = op.inputs[0], op.inputs[1].shape[1]
-        outputs = blocks.along(
-            [_BATCH, _GROUP, *range(_SPACE, _SPACE + self.window.rank)], padded.shape
-        )
-        # A block has one group or all of the sum, so its input channels are consecutive.
-        outputs.starts[:, 1] = blocks.starts[:, _GROUP] * summed + blocks.starts[:, -1]
-        outputs.counts[:, 1] = blocks.counts[:, _GROUP] * blocks.counts[:, -1]
-        read = self.window.reads if self.has_halos else self.window.core_reads
-        return [*read(outputs, padded.view, 1), self.factors(op)[1].read(blocks)]
+        return [*self.read_input(op, blocks, self._input_axes), self.factors(op)[1].read(blocks)]
 
-    def without_halos(self) -> Self:
-        return attrs.evolve(self, has_halos=False) if self.window.overlaps else self
+    @property
+    def _input_axes(self) -> list[int]:
+        summed = _SPACE + self.window.rank
+        return [_BATCH, _GROUP, summed, *range(_SPACE, summed)]

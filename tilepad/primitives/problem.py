@@ -61,13 +61,13 @@ class Misfit:
 
 @attrs.frozen(kw_only=True)
 class Problem:
-    """The work as a box: the result's axes, and last the axis that is summed."""
+    """The work as a box: the result's axes, and then those that are summed."""
 
     shape: Shape
     roles: tuple[Role, ...]
     names: tuple[str, ...]
     window: Window
-    """How the left operand slides along the last of the result's axes."""
+    """How the left operand slides along the axes before the last."""
     number: Number
     partials: Number
     itemsize: int
@@ -93,6 +93,10 @@ class Problem:
         return np.dtype(f"u{self.partial_itemsize}")
 
     @property
+    def macs(self) -> int:
+        return math.prod(self.shape) * math.prod(self.window.kernel)
+
+    @property
     def is_thin(self) -> bool:
         """Whether it has so few channels that half of the matrix unit might be idle."""
         outputs = self.extent(ints([self.shape]), Role.CHANNEL)[0]
@@ -100,6 +104,17 @@ class Problem:
 
     def extent(self, counts: Ints, *roles: Role) -> Ints:
         return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
+
+    @property
+    def result_rank(self) -> int:
+        return self.roles.index(Role.SUMMED)
+
+    def result_sizes(self, counts: Ints) -> Ints:
+        return ints(counts[:, : self.result_rank].prod(axis=1))
+
+    def round_axes(self, counts: Ints) -> Ints:
+        """For each block, the axis that its rounds share out: the longest that is summed."""
+        return ints(self.result_rank + counts[:, self.result_rank :].argmax(axis=1))
 
     def can_split_sum(self, grids: Ints) -> Array:
         """Part of a conv's sum is a run of input channels only within one group."""
@@ -109,13 +124,20 @@ class Problem:
     def allowed(self, grids: Ints) -> Ints:
         return ints(grids[self.can_split_sum(grids) | (grids[:, -1] == 1)])
 
+    def spans(self, counts: Ints) -> Ints:
+        """The blocks as the left operand has them, halos included."""
+        return np.column_stack([self.window.reach(counts[:, :-1]), counts[:, -1]])
+
     def operand_sizes(self, counts: Ints) -> tuple[Ints, Ints]:
         """The elements of the left and of the right operand that each block reads."""
-        window = self.window
-        spans = np.column_stack([window.reach(counts[:, :-1]), counts[:, -1]])
-        left = self.extent(spans, Role.POSITION, Role.GROUP, Role.SUMMED)
+        left = self.extent(self.spans(counts), Role.POSITION, Role.GROUP, Role.SUMMED)
         right = self.extent(counts, Role.CHANNEL, Role.GROUP, Role.SUMMED)
-        return left, right * math.prod(window.kernel)
+        return left, right * math.prod(self.window.kernel)
+
+    def channels(self, counts: Ints) -> tuple[Ints, Ints]:
+        """How many elements of each operand a block takes in one stretch, if it lies as is usual."""
+        row = counts[:, -1] * (self.extent(counts, Role.GROUP) if self.window.rank else 1)
+        return row, row
 
     @property
     def grains(self) -> Shape:
@@ -192,6 +214,11 @@ class Plan:
     @property
     def grid(self) -> Shape:
         return tuple(a * b for a, b in zip(self.ipu_grid, self.tile_grid, strict=True))
+
+    @property
+    def parts(self) -> int:
+        """The partial sums that each output has."""
+        return math.prod(self.grid[self.problem.result_rank :])
 
     @functools.cached_property
     def tiles(self) -> Ints:

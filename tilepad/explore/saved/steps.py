@@ -27,6 +27,7 @@ from tilepad.primitives.resampling import Resampling
 from tilepad.primitives.scan import Scan
 from tilepad.primitives.scatter import Scatter
 from tilepad.primitives.stencil import Stencil
+from tilepad.primitives.weight_gradient import WeightGradient
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand, Primitive
 
@@ -94,6 +95,8 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["pool_gradient", _facts(p.pool)[0], p.pool.margins, p.shape], None
         case Convolution():
             return ["conv", _window(p.window), p.groups], p.partials.name
+        case WeightGradient():
+            return ["weight_gradient", _window(p.window), p.groups], p.partials.name
         case Matmul():
             return "matmul", p.partials.name
         case Take():
