@@ -175,3 +175,18 @@ def test_a_smaller_memory_share_trades_cycles_for_buffers():
 def test_bad_options_are_refused(options):
     with pytest.raises(tp.TilepadError, match=next(iter(options))):
         tp.Graph(tp.Target.mk2(), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_patch_embedding_costs_about_what_its_matmul_does(dtype):
+    def cycles(product):
+        graph, planned = tp.Graph(tp.Target.mk2()), tp.mapping.Planned()
+        shapes = (1, 3, 64, 64), (64, 3, 16, 16)
+        product(*(graph.add_variable(shape, dtype, mapping=planned) for shape in shapes))
+        return tp.simulate(graph).cycles
+
+    def as_matmul(x, w):
+        patches = x.reshape(3, 4, 16, 4, 16).transpose(1, 3, 0, 2, 4)
+        return patches.reshape(16, -1) @ w.reshape(64, -1).T
+
+    assert cycles(lambda x, w: tp.ops.conv(x, w, stride=16)) < 1.3 * cycles(as_matmul)

@@ -1,5 +1,7 @@
 """Convolutions."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from tilepad.ops.recording import apply, op
 from tilepad.ops.windows import as_window, check_window_fits, padded_for, window_widths
 from tilepad.primitives.contraction import product_dtype
 from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.windows import Window
 from tilepad.program import Kind, buffers_of
 from tilepad.views.nodes import unpadded
 from tilepad.views.spelling import as_int
@@ -82,6 +85,12 @@ def conv(
     window = as_window(x.ndim - 2, w.shape[2:], stride, dilation)
     padded = padded_for(x, window_widths(window, padding, x), padding_mode, 0)
     check_window_fits(window, padded)
+    if padded.shape == x.shape and not _has_zeros_in_space(x) and _cuts_patches(window):
+        padded, w = (
+            _patches(x, window),
+            w.reshape(len(w), math.prod(w.shape[1:]), *[1] * window.rank),
+        )
+        window = as_window(window.rank, w.shape[2:], 1, 1)
     primitive = Convolution(
         window=window,
         groups=groups,
@@ -89,6 +98,21 @@ def conv(
         skips_padding=_has_zeros_in_space(padded),
     )
     return apply(primitive, [padded, w, *biases], name, Planned() if mapping is None else mapping)
+
+
+def _cuts_patches(window: Window) -> bool:
+    """Whether the windows lie side by side, with neither overlap nor gap."""
+    return window.kernel == window.stride == window.spans and max(window.kernel) > 1
+
+
+def _patches(x: Tensor, window: Window) -> Tensor:
+    """A view with each window's elements as channels, so that a plan can share them among tiles."""
+    batch, channels, *counts = window.output_shape(x.shape)
+    axes = list(zip(counts, window.kernel, strict=True))
+    x = x[:, :, *(slice(count * taps) for count, taps in axes)]
+    x = x.reshape(batch, channels, *itertools.chain(*axes))
+    x = x.transpose(0, 1, *range(3, x.ndim, 2), *range(2, x.ndim, 2))
+    return x.reshape(batch, channels * math.prod(window.kernel), *counts)
 
 
 def _has_zeros_in_space(x: Tensor) -> bool:
