@@ -310,6 +310,53 @@ def test_it_is_refused_even_if_no_node_fails():
     assert load(baked, SMALL, shapes={"x": (1, 3, 4)}).outputs["y"].shape == (1, 12)
 
 
+JOINED = {"joined": [1, -1, 8], "apart": [-1, 4, 8], "flat": [1, -1], "m": np.eye(8, dtype="f4")}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Softmax<axis=1>(f) y = Squeeze(p)",
+        "r = Relu(f) p = Softmax<axis=1>(r) y = Reshape(p, apart)",
+        "g = Reshape(f, flat) p = Softmax(g) y = Reshape(p, apart)",
+        "y = ReduceMax<keepdims=0>(f)",
+    ],
+)
+def test_a_reshape_may_not_mix_the_samples_of_a_new_batch(body):
+    net = model(f"f = Reshape(x, joined) {body}", "float[1,4,8] x", **JOINED)
+    with pytest.raises(ModelError, match="baked into the Reshape 'f'"):
+        load(net, SMALL, shapes={"x": (3, 4, 8)})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Reshape(x, joined) h = MatMul(f, m) r = Relu(h) p = Softmax(r) y = Reshape(p, apart)",
+        "f = Reshape(t, joined) p = Softmax<axis=1>(f) s = ReduceMax(p) y = Add(x, s)",
+    ],
+)
+def test_a_reshape_that_mixes_no_samples_takes_a_new_batch(body):
+    net = model(body, "float[1,4,8] x, float[3,8] t", **JOINED)
+    loaded, x, t = load(net, SMALL, shapes={"x": (3, 4, 8)}), X[0, :3, :4], X[1, 0, :3]
+    result = tp.run(loaded.graph, {loaded.inputs["x"]: x, loaded.inputs["t"]: t})
+    expected = [onnx_runtime(net, {"x": sample[None], "t": t})[0][0] for sample in x]
+    np.testing.assert_allclose(result[loaded.outputs["y"]], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("declared", "is_baked"),
+    [(["n", 32], True), ([1, 32], True), (["n", None], True), ([1, "all"], False), (None, False)],
+)
+def test_a_reshape_is_blamed_if_an_output_is_not_as_declared(declared, is_baked):
+    net = model("y = Reshape(x, flat)", "float[n,4,8] x", **JOINED)
+    net.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, declared))
+    if is_baked:
+        with pytest.raises(ModelError, match="baked into the Reshape 'y'"):
+            load(net, SMALL, shapes={"n": 3})
+    else:
+        assert load(net, SMALL, shapes={"n": 3}).outputs["y"].shape == (1, 96)
+
+
 def test_a_conv_chooses_how_its_input_is_stored():
     loaded = load(made(f"y = {CONV}(x, w)"), SMALL)
     x = loaded.inputs["x"]

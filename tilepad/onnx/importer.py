@@ -12,8 +12,9 @@ from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError
 from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.onnx.batches import minding_the_batch
 from tilepad.onnx.inlining import Inliner
-from tilepad.onnx.inputs import input_shapes, minding_the_batch, real_inputs
+from tilepad.onnx.inputs import input_shapes, real_inputs
 from tilepad.onnx.model import Model
 from tilepad.onnx.modules import recorded_modules
 from tilepad.onnx.parameters import chosen, holds_a_constant
@@ -132,7 +133,7 @@ def build(
             parameters[name] = weights.variable(name, known_now[name])
             net.values[name] = sketch.variable(name, known_now[name])
         nodes = [node for node, is_done in zip(nodes, stored, strict=True) if not is_done]
-    with minding_the_batch(wanted if shapes else [], net):
+    with minding_the_batch(wanted if shapes else [], source.model.graph.output, net):
         tracer.add(nodes)
     with np.errstate(all="ignore"):
         rewrite(net, fuse=graph.fuse)

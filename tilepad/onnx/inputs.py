@@ -1,15 +1,11 @@
 """The shapes of a model's inputs."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 
 from tilepad.errors import ArgumentTypeError, ModelError
-from tilepad.onnx.node import NotConstantError
-from tilepad.onnx.rewriting.netlist import Netlist
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_int, as_shape
 from tilepad_simulator.names import suggest
@@ -27,7 +23,7 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
     shapes = {} if shapes is None else shapes
     if not isinstance(shapes, Mapping):
         raise ArgumentTypeError(f"shapes is {{input: shape}} or {{symbol: length}}, not {shapes!r}")
-    declared = {given.name: _declared(given) for given in inputs}
+    declared = {given.name: declared_shape(given) for given in inputs}
     symbols = [n for dims in declared.values() for n in dims or () if isinstance(n, str)]
     symbols = [symbol for symbol in symbols if symbol != "?"]
     choices = dict.fromkeys([*declared, *symbols])
@@ -69,45 +65,7 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Any) -> dict[str
     return found
 
 
-@contextlib.contextmanager
-def minding_the_batch(inputs: Sequence[onnx.ValueInfoProto], net: Netlist) -> Iterator[None]:
-    """Blame a Reshape that has the old batch in it, if tracing `net` in this block goes wrong.
-
-    One such as [1, -1] takes any batch. Then a later node fails, or an output keeps the old batch.
-    """
-    dims = _declared(inputs[0]) if inputs else None
-    if not dims:
-        yield
-        return
-    # PyTorch's exporters are most often shown one sample.
-    old, new = dims[0] if isinstance(dims[0], int) else 1, net.values[inputs[0].name].shape[0]
-    try:
-        yield
-    except ModelError as error:
-        if not isinstance(error, NotConstantError) and (advice := _baked(net, old, new)):
-            raise ModelError(f"{error}. It seems that {advice}") from error
-        raise
-    firsts = [getattr(net.values.get(name), "shape", ())[:1] for name in net.results]
-    if dims[0] == old and (old,) in firsts and (advice := _baked(net, old, new)):
-        raise ModelError(advice)
-
-
-def _baked(net: Netlist, old: int, new: int) -> str:
-    """What to say of the first Reshape whose first length suits the old batch and not the new."""
-    for call in net.calls("Reshape") if old != new else ():
-        shape = call.attributes.get("shape", call.values[-1])
-        if isinstance(shape, list | np.ndarray) and len(shape) and shape[0] > 0 and call.shape(0):
-            has_failed = call.output not in net.values
-            if shape[0] * new == call.shape(0)[0] * old or (has_failed and -1 not in shape):
-                return (
-                    f"the batch is baked into the Reshape {call.name!r}, whose shape is fixed at "
-                    f"{np.asarray(shape).tolist()}, so shapes= and --shape cannot change it to "
-                    f"{new}. Export the model again, with that batch or with a dynamic one"
-                )
-    return ""
-
-
-def _declared(given: onnx.ValueInfoProto) -> list[int | str] | None:
+def declared_shape(given: onnx.ValueInfoProto) -> list[int | str] | None:
     if not given.type.HasField("tensor_type"):
         raise ModelError(f"the input {given.name!r} is no tensor, and only tensors are supported")
     if not given.type.tensor_type.HasField("shape"):
