@@ -187,6 +187,43 @@ def test_bad_arguments_are_refused(module, example, words):
         tilepad.torch.load(module, example)
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"target": "c600"}, "needs a target"),
+        ({"dtype": "int8"}, "must be one too"),
+        ({"partials": "int8"}, "float16 or float32"),
+        ({"memory_share": 60}, "at most 1"),
+        ({"fuse": "no"}, "True or False"),
+        ({"fused": True}, "unexpected keyword"),
+    ],
+)
+def test_options_are_checked_before_the_export(options, words):
+    with pytest.raises((tp.TilepadError, TypeError), match=words):
+        tilepad.torch.load(Applying(lambda x: None), torch.ones(1), **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_is_refused():
+    net, x = nn.Linear(4, 4), torch.ones(2, 4)
+    for scripted in (torch.jit.script(net), torch.jit.trace(net, x)):
+        with pytest.raises(ModelError, match="scripted and traced modules are not supported"):
+            tilepad.torch.load(scripted, x)
+
+
+def test_a_mask_may_choose_what_is_assigned_and_not_what_is_read():
+    def cleared(x):
+        x = x.clone()
+        x[x > 1] = 0
+        return x
+
+    x = torch.arange(4.0)
+    found = run(tilepad.torch.load(Applying(cleared), x, SMALL), x=x)
+    assert found["output"].tolist() == [0, 1, 0, 0]
+    with pytest.raises(ModelError, match=r"torch\.where.*masked_fill"):
+        tilepad.torch.load(Applying(lambda x: x[x > 1].sum()), x, SMALL)
+
+
 def test_a_missing_exporter_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(MissingExtraError, match=r"onnxscript.*\[torch\]"):

@@ -1,7 +1,6 @@
 """PyTorch modules as tilepad graphs, by way of PyTorch's ONNX exporter."""
 
-import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -58,9 +57,13 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
 
     if not isinstance(module, torch.nn.Module):
         raise ArgumentTypeError(f"expected a torch.nn.Module, not a {type(module).__name__}")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ModelError(
+            "scripted and traced modules are not supported; give the torch.nn.Module itself"
+        )
     if any(map(torch.nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
         raise ModelError("the module is lazy, and has no weights yet; call it once first")
-    inspect.signature(tilepad.onnx.load).bind(module, target, **options)  # Before the slow part.
+    _check_options(target, options)  # Before the slow part.
     proto, names = exported(module, example_inputs)
     own_names = _own_names(module, {weight.name for weight in proto.graph.initializer})
     if (trainable := options.get("trainable")) is True:
@@ -68,12 +71,31 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
     elif isinstance(trainable, Collection) and not isinstance(trainable, str):
         exported_names = {own: name for name, own in own_names.items()}
         options["trainable"] = [exported_names.get(name, name) for name in trainable]
-    model = tilepad.onnx.load(proto, target, **options)
+    try:
+        model = tilepad.onnx.load(proto, target, **options)
+    except ModelError as error:
+        if "'NonZero'" not in str(error):
+            raise
+        raise ModelError(
+            f"{error}\nNonZero comes from indexing with a mask, and its shape depends on data. "
+            "Use torch.where(mask, a, b) or masked_fill, which keep the shape"
+        ) from error
     outputs = (model.outputs[output.name] for output in proto.graph.output)
     parameters = {own_names.get(name, name): x for name, x in model.parameters.items()}
     return attrs.evolve(
         model, outputs=dict(zip(names, outputs, strict=True)), parameters=parameters
     )
+
+
+def _check_options(target: Target | None, options: Mapping[str, Any]) -> None:
+    """Load a model of nothing with them, leaving out the names that only the real one has."""
+    import onnx
+
+    import tilepad.onnx
+
+    nothing = onnx.helper.make_model(onnx.helper.make_graph([], "nothing", [], []))
+    general = {key: value for key, value in options.items() if key not in ("shapes", "trainable")}
+    tilepad.onnx.load(nothing, target, **general)
 
 
 def _own_names(module: Any, exported_names: Collection[str]) -> dict[str, str]:
