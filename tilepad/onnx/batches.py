@@ -89,20 +89,21 @@ def _mixer(inputs: _Infos, net: Netlist, old: int, new: int) -> Call | None:
             shape = _asked_for(call) if call.op_type == "Reshape" else []
             if shape[:1] == [old] and -1 in shape and call.shape(0)[:1] == (new,):
                 hidden[call.output] = call
-        elif call.op_type in _RESHAPES:
-            if net.values[call.output].shape[:1] == (old,):
-                hidden[call.output] = reshape
-        elif _keeps_samples_apart(call, reshape):
+        elif call.op_type in _RESHAPES and net.values[call.output].shape[:1] != (old,):
+            continue  # The batch is on the first axis again.
+        elif _keeps_samples_apart(call, reshape, net):
             hidden[call.output] = reshape
         else:
             return reshape
     return None
 
 
-def _keeps_samples_apart(call: Call, reshape: Call) -> bool:
+def _keeps_samples_apart(call: Call, reshape: Call, net: Netlist) -> bool:
     """Whether it works on each element alone, or on rows that lie within one sample."""
     if call.op_type in _BY_ELEMENT:
         return True
+    if call.op_type in _RESHAPES:
+        return call.shape(0)[-1:] == net.values[call.output].shape[-1:]
     last, axis = len(call.shape(0)) - 1, call.setting("axis", default=-1 if call.opset >= 13 else 1)
     is_by_row = call.op_type in _BY_ROW and axis in (-1, last)
     is_linear = call.op_type == "MatMul" and len(call.shape(1)) == 2

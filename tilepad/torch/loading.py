@@ -88,12 +88,12 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
 
 
 def _check_options(target: Target | None, options: Mapping[str, Any]) -> None:
-    """Load a model of nothing with them, leaving out the names that only the real one has."""
-    import onnx
+    """Load a model that does nothing with them, leaving out the names that only the real one has."""
+    import onnx.parser
 
     import tilepad.onnx
 
-    nothing = onnx.helper.make_model(onnx.helper.make_graph([], "nothing", [], []))
+    nothing = onnx.parser.parse_model('<opset_import: ["": 18]> net (bool[1] x) => (x) {}')
     general = {key: value for key, value in options.items() if key not in ("shapes", "trainable")}
     tilepad.onnx.load(nothing, target, **general)
 
