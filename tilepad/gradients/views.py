@@ -27,15 +27,13 @@ def beneath(view: View, gradient: Tensor, wanted: set[Buffer]) -> Iterator[tuple
     if not found:
         return
     if not view.may_alias and view.size == found[0].size:
-        yield (
-            found[0],
-            gradient.with_view(nodes.undone(view, gradient.view)).reshape(found[0].shape),
-        )
+        rearranged = gradient.with_view(nodes.undone(view, gradient.view))
+        yield found[0], rearranged.reshape(found[0].shape)
     elif nodes.is_broadcast(view) and isinstance(view, Strided):
         repeats = tuple(axis for axis, along in enumerate(view.axes) if along == NEW)
-        once = view
+        once: View = view
         for axis in repeats:
-            once = nodes.take(once, axis, range(1))  # type: ignore[assignment]
+            once = nodes.take(once, axis, range(1))
         yield from beneath(once, ops.sum(gradient, repeats, keepdims=True), wanted)
     elif isinstance(view, Concat) and _has_own_parts(view, found):
         for part, start, stop in zip(view.parts, view.bounds, view.bounds[1:], strict=False):
