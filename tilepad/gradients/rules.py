@@ -8,6 +8,7 @@ from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.normalization import Normalization
 from tilepad.primitives.pad_backward import PadBackward
+from tilepad.primitives.phased_convolution import PhasedConvolution
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.reduction import Reduction
@@ -25,6 +26,7 @@ RULES: dict[type[Primitive], Rule] = {
     PadBackward: views.pad_backward_rule,
     Pool: pooling.pool_rule,
     PoolGradient: pooling.pool_gradient_rule,
+    PhasedConvolution: convolution.phased_rule,
     Reduction: reductions.reduction_rule,
     Resampling: indexing.resampling_rule,
     Scan: reductions.scan_rule,

@@ -1,8 +1,9 @@
 """Convolutions."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -16,11 +17,15 @@ from tilepad.ops.arithmetic import as_partials, check_arithmetic
 from tilepad.ops.operands import as_tensor
 from tilepad.ops.recording import apply, op
 from tilepad.ops.windows import as_window, check_window_fits, padded_for, window_widths
+from tilepad.padding import ValuePadder
 from tilepad.primitives.contraction import product_dtype
 from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.phased_convolution import PhasedConvolution, Phases, reading_window
 from tilepad.primitives.windows import Window
 from tilepad.program import Kind, buffers_of
-from tilepad.views.nodes import unpadded
+from tilepad.views.lattice import lattice_of
+from tilepad.views.nodes import View, unpadded
+from tilepad.views.resolve import sources
 from tilepad.views.spelling import as_int
 
 
@@ -44,7 +49,7 @@ def conv(
     Parameters
     ----------
     x
-        The input, of shape (batch, channels, *space).
+        The input, of shape (batch, channels, *space). Zeros of `interior=` padding cost nothing.
     w
         The weights, a Tensor or an array of shape (outputs, channels / groups, *kernel).
     bias
@@ -85,17 +90,16 @@ def conv(
     window = as_window(x.ndim - 2, w.shape[2:], stride, dilation)
     padded = padded_for(x, window_widths(window, padding, x), padding_mode, 0)
     check_window_fits(window, padded)
-    if padded.shape == x.shape and not _has_zeros_in_space(x) and _cuts_patches(window):
-        padded, w = (
-            _patches(x, window),
-            w.reshape(len(w), math.prod(w.shape[1:]), *[1] * window.rank),
-        )
-        window = as_window(window.rank, w.shape[2:], 1, 1)
-    primitive = Convolution(
-        window=window,
-        groups=groups,
-        partials=as_partials(partials, x),
-        skips_padding=_has_zeros_in_space(padded),
+    make: Callable[..., Convolution] = functools.partial(Convolution, window=window)
+    if phased := _in_phases(window, padded):
+        padded, axes = phased
+        make = functools.partial(PhasedConvolution, window=reading_window(axes), axes=axes)
+    elif padded.shape == x.shape and not has_zeros_in_space(x) and _cuts_patches(window):
+        padded = _patches(x, window)
+        w = w.reshape(len(w), math.prod(w.shape[1:]), *[1] * window.rank)
+        make = functools.partial(Convolution, window=as_window(window.rank, w.shape[2:], 1, 1))
+    primitive = make(
+        groups=groups, partials=as_partials(partials, x), skips_padding=has_zeros_in_space(padded)
     )
     return apply(primitive, [padded, w, *biases], name, Planned() if mapping is None else mapping)
 
@@ -115,10 +119,36 @@ def _patches(x: Tensor, window: Window) -> Tensor:
     return x.reshape(batch, channels * math.prod(window.kernel), *counts)
 
 
-def _has_zeros_in_space(x: Tensor) -> bool:
+def _in_phases(window: Window, padded: Tensor) -> tuple[Tensor, tuple[Phases, ...]] | None:
+    """If there are zeros between the input's elements: the input without them, and its phases."""
+    source, starts, spacings = lattice_of(padded.view, _is_zero_padding)
+    axes = []
+    for i, outputs in enumerate(window.output_shape(padded.shape)[2:]):
+        is_alone = source.shape[2 + i] == 1 and outputs > 1  # Then its neighbours are out of reach.
+        spacing = padded.shape[2 + i] * window.stride[i] if is_alone else spacings[2 + i]
+        sliding = window.kernel[i], window.stride[i], window.dilation[i]
+        axes.append(Phases(*sliding, starts[2 + i], spacing, outputs))
+    if all(a.spacing == 1 for a in axes) or not all(a.taps for a in axes) or not source.size:
+        return None
+    gaps = [spacing - 1 for spacing in spacings[:2]] + [0] * window.rank
+    x = ValuePadder().get_dilated_tensor(padded.with_view(source), gaps)
+    needs = [range(-starts[i], padded.shape[i] - starts[i]) for i in range(2)]
+    needs += [axis.needs for axis in axes]
+    widths = [(-need.start, need.stop - n) for need, n in zip(needs, x.shape, strict=True)]
+    return padded_for(x, widths, "constant", 0), tuple(axes)
+
+
+def _is_zero_padding(view: View) -> bool:
+    return all(
+        side.kind is Kind.PADDING and side.data is not None and not side.data.any()
+        for side in sources(view)
+    )
+
+
+def has_zeros_in_space(x: Tensor) -> bool:
     """Whether all its constant padding is zeros, and none of it is in the batch or the channels."""
     sides = [buffer for buffer in buffers_of(x) if buffer.kind is Kind.PADDING]
-    are_zeros = all(side.data is not None and not side.data.any() for side in sides)
+    are_zeros = all(_is_zero_padding(side.view) for side in sides)
     inside = x.with_view(unpadded(x.view))
     is_round_it = inside.shape[:2] == x.shape[:2] and set(sides).isdisjoint(buffers_of(inside))
     return bool(sides) and are_zeros and is_round_it

@@ -23,6 +23,7 @@ from tilepad.planning.screening import Candidate, Request
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.indexing import ScatterAdd, Take
 from tilepad.primitives.matmul import Matmul
+from tilepad.primitives.phased_convolution import PhasedConvolution
 from tilepad.primitives.plannable import Detour
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.pool_gradient import PoolGradient
@@ -36,6 +37,7 @@ from tilepad.program.layouts import from_parts
 _PLANNERS: dict[type[Primitive], Callable[[Request], Iterable[Candidate]]] = {
     Convolution: products.candidates,
     Matmul: products.candidates,
+    PhasedConvolution: products.candidates,
     Pool: pools.candidates,
     PoolGradient: pools.gradient_candidates,
     Reduction: reductions.candidates,

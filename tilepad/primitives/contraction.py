@@ -32,7 +32,7 @@ class Factor:
     axes: Sequence[int | None]
     channel_axes: Sequence[int] = ()
     """The axes of the view that the kernel's vectors run along, the innermost last."""
-    strides: Sequence[int] | None = None
+    strides: Sequence[float] | None = None
     offsets: Sequence[int] | None = None
     """Index j of the box is at about `j * stride + offset` of the view."""
 

@@ -114,12 +114,14 @@ class Convolution(Sliding):
     def factors(self, op: Op) -> list[Factor]:
         (_, w, *biases), window = op.inputs, self.window
         by_group, summed = (self.groups, w.shape[0] // self.groups), _SPACE + window.rank
+        # A transposed conv's weights join the groups to the inputs, so those must lie side by side.
+        inputs = (0, 2) if self.groups > 1 and isinstance(w.view, nodes.Reshaped) else (2,)
         return [
             self.input_factor(op, self._input_axes),
             Factor(
                 nodes.reshape(w.view, (*by_group, *w.shape[1:])),
                 [_GROUP, _CHANNEL, summed, *[None] * window.rank],
-                (2,) if w.shape[1] > 1 else (0, 1),
+                inputs if w.shape[1] > 1 else (0, 1),
             ),
             *(Factor(nodes.reshape(bias.view, by_group), [_GROUP, _CHANNEL]) for bias in biases),
         ]

@@ -194,6 +194,8 @@ class Primitive(abc.ABC):
     """Whether work goes to where its input lies, and so needs a tile even for unstored padding."""
     always_plans: ClassVar[bool] = False
     """Whether it follows a plan even if its result has a place, to which the plan then brings it."""
+    picks_route: ClassVar[bool] = False
+    """Whether it treats a result with a mapping as a destination, which its owners need not compute."""
 
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         """The shape and type of a new result: by default, those of the first input."""

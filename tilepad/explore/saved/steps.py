@@ -20,6 +20,7 @@ from tilepad.primitives.map_blocks import MapBlocks
 from tilepad.primitives.matmul import Matmul
 from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.primitives.pad_backward import PadBackward
+from tilepad.primitives.phased_convolution import PhasedConvolution
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.pool_gradient import PoolGradient
 from tilepad.primitives.reduction import Reduction
@@ -93,6 +94,9 @@ def _facts(p: Primitive) -> tuple[object, object]:
             return ["pool", _window(p.window), p.counted], None
         case PoolGradient():
             return ["pool_gradient", _facts(p.pool)[0], p.pool.margins, p.shape], None
+        case PhasedConvolution():
+            axes = [[a.kernel, a.stride, a.dilation, a.start, a.spacing, a.outputs] for a in p.axes]
+            return ["phased_conv", axes, p.groups], p.partials.name
         case Convolution():
             return ["conv", _window(p.window), p.groups], p.partials.name
         case WeightGradient():
