@@ -68,6 +68,19 @@ def test_the_gradient_sums_over_each_elements_places(seed, graph):
         np.testing.assert_array_equal(found, wanted)
 
 
+def test_many_axes_keep_the_order_of_interior_and_then_edges():
+    x, modes = np.arange(1, 129).reshape((2,) * 7), ["constant"] * 6 + ["reflect"]
+    wanted = np.pad(dilated(x, [1] * 6 + [0], 9), [(1, 0)] * 6 + [(0, 0)], constant_values=9)
+    wanted = np.pad(wanted, [(0, 0)] * 6 + [(1, 0)], "reflect")
+    found = tp.pad(x, (1, 0), modes, interior=[1] * 6 + [0], constant_values=9)
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_gaps_keep_the_bits_of_their_value():
+    assert np.signbit(tp.pad([1.0, 2], 0, interior=1, constant_values=-0.0)).tolist() == [0, 1, 0]
+    assert tp.pad([1, 2], (-1, -1), interior=2, out=np.ones(2, int)).tolist() == [0, 0]
+
+
 def test_a_mode_that_is_no_view_sees_the_zeros():
     assert tp.pad([3.0, 6], 1, "mean", interior=1).tolist() == [3, 3, 0, 6, 3]
 

@@ -7,6 +7,7 @@ from tilepad.arrays.placeholder import LABEL, padded_placeholder
 from tilepad.dtypes import Array, as_array
 from tilepad.host.backward import BackwardPlan, plan_backward
 from tilepad.host.moves import Form
+from tilepad.padding import ValuePadder
 from tilepad.padding.spelling import as_view_padder, as_widths, unpadded_shape
 
 _plans = PlanCache()
@@ -25,4 +26,4 @@ def _plan(grad: Form, pad_width: Any, mode: Any, interior: Any) -> BackwardPlan:
     padder = as_view_padder(mode, {}, len(shape), LABEL)
     unpadded = unpadded_shape(shape, widths, "the array", interior)
     source, padded = padded_placeholder(unpadded, dtype, widths, padder, interior)
-    return plan_backward(grad, padded.view, source)
+    return plan_backward(grad, padded.view, source, may_repeat=type(padder) is not ValuePadder)

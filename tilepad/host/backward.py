@@ -39,13 +39,17 @@ class BackwardPlan(NamedTuple):
         return out if sum_dtype is None else cast(out, grad.dtype)
 
 
-def plan_backward(grad: moves.Form, view: View, source: Any) -> BackwardPlan:
-    """For gradients of `view`, with respect to one of its sources."""
+def plan_backward(
+    grad: moves.Form, view: View, source: Any, *, may_repeat: bool = True
+) -> BackwardPlan:
+    """For gradients of `view`, with respect to a source whose elements it `may_repeat`."""
     shape, strides, dtype = grad
     sum_dtype, action = _sum_type(dtype)
     moves.check_addressable(source.shape, sum_dtype)
     size = dtype.itemsize
     first, rest = _apart(moves.byte_boxes(view, strides, size, lambda _: (size,)), source)
+    if not may_repeat:  # There is nothing to add.
+        first, rest = join([first, rest]), rest[:0]
     if sum_dtype == dtype or not len(rest):
         covers = sizes(first).sum() == source.size * size
         sums = moves.writing(rest, size, action) if len(rest) else None
