@@ -206,7 +206,11 @@ def test_options_are_checked_before_the_export(options, words):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_module_is_refused():
     net, x = nn.Linear(4, 4), torch.ones(2, 4)
-    for scripted in (torch.jit.script(net), torch.jit.trace(net, x)):
+    for scripted in (
+        torch.jit.script(net),
+        torch.jit.trace(net, x),
+        nn.Sequential(torch.jit.script(net)),
+    ):
         with pytest.raises(ModelError, match="scripted and traced modules are not supported"):
             tilepad.torch.load(scripted, x)
 

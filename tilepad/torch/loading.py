@@ -57,9 +57,9 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
 
     if not isinstance(module, torch.nn.Module):
         raise ArgumentTypeError(f"expected a torch.nn.Module, not a {type(module).__name__}")
-    if isinstance(module, torch.jit.ScriptModule):
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise ModelError(
-            "scripted and traced modules are not supported; give the torch.nn.Module itself"
+            "scripted and traced modules are not supported; use those that they were made from"
         )
     if any(map(torch.nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
         raise ModelError("the module is lazy, and has no weights yet; call it once first")
