@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilepad.dtypes import as_dtype, is_float, is_integer
+from tilepad.dtypes import DType, as_dtype, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError
 from tilepad.graph import Tensor
 from tilepad.graph.tensor import check_tensors
@@ -128,6 +128,23 @@ def _record(
     if not kind.are_widened:
         primitive = attrs.evolve(primitive, result_dtype=sample.dtype)
     return apply(primitive, inputs, name, beside(tensors, inputs) if mapping is None else mapping)
+
+
+def apply_as_given(
+    function: Function, x: Tensor, *others: Any, dtype: DType | None = None
+) -> Tensor:
+    """Record a function of Tensors and scalars, none of which is checked or converted.
+
+    It costs as arithmetic in the type of `x`, which is also the result's unless `dtype` is given.
+    """
+    inputs = [each for each in (x, *others) if isinstance(each, Tensor)]
+    primitive = Elementwise(
+        function=function,
+        arguments=tuple(Slot.INPUT if isinstance(each, Tensor) else each for each in (x, *others)),
+        operand_dtype=x.dtype,
+        result_dtype=x.dtype if dtype is None else dtype,
+    )
+    return apply(primitive, inputs, None, beside(inputs, inputs))
 
 
 def beside(tensors: Sequence[Tensor], inputs: Sequence[Tensor]) -> Follow | None:

@@ -15,10 +15,10 @@ from tilepad.mapping import Planned
 from tilepad.onnx.node import Node, UnsupportedError
 from tilepad.onnx.registry import register
 from tilepad.ops.composing import as_type
-from tilepad.ops.elementwise import beside
+from tilepad.ops.elementwise import apply_as_given
 from tilepad.ops.operands import as_tensor
 from tilepad.ops.recording import apply
-from tilepad.primitives.elementwise import Elementwise, Function, Slot
+from tilepad.primitives.elementwise import Function
 from tilepad.primitives.indexing import check_in_range
 from tilepad.primitives.scatter import Scatter
 from tilepad.views.nodes import NEW, Shape, Strided, row_major_strides
@@ -188,11 +188,7 @@ def _flattened(coordinates: Sequence[Any], shape: Shape) -> Any:
     known, unknown = np.zeros((), _INT64), []
     for at, length, stride in zip(coordinates, shape, row_major_strides(shape), strict=True):
         if isinstance(at, Tensor):
-            arguments = Slot.INPUT, length, stride
-            step = Elementwise(
-                function=_OFFSET, arguments=arguments, operand_dtype=at.dtype, result_dtype=_INT64
-            )
-            unknown.append(apply(step, [at], None, beside([at], [at])))
+            unknown.append(apply_as_given(_OFFSET, at, length, stride, dtype=_INT64))
         else:
             known = known + _offset(at, length, stride)
     if unknown and not known.any():

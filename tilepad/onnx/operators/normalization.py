@@ -16,11 +16,11 @@ from tilepad.onnx.registry import register
 from tilepad.onnx.weights import Absent, Value
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.composing import as_type
-from tilepad.ops.elementwise import beside
+from tilepad.ops.elementwise import apply_as_given
 from tilepad.ops.normalization import by_channel, layer_statistics, softmax_or_zeros
-from tilepad.ops.recording import apply, op
+from tilepad.ops.recording import op
 from tilepad.primitives.arithmetic import widened, working_dtype
-from tilepad.primitives.elementwise import Elementwise, Function, Slot
+from tilepad.primitives.elementwise import Function
 from tilepad.views.spelling import as_axis
 from tilepad_simulator.kernels import Operation
 
@@ -88,14 +88,10 @@ def _folded_batch_norm(node: Node) -> Tensor:
 
 
 @op
-def multiply_add(*inputs: Tensor) -> Tensor:
-    """`ops.multiply_add`, in the type of the first input. The others are in its working type."""
-    x = inputs[0]
+def multiply_add(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`ops.multiply_add`, in the type of `x`. The others are in its working type."""
     check_arithmetic(x)
-    step = Elementwise(
-        function=_SCALE, arguments=(Slot.INPUT,) * 3, operand_dtype=x.dtype, result_dtype=x.dtype
-    )
-    return apply(step, inputs, None, beside(inputs, inputs))
+    return apply_as_given(_SCALE, x, scale, shift)
 
 
 def _scale(x: Array, scale: Array, shift: Array) -> Array:

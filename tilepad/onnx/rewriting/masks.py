@@ -16,10 +16,10 @@ from tilepad.onnx.rewriting.matching import scalar
 from tilepad.onnx.rewriting.netlist import Call, Netlist
 from tilepad.onnx.weights import Value
 from tilepad.ops.composing import as_type
-from tilepad.ops.elementwise import beside
-from tilepad.ops.recording import apply, op
+from tilepad.ops.elementwise import apply_as_given
+from tilepad.ops.recording import op
 from tilepad.primitives.arithmetic import widened
-from tilepad.primitives.elementwise import Elementwise, Function, Slot
+from tilepad.primitives.elementwise import Function
 from tilepad_simulator.kernels import Operation
 
 _SWAMPING = -(2.0**41)
@@ -111,17 +111,13 @@ def _masked(peaks: dict[object, Tensor], node: Node) -> Tensor:
 
 
 @op
-def add_mask(*inputs: Tensor) -> Tensor:
+def add_mask(scores: Tensor, mask: Tensor, peak: Tensor) -> Tensor:
     """`scores + mask - peak`, saturated to the scores' type.
 
     A softmax cannot tell that each row has lost its mask's peak. After that, some element of each
     row is in range, and those that saturate would have counted for nothing.
     """
-    dtype = inputs[0].dtype
-    step = Elementwise(
-        function=_ADD_MASK, arguments=(Slot.INPUT,) * 3, operand_dtype=dtype, result_dtype=dtype
-    )
-    return apply(step, inputs, None, beside(inputs, inputs))
+    return apply_as_given(_ADD_MASK, scores, mask, peak)
 
 
 def _add_mask(scores: Array, mask: Array, peak: Array) -> Array:
