@@ -85,6 +85,11 @@ class Node:
         floats = [x.dtype for x in self.values if isinstance(x, Tensor) and is_float(x.dtype)]
         return max([self._constant_dtype, *floats], key=lambda dtype: dtype.itemsize)
 
+    def only(self, *inputs: int) -> "Node":
+        """Give this node with just these inputs, numbered anew. The rest have no say in its `dtype`."""
+        names, values = [*map(self._input_name, inputs)], [*map(self._value, inputs)]
+        return attrs.evolve(self, input_names=names, values=values)
+
     def tensor(self, i: int) -> Tensor:
         """Give input `i` as a Tensor on the tiles, in the type that the model's `dtype` calls for."""
         x = self._stored(i)

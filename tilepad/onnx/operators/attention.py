@@ -9,7 +9,6 @@ import math
 import operator
 from typing import Any
 
-import attrs
 import numpy as np
 
 from tilepad import ops
@@ -55,10 +54,7 @@ def _attention(node: Node) -> list[Tensor]:
 
 def _factor(node: Node, i: int) -> Tensor:
     """Input i, as a matmul would take it. A mask that needs float32 has no say in that."""
-    if not node.has(i):
-        raise ModelError(f"it lacks input {i}")
-    alone = attrs.evolve(node, values=[node.values[i]], input_names=[node.input_names[i]])
-    return alone.factor(0)
+    return node.only(i).factor(0)
 
 
 def _by_head(node: Node, i: int) -> Tensor:

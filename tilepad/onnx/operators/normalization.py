@@ -56,7 +56,7 @@ def batch_normalization(node: Node, *, training: bool) -> Tensor:
         running = [
             node.weights.statistic(name, value) for name, value in given if value is not None
         ]
-        node = attrs.evolve(node, values=node.values[:3])  # They have no say in its type.
+        node = node.only(0, 1, 2)  # They have no say in its type.
     elif any(isinstance(value, Tensor) for value in node.values[1:]):
         running = [node.tensor(3), node.tensor(4)]
     else:
@@ -81,6 +81,7 @@ def _folded_batch_norm(node: Node) -> Tensor:
         weight, bias, mean, variance = (node.constant(i).astype(np.float64) for i in range(1, 5))
         scale = narrowed(weight / np.sqrt(variance + _epsilon(node)), dtype)
         folded = [scale, bias - mean * scale]
+    # If the scale or the shift does not fit in `dtype=`, the result may not either.
     x = attrs.evolve(node, values=[given, *folded]).tensor(0)
     names = f"{node.name}: scale", f"{node.name}: shift"
     held = (node.weights.tensor(*pair, dtype) for pair in zip(names, folded, strict=True))

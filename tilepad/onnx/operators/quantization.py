@@ -20,7 +20,7 @@ from tilepad.views.spelling import as_axis
 @register("QuantizeLinear")
 def _quantize(node: Node) -> Tensor:
     dtype = node.given_dtype(2) if node.has(2) else _named(node, "output_dtype", np.dtype("uint8"))
-    y = _wide(node, 0) / _spread(node, 1)
+    y = _as_float32(node, 0) / _spread(node, 1)
     if node.weights.float_dtype is None:  # The quotient is rounded as the model says.
         y = as_type(as_type(y, _named(node, "precision", node.given_dtype(1))), FLOAT32)
     y = ops.round(y) if is_integer(dtype) else y
@@ -32,7 +32,7 @@ def _quantize(node: Node) -> Tensor:
 
 @register("DequantizeLinear")
 def _dequantize(node: Node) -> Tensor:
-    x = _wide(node, 0) - _spread(node, 2) if node.has(2) else _wide(node, 0)
+    x = _as_float32(node, 0) - _spread(node, 2) if node.has(2) else _as_float32(node, 0)
     dtype = node.dtype(_named(node, "output_dtype", node.given_dtype(1)))
     return as_type(x * _spread(node, 1), dtype)
 
@@ -41,7 +41,7 @@ def _named(node: Node, attribute: str, default: DType) -> DType:
     return dtype_of(code) if (code := node.setting(attribute, default=0)) else default
 
 
-def _wide(node: Node, i: int) -> Tensor:
+def _as_float32(node: Node, i: int) -> Tensor:
     return as_type(node.tensor(i), FLOAT32)
 
 
@@ -50,7 +50,7 @@ def _spread(node: Node, i: int) -> Any:
     value, shape = node.values[i], node.shape(0)
     if isinstance(value, np.ndarray) and value.size == 1:
         return value.reshape(()).astype(FLOAT32)
-    if (x := _wide(node, i)).size == 1:
+    if (x := _as_float32(node, i)).size == 1:
         return x.reshape(())
     axis = as_axis(node.setting("axis", default=1), len(shape), "its input")
     length, block = shape[axis], node.setting("block_size", default=0)

@@ -97,7 +97,7 @@ def _axes(softmax: Call) -> tuple[int, ...]:
 
 def _masked(peaks: dict[object, Tensor], node: Node) -> Tensor:
     """`peaks` has the greatest of each row of the masks so far, since layers share their mask."""
-    scores = attrs.evolve(node, values=node.values[:1]).tensor(0)
+    scores = node.only(0).tensor(0)
     mask = node.tensor(1)
     if mask.dtype == scores.dtype or not mask.size:  # An earlier rewrite has narrowed it.
         return node.tensor(0) + mask
