@@ -14,9 +14,10 @@ from tilepad.onnx.precision import largest, sizes_in, stored_part
 from tilepad.onnx.rewriting.matching import scalar
 from tilepad.onnx.rewriting.netlist import STOCK, VIEWS, Call, Netlist
 from tilepad.onnx.weights import Absent, Value
+from tilepad.primitives.arithmetic import working_dtype
 from tilepad.views.nodes import Shape
 
-_PRODUCTS = ("Gemm", "MatMul")
+_MATMULS = ("Gemm", "MatMul")
 _MOST_ALPHA = 1e4
 """A product that is scaled by more, or by less than its inverse, may need that to stay in range."""
 
@@ -66,11 +67,11 @@ def _into_alpha(call: Call, affine: _Affine, net: Netlist) -> bool:
     if factor == 1 or x.dtype != call.weights.dtype(x.dtype):  # A wide factor would saturate.
         return factor == 1
     product = net.maker(affine.source) if net.sole_reader(affine.source) else None
-    if not (product and product.op_type in _PRODUCTS and not product.has(2)):
+    if not (product and product.op_type in _MATMULS and not product.has(2)):
         name = call.output
         while (product := net.sole_reader(name)) and product.op_type in VIEWS:
             name = product.output
-        if not (product and product.op_type in _PRODUCTS and name in product.input_names[:2]):
+        if not (product and product.op_type in _MATMULS and name in product.input_names[:2]):
             return False
     alpha = factor * product.setting("alpha", default=1.0)
     if not all(1 / _MOST_ALPHA < abs(number) < _MOST_ALPHA for number in (factor, alpha)):
@@ -81,39 +82,48 @@ def _into_alpha(call: Call, affine: _Affine, net: Netlist) -> bool:
 
 
 def _into_weights(call: Call, affine: _Affine, net: Netlist) -> bool:
+    """The host is the call that gives the source. Its inputs are x, weights and perhaps a bias."""
     host, y = net.maker(affine.source), net.tensor(affine.source)
     if not (host and net.sole_reader(affine.source) and (axes := _channel_axes(host, y.ndim))):
         return False
     scale, shift = (_along(axes, given, y.shape) for given in (affine.scale, affine.shift))
-    if (
-        (scale is None) != (affine.scale is None)
-        or (shift is None) != (affine.shift is None)
-        or any(isinstance(value, Tensor) for value in host.values[1:])
-        or (shift is not None and host.op_type == "RMSNormalization")
-        or (scale is not None and _is_shared(host.input_names[1], net) and _is_product(host))
-        or y.dtype != host.weights.dtype(y.dtype)  # In `dtype=`, it is wide, or else float8.
-        or y.dtype.itemsize == 1
-    ):
+    if not _has_plain_weights(host, y.dtype):
+        return False
+    if affine.scale is not None and (scale is None or _shares_large_weights(host, net)):
+        return False
+    if affine.shift is not None and (shift is None or host.op_type == "RMSNormalization"):
         return False
 
-    inputs, bias = [*host.inputs[:2], *host.inputs[2:3] * host.has(2)], None
+    inputs, bias = host.inputs[:2], None
     if host.has(2):
         bias = _numbers(host.values[2]).astype(np.float64) * host.setting("beta", default=1.0)
     if scale is not None:
         if (weights := _scaled_weights(host, scale, y.dtype)) is None:
             return False
-        inputs[1] = _held(weights, "scale", host, call, net)
+        inputs[1] = _name_for("scale", host, call, net), _held(weights, host, call, y.dtype)
         bias = None if bias is None else bias * scale
     if shift is not None:
         bias = shift if bias is None else bias + shift
     if bias is not None:
         if not abs(bias).max() <= largest(y.dtype):
             return False
-        inputs[2:] = [_held(bias, "shift", host, call, net)]
+        inputs.append((_name_for("shift", host, call, net), _held(bias, host, call, y.dtype)))
     attributes = {name: value for name, value in host.attributes.items() if name != "beta"}
     builder = STOCK["Gemm"] if host.op_type == "MatMul" else host.builder
     net.replace(host, host.reading(inputs, attributes=attributes, builder=builder))
     return True
+
+
+def _has_plain_weights(host: Call, result_dtype: DType) -> bool:
+    """Whether they are constants, and in the type of its result, which is no float8."""
+    is_constant = not any(isinstance(value, Tensor) for value in host.values[1:])
+    is_widened = result_dtype != host.weights.dtype(result_dtype)  # Past the model's `dtype=`.
+    return is_constant and not is_widened and result_dtype.itemsize > 1
+
+
+def _shares_large_weights(host: Call, net: Netlist) -> bool:
+    """Scaled weights would be a second copy, and only a norm's are small enough for that."""
+    return not _is_norm(host) and _is_shared(host.input_names[1], net)
 
 
 def _channel_axes(host: Call, rank: int) -> list[int]:
@@ -153,13 +163,13 @@ def _scaled_weights(host: Call, scale: Array, dtype: DType) -> Array | None:
         scale, summed = scale[..., *[None] * (len(shape) - 2)], (0, *range(2, len(shape)))
     elif host.op_type == "Conv" or host.setting("transB", default=0):
         scale, summed = scale[..., *[None] * (len(shape) - 1)], tuple(range(1, len(shape)))
-    elif host.op_type in _PRODUCTS:
+    elif host.op_type in _MATMULS:
         summed = (0,)
     shape = np.broadcast_shapes(shape, scale.shape)
     scale = scale.flat[:1] if (scale == scale.flat[0]).all() else scale  # So uniform ones stay so.
-    scaled = stored_part(weights) * scale.astype(_wide(weights.dtype))
+    scaled = stored_part(weights) * scale.astype(working_dtype(weights.dtype))
     # A norm that is given its first scale is then just as the single op would be.
-    is_first = not _is_product(host) and (weights == 1).all()
+    is_first = _is_norm(host) and (weights == 1).all()
     for sizes in (abs(scaled).max(summed, initial=0), abs(scale)):
         is_tiny = sizes_in(sizes)[0] < float(range_of(dtype).tiny) and not is_first
         if is_tiny or not sizes.max() <= largest(dtype):
@@ -167,30 +177,28 @@ def _scaled_weights(host: Call, scale: Array, dtype: DType) -> Array | None:
     return np.broadcast_to(scaled, shape)
 
 
-def _held(values: Array, role: str, host: Call, call: Call, net: Netlist) -> tuple[str, Value]:
-    """A new "scale" or "shift" for `host`. It takes the name of a constant that it replaces."""
-    i, dtype = 1 if role == "scale" else 2, _wide(net.values[host.output].dtype)
-    old = [name for name in host.input_names[i : i + 1] if name]
-    if call.op_type in (("Div", "Mul") if role == "scale" else ("Add", "Sub")):
-        given = [name for name, value in call.inputs if not isinstance(value, Tensor)]
-        old = (
-            old + given if set(old) <= net.values.keys() else given + old
-        )  # The model's own first.
-    free = (name for name in old if not _is_shared(name, net))
-    name = next(free, None) or net.new_name(f"{host.name}: {role}")
-    if host.weights.float_dtype is None:  # Or else it is narrowed as any constant is.
-        dtype = net.values[host.output].dtype
+def _name_for(role: str, host: Call, call: Call, net: Netlist) -> str:
+    """For the host's new "scale" or "shift": that of a constant which nothing else needs any more."""
+    i, op_types = (1, ("Div", "Mul")) if role == "scale" else (2, ("Add", "Sub"))
+    replaced = [host.input_names[i]] if host.has(i) else []
+    if call.op_type in op_types:
+        replaced += [name for name, value in call.inputs if not isinstance(value, Tensor)]
+    # A name from the model's file comes before one that an earlier rewrite made up.
+    replaced.sort(key=lambda name: name not in net.values)
+    free = (name for name in replaced if not _is_shared(name, net))
+    return next(free, None) or net.new_name(f"{host.name}: {role}")
+
+
+def _held(values: Array, host: Call, call: Call, result_dtype: DType) -> Value:
+    """New weights or a new bias. In `dtype=` they stay wide, to be narrowed as any constant is."""
+    dtype = result_dtype if host.weights.float_dtype is None else working_dtype(result_dtype)
     if _lacks_data(host) or _lacks_data(call):
-        return name, Absent(values.shape, dtype)
-    return name, np.broadcast_to(stored_part(values).astype(dtype, copy=False), values.shape)
+        return Absent(values.shape, dtype)
+    return np.broadcast_to(stored_part(values).astype(dtype, copy=False), values.shape)
 
 
-def _wide(dtype: DType) -> DType:
-    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
-
-
-def _is_product(host: Call) -> bool:
-    return not host.op_type.endswith("Normalization")
+def _is_norm(host: Call) -> bool:
+    return host.op_type.endswith("Normalization")
 
 
 def _is_shared(name: str, net: Netlist) -> bool:

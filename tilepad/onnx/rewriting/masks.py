@@ -22,11 +22,13 @@ from tilepad.primitives.arithmetic import widened
 from tilepad.primitives.elementwise import Function
 from tilepad_simulator.kernels import Operation
 
+_Input = tuple[str, Value | None]
 _SWAMPING = -(2.0**41)
 """In float32, no float16 that is added to this changes it."""
 
 
 def keep_scores_narrow(net: Netlist) -> None:
+    """For each softmax whose narrow scores a mask would widen."""
     peaks: dict[object, Tensor] = {}
     for softmax in net.calls("Softmax"):
         name = softmax.input_names[0]
@@ -37,21 +39,35 @@ def keep_scores_narrow(net: Netlist) -> None:
         x = net.values[scores[0]]
         if not (_is_narrow(x) and masked.dtype == FLOAT32 and x.shape == masked.shape):
             continue
-        fill = f"{call.name}: fill", np.array(-largest(x.dtype), x.dtype)
-        if call.op_type == "Add" and (choice := _choice_behind(mask[0], net)):
-            inputs = [fill if scalar(value) else scores for value in choice.values[1:]]
-            where = call.reading(
-                [choice.inputs[0], *inputs], op_type="Where", builder=choice.builder
-            )
-            net.replace(call, where)
-            if not (net.readers[choice.output] or choice.output in net.results):
-                net.absorb(choice, call.name, None)
-        elif call.op_type == "Add" and "broadcast" not in call.attributes:
+        if call.op_type == "Where":
+            _fill_in_range(call, scores, mask, net)
+        elif choice := _choice_behind(mask[0], net):
+            _choose_instead(call, choice, scores, net)
+        elif "broadcast" not in call.attributes:  # `_masked` adds it with saturation.
             settings, builder = {"axes": _axes(softmax)}, functools.partial(_masked, peaks)
             net.replace(call, call.reading([scores, mask], attributes=settings, builder=builder))
-        elif call.op_type == "Where" and (scalar(mask[1]) or 0) < -largest(x.dtype):
-            inputs = [fill if name == mask[0] else (name, value) for name, value in call.inputs]
-            net.replace(call, call.reading(inputs))
+
+
+def _fill_in_range(where: Call, scores: _Input, fill: _Input, net: Netlist) -> None:
+    """`Where(on, scores, -1e9)` becomes `Where(on, scores, lowest)`."""
+    if (scalar(fill[1]) or 0) < -largest(net.values[scores[0]].dtype):
+        lowest = _lowest(where, scores, net)
+        net.replace(where, where.reading([lowest if x[0] == fill[0] else x for x in where.inputs]))
+
+
+def _choose_instead(add: Call, choice: Call, scores: _Input, net: Netlist) -> None:
+    """`scores + Where(on, 0, -3e38)` becomes `Where(on, scores, lowest)`."""
+    inputs = [_lowest(add, scores, net) if scalar(value) else scores for value in choice.values[1:]]
+    where = add.reading([choice.inputs[0], *inputs], op_type="Where", builder=choice.builder)
+    net.replace(add, where)
+    if not (net.readers[choice.output] or choice.output in net.results):
+        net.absorb(choice, add.name, None)
+
+
+def _lowest(call: Call, scores: _Input, net: Netlist) -> _Input:
+    """A new constant for `call`: the lowest finite value of the scores' type."""
+    dtype = net.values[scores[0]].dtype
+    return f"{call.name}: fill", np.array(-largest(dtype), dtype)
 
 
 def narrow_norms(net: Netlist) -> None:
