@@ -227,15 +227,11 @@ class Take(Indexing):
 
 
 @attrs.frozen(kw_only=True)
-class ScatterAdd(Indexing):
-    """With no plan, the owners of the result add to it. With one, tiles first add to zeros."""
+class Scattering(Indexing):
+    """The steps of any scatter. However it combines a row with its update, that costs as an add.
 
-    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
-        table, indices, updates = inputs
-        sums = widened(table).copy()
-        rows, terms = (np.moveaxis(each, self.axis, 0) for each in (sums, widened(updates)))
-        np.add.at(rows, self._positions(op, indices), terms)
-        return rounded(sums, table.dtype)
+    With no plan, the owners of the result add to it. With one, tiles first add to zeros.
+    """
 
     def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
         number, rows = number_of(op.inputs[0].dtype), counts[:, self.axis]
@@ -288,6 +284,16 @@ class ScatterAdd(Indexing):
         reads += [] if is_held else [_dense(owned, table.view, order)]
         work, words = Work(reads, tiles, cycles), "adding the sums to the table"
         yield Stage([work], read_in_place=op.writes if is_held else (), plan=words)
+
+
+@attrs.frozen(kw_only=True)
+class ScatterAdd(Scattering):
+    def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
+        table, indices, updates = inputs
+        sums = widened(table).copy()
+        rows, terms = (np.moveaxis(each, self.axis, 0) for each in (sums, widened(updates)))
+        np.add.at(rows, self._positions(op, indices), terms)
+        return rounded(sums, table.dtype)
 
 
 def tiles_used(together: Any, tiles_per_ipu: int) -> Any:

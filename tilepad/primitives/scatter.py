@@ -6,14 +6,14 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.primitives.indexing import ScatterAdd
+from tilepad.primitives.indexing import Scattering
 from tilepad.program import Op
 
 _UFUNCS: dict[str, np.ufunc] = {"mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 @attrs.frozen(kw_only=True)
-class Scatter(ScatterAdd):
+class Scatter(Scattering):
     how: str
     """What combines a row with its update: "mul", "max", "min", or "none" to replace the row."""
 
