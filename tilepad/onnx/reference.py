@@ -38,9 +38,8 @@ def evaluate(
         raise ModelError("before opset 7, broadcasting along an axis needs a type of the target's")
     op_type, wanted = node.proto.op_type, [*filter(None, node.proto.output)]
     if "Cast" not in op_type and all(_element_type(types.get(name)) for name in wanted):
-        read = {
-            name: _without_16_bit_floats(value) for name, value in read.items()
-        }  # `_typed` rounds once.
+        # `_typed` rounds once.
+        read = {name: _widened_if_16_bit(value) for name, value in read.items()}
     if op_type == "DequantizeLinear":
         node = attrs.evolve(node, opsets={**node.opsets, "": max(node.opset, _OLDEST_DEQUANTIZE)})
     proto = copy.deepcopy(node.proto)  # One value may be two inputs, of which only one is mended.
@@ -63,7 +62,7 @@ def model_of(node: onnx.NodeProto, read: Mapping[str, Any], opsets: Mapping[str,
     return helper.make_model(graph, opset_imports=[helper.make_opsetid(*o) for o in opsets.items()])
 
 
-def _without_16_bit_floats(value: Any) -> Any:
+def _widened_if_16_bit(value: Any) -> Any:
     """Only 16-bit floats, since the ops that take narrower ones move or dequantize them."""
     is_narrow = isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize == 2
     return widened(value) if is_narrow else value
