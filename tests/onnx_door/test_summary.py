@@ -71,6 +71,16 @@ def test_repeated_blocks_are_grouped_and_plain_layers_are_not():
     assert found == {"0": a, "1": b, "2.0": c, "2.1": d}
     found, (a, b, c, d, _) = by_module("/0.h.0.f/A", "/0.h.1.f/B", "/1.h.0.f/C", "/1.h.0.g/D")
     assert found == {"*.h.*.f": a + b + c, "*.h.*.g": d}
+    found, (a, b, c, d, _) = by_module("/0.0/A", "/0.1/B", "/1.f/C", "/2.f/D")
+    assert found == {"0.0": a, "0.1": b, "*.f": c + d}
+
+
+def test_padding_that_wins_cycles_is_said_to_save_them():
+    summary = summary_of(target=SMALL)
+    padding = {**summary.padding, "storage": attrs.evolve(summary.padding["storage"], cycles=-1900)}
+    text = str(attrs.evolve(summary, padding=padding))
+    assert "; storage saves 1,900 cycles" in text
+    assert "storage -" not in text
 
 
 def test_modules_come_from_either_exporter():

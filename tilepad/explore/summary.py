@@ -126,6 +126,12 @@ class Summary(Tabular):
         padding = [
             f"{kind} {format_share(owed.cycles, cycles)} ({format_bytes(owed.bytes)})"
             for kind, owed in self.padding.items()
+            if owed.cycles >= 0
+        ]
+        savings = [
+            f"; {kind} saves {-owed.cycles:,} cycles ({format_bytes(owed.bytes)})"
+            for kind, owed in self.padding.items()
+            if owed.cycles < 0
         ]
         facts = {
             "Simulated": f"{cycles:,} cycles on {target}",
@@ -136,7 +142,7 @@ class Summary(Tabular):
             "Memory": f"{'fits' if self.fits else 'DOES NOT FIT'}: the fullest tile needs "
             f"{format_bytes(peak)} of {format_bytes(capacity)} ({format_share(peak, capacity)})",
             "": _listed(memory, format_bytes),
-            "Padding": f"cycles owed to {', '.join(padding)}",
+            "Padding": f"cycles owed to {', '.join(padding) or 'none'}{''.join(savings)}",
         }
         return Table([], list(facts.items()), 2)
 
@@ -191,21 +197,20 @@ def _listed(amounts: Mapping[str, int], spelled: Callable[[int], str]) -> str:
 
 
 def _with_repeats_starred(paths: Iterable[str]) -> dict[str, str]:
-    """A repeat is a numbered module with others inside it, whose path differs from another's only
-    in its numbers.
+    """A repeat is a numbered module whose path differs from another's only in its numbers, and
+    which has a child of the same name as that one does.
 
-    So "h.0.mlp" and "h.1.mlp" become "h.*.mlp", and the plain layers of a Sequential stay apart.
+    So "h.0.mlp" and "h.1.mlp" become "h.*.mlp". The plain layers of a Sequential stay apart, and so
+    does a stem that is unlike the blocks after it.
     """
     split = {path: tuple(path.split(".")) for path in paths}
-    blocks = {
-        parts[: i + 1]
-        for parts in split.values()
-        for i, part in enumerate(parts[:-1])
-        if part.isdigit()
-    }
-    forms = {block: tuple("*" if part.isdigit() else part for part in block) for block in blocks}
-    counts = collections.Counter(forms.values())
-    repeats = {block for block in blocks if counts[forms[block]] > 1}
+    alike = collections.defaultdict(set)
+    for parts in split.values():
+        for i, child in enumerate(parts[1:]):
+            if parts[i].isdigit():
+                form = tuple("*" if part.isdigit() else part for part in parts[:i])
+                alike[form, child].add(parts[: i + 1])
+    repeats = {block for blocks in alike.values() if len(blocks) > 1 for block in blocks}
     return {
         path: ".".join("*" if parts[: i + 1] in repeats else part for i, part in enumerate(parts))
         for path, parts in split.items()
