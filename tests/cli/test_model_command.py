@@ -64,7 +64,11 @@ def test_options_reach_the_compiler(command, flags, options):
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [(["--partials", "int8"], "float16 or float32"), (["--memory-share", "60"], "at most 1")],
+    [
+        (["--partials", "half"], "--dtype float16 too"),
+        (["--partials", "int8"], "float16 or float32"),
+        (["--memory-share", "60"], "at most 1"),
+    ],
 )
 def test_a_bad_option_gets_one_message(command, flags, words):
     result = command(*flags)

@@ -339,3 +339,12 @@ def test_bad_options_are_refused(options):
 def test_a_fixed_tensor_of_another_graph_is_refused():
     with pytest.raises(tp.TilepadError, match="graph"):
         tp.optimize(blur()[0], fixed=[blur()[1]])
+
+
+def test_many_tensors_with_one_mapping_are_counted():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    *alike, odd = (graph.add_variable(8, name=f"x{i}") for i in range(46))
+    tp.ops.relu(odd)
+    mappings = dict.fromkeys(alike, Blocks()) | {odd: Blocks((2,))}
+    found = attrs.evolve(tp.optimize(graph, effort=0.01), mappings=mappings, savings=())
+    assert found.tables()[-1].rows == [["45 tensors", "Blocks()"], ["x45", "Blocks(grid=(2,))"]]

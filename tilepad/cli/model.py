@@ -11,8 +11,10 @@ from tilepad.cli.options import Options, shared_options
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
 from tilepad.explore.savings import gains_by_layer
-from tilepad.explore.search import Optimized
+from tilepad.explore.search import Optimized, tables_of_changes
+from tilepad.graph import Graph, recorder_of
 from tilepad.ops.optimizers import OPTIMIZERS
+from tilepad.primitives.contraction import Contraction
 from tilepad.program.program import MEMORY_SHARE
 from tilepad.report.tables import Table
 
@@ -80,10 +82,12 @@ def model(
         source, target, sizes, dtype, {}, trainable=train, batch_statistics=train, **compiling
     )
     loaded = loaded.with_training_step(optimizer=optimizer or "sgd") if train else loaded
+    _check_partials(loaded.graph)
     found = options.search(loaded.graph)
     summary = loaded.summary(found.mappings if found else None, progress=True)
     if options.optimize:  # It has been tried, even if the search failed.
-        summary.advice.pop("optimize", None)
+        advice = {what: why for what, why in summary.advice.items() if what != "optimize"}
+        summary = attrs.evolve(summary, advice=advice)
     tables, layers = (
         [*summary.tables(), *(_won(found) if found else ())],
         summary.layers.tables()[0],
@@ -98,6 +102,15 @@ def model(
     if not summary.fits:
         raise click.ClickException(
             f"the model does not fit in the tiles' memory; try {' or '.join(summary.advice)}"
+        )
+
+
+def _check_partials(graph: Graph) -> None:
+    products = (op for op in recorder_of(graph).tensors_of if isinstance(op.primitive, Contraction))
+    if graph.partials == "float16" and all(op.inputs[0].dtype.itemsize > 2 for op in products):
+        raise ModelError(
+            "--partials float16 is for float16 convs and matmuls, and the model has none; "
+            "give --dtype float16 too, or leave it out"
         )
 
 
@@ -117,7 +130,7 @@ def _won(found: Optimized) -> list[Table]:
     return [
         Table([], [["Optimized", outcome]], 2),
         *([Table(["Quicker layers", "cycles saved"], quicker)] if quicker else []),
-        *found.tables()[2:],  # The mappings that changed, and what each new storage saves.
+        *tables_of_changes(found),
     ]
 
 

@@ -1,5 +1,6 @@
 """`optimize`: a search of a graph's mappings."""
 
+import collections
 import contextlib
 import math
 from collections.abc import Callable, Iterable
@@ -35,6 +36,8 @@ _EFFORT_FOR_TWO_OPS = 3.0
 _IDLE_ROUNDS = 3
 _JUMPS = 100
 _MOST_ROWS = 20
+_MOST_ALIKE = 4
+"""If more tensors than this get one mapping, they are counted and not named."""
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -90,16 +93,25 @@ class Optimized(Tabular):
         return Comparison.ranked({"optimized": self.profile, "baseline": self.baseline})
 
     def tables(self) -> list[Table]:
-        rows = [
-            [f"padding of {t.name}" if isinstance(m, MappingMethod) else t.name, _describe(m)]
-            for t, m in self.mappings.items()
-        ]
-        if len(rows) > _MOST_ROWS:
-            rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS:,} more", ""]]
         facts = [["Lower bound", f"{self.lower_bound:,} cycles"], ["Search", self.stopped]]
-        changes = [Table(["Tensor", "mapping"], rows, 2)] if rows else []
-        advice = [Table([], [[saving] for saving in self.savings], 1)] if self.savings else []
-        return [*self.comparison().tables(), Table([], facts, 2), *changes, *advice]
+        return [*self.comparison().tables(), Table([], facts, 2), *tables_of_changes(self)]
+
+
+def tables_of_changes(found: Optimized) -> list[Table]:
+    """The mappings that changed, and what each new storage saves."""
+    by_mapping = collections.defaultdict(list)
+    for tensor, mapping in found.mappings.items():
+        whose = "padding of " if isinstance(mapping, MappingMethod) else ""
+        by_mapping[whose, _describe(mapping)].append(tensor.name)
+    rows = [
+        [f"{whose}{name}", mapping]
+        for (whose, mapping), names in by_mapping.items()
+        for name in (names if len(names) <= _MOST_ALIKE else [f"{len(names):,} tensors"])
+    ]
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS:,} more", ""]]
+    tables = Table(["Tensor", "mapping"], rows, 2), Table([], [[s] for s in found.savings], 1)
+    return [table for table in tables if table.rows]
 
 
 def optimize(
@@ -257,4 +269,6 @@ def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
 
 
 def _describe(mapping: object) -> str:
-    return f"aligned: {mapping.describe()}" if isinstance(mapping, TileMapping) else str(mapping)
+    if isinstance(mapping, TileMapping):
+        return f"aligned: {mapping.describe()}"
+    return str(mapping).replace("Blocks(grid=None)", "Blocks()")
