@@ -124,3 +124,23 @@ def test_three_steps_move_weights_and_statistics_alike(optimizer, tmp_path):
     assert ours.keys() == {name for name in module.state_dict() if "num_batches" not in name}
     for name, variable in ours.items():
         np.testing.assert_allclose(state[variable], module.state_dict()[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("has", [(), ("weight",), ("bias",), ("weight", "bias")])
+def test_batch_norms_gradients_to_second_order(has):
+    rng, graph = np.random.default_rng(0), tp.Graph(SMALL)
+    shapes = {"input": (4, 3, 5), **dict.fromkeys(has, 3)}
+    arrays = {name: rng.normal(2, size=shape).astype("f4") for name, shape in shapes.items()}
+    ours = {name: graph.add_constant(array) for name, array in arrays.items()}
+    theirs = {name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}
+    y = tp.ops.batch_norm(ours["input"], None, None, ours.get("weight"), ours.get("bias"), True)
+    expected = nn.functional.batch_norm(
+        running_mean=None, running_var=None, training=True, **theirs
+    )
+    for _ in range(2):
+        found = tp.grad(tp.ops.sum(y**3), ours.values())
+        wanted = torch.autograd.grad((expected**3).sum(), [*theirs.values()], create_graph=True)
+        result, y, expected = tp.run(graph), found[0], wanted[0]
+        for gradient, truth in zip(found, wanted, strict=True):
+            atol = 1e-4 * truth.abs().max().item()
+            np.testing.assert_allclose(result[gradient], truth.detach(), atol=atol)

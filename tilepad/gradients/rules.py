@@ -1,7 +1,17 @@
 """Each primitive's gradient rule. Composed ops need none."""
 
-from tilepad.gradients import convolution, functions, indexing, pooling, products, reductions, views
+from tilepad.gradients import (
+    batch_norm,
+    convolution,
+    functions,
+    indexing,
+    pooling,
+    products,
+    reductions,
+    views,
+)
 from tilepad.gradients.forward import Rule
+from tilepad.primitives.batch_norm import Standardize
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.elementwise import Elementwise
 from tilepad.primitives.indexing import ScatterAdd, Take
@@ -31,6 +41,7 @@ RULES: dict[type[Primitive], Rule] = {
     Resampling: indexing.resampling_rule,
     Scan: reductions.scan_rule,
     ScatterAdd: indexing.scatter_add_rule,
+    Standardize: batch_norm.standardize_rule,
     Stencil: products.stencil_rule,
     Take: indexing.take_rule,
     WeightGradient: convolution.weight_gradient_rule,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import Like
@@ -12,13 +13,15 @@ from tilepad.ops import reductions
 from tilepad.ops.arithmetic import check_arithmetic, check_dtype
 from tilepad.ops.composing import as_type, composed, widened
 from tilepad.ops.copying import copy
-from tilepad.ops.elementwise import beside
-from tilepad.ops.functions import multiply_add, sqrt
+from tilepad.ops.elementwise import beside, cast
+from tilepad.ops.functions import multiply_add, rsqrt, sqrt
 from tilepad.ops.operands import as_tensor
-from tilepad.ops.recording import apply
+from tilepad.ops.recording import apply, one_call
 from tilepad.ops.stencils import stencil
 from tilepad.padding import ValuePadder
 from tilepad.primitives.arithmetic import working_dtype
+from tilepad.primitives.batch_norm import Standardize
+from tilepad.primitives.elementwise import Slot
 from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_axis, as_int, as_ints
@@ -105,7 +108,7 @@ def rms_norm(
 
 def layer_statistics(x: Tensor, first_axis: int, eps: float) -> tuple[Tensor, Tensor]:
     """What `layer_norm` goes by, in float32: the mean, and the inverse of the standard deviation."""
-    mean, _, variance = _moments(_floats(x, "layer_norm"), range(first_axis, x.ndim))
+    mean, variance = _moments(_floats(x, "layer_norm"), range(first_axis, x.ndim))
     return mean, 1 / sqrt(variance + eps)
 
 
@@ -164,18 +167,35 @@ def batch_norm(
     given = _for_channels(
         x, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
     )
-    weight, bias, mean, variance = (t if t is None else as_type(t, wide.dtype) for t in given)
     if training:
         if (count := x.size // max(1, x.shape[1])) < 2:
             raise ShapeError(f"training needs 2 or more values a channel, and {x!r} has {count}")
-        mean, wide, variance = _moments(wide, [0, *range(2, x.ndim)])
+        mean, variance = _moments(wide, [0, *range(2, x.ndim)])
         _track(running_mean, mean.flatten(), momentum, 1)
         _track(running_var, variance.flatten(), momentum, count / (count - 1))
-    elif mean is None or variance is None:
+        weight, bias = (by_channel(t, x) for t in given[:2])
+        return standardize(x, mean, rsqrt(variance + eps), weight, bias, x.dtype)
+    given = [t if t is None else as_type(t, wide.dtype) for t in given]
+    weight, bias, mean, variance = given
+    if running_mean is None or running_var is None:
         raise ArgumentTypeError("outside training, batch_norm needs running_mean and running_var")
-    scale = (1 if weight is None else weight) / sqrt(variance.flatten() + eps)
-    shift = bias if training else (0 if bias is None else bias) - mean * scale
-    return as_type(_affine(wide, by_channel(scale, x), by_channel(shift, x)), x.dtype)
+    scale = (1 if weight is None else weight) / sqrt(variance + eps)
+    shift = (0 if bias is None else bias) - mean * scale
+    return as_type(multiply_add(wide, by_channel(scale, x), by_channel(shift, x)), x.dtype)
+
+
+@one_call
+def standardize(
+    x: Tensor, mean: Tensor, inverse: Tensor, weight: Any, bias: Any, dtype: DType
+) -> Tensor:
+    """Record a `Standardize`, with a result in `dtype`. `weight` and `bias` may be None."""
+    given = x, mean, inverse, 1 if weight is None else weight, 0 if bias is None else bias
+    arguments = tuple(
+        Slot.INPUT if isinstance(each, Tensor) else np.float32(each) for each in given
+    )
+    primitive = Standardize(arguments=arguments, operand_dtype=dtype, result_dtype=dtype)
+    inputs = [each for each in given if isinstance(each, Tensor)]
+    return apply(primitive, inputs, None, beside([x], [x]))
 
 
 @composed
@@ -257,17 +277,11 @@ def _before(normalized_shape: Any, x: Tensor) -> Shape:
     return tuple(range(x.ndim - len(lengths)))
 
 
-def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, `x` less that, and the variance."""
+def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
     mean = reductions.mean(x, axes, keepdims=True)
     centred = x - mean
-    return mean, centred, reductions.mean(centred * centred, axes, keepdims=True)
-
-
-def _affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
-    if shift is None:
-        return x if scale is None else x * scale
-    return x + shift if scale is None else multiply_add(x, scale, shift)
+    return mean, reductions.mean(centred * centred, axes, keepdims=True)
 
 
 def _parameter(given: Any, x: Tensor) -> Tensor:
@@ -290,7 +304,10 @@ def _for_channels(x: Tensor, **given: Any) -> list[Any]:
 def _track(running: Any, statistic: Tensor, momentum: float, correction: float) -> None:
     """Move a running statistic, if there is one, towards the batch's."""
     if isinstance(running, Tensor):
-        moved = multiply_add(statistic, momentum * correction, widened(running) * (1 - momentum))
-        copy(as_type(moved, running.dtype), running)
+        terms = statistic, momentum * correction, widened(running) * (1 - momentum)
+        if running.dtype == statistic.dtype:
+            multiply_add(*terms, out=running)
+        else:
+            cast(multiply_add(*terms), running.dtype, out=running)
     elif running is not None:
         raise ArgumentTypeError("training writes to the running statistics: give variables or None")
