@@ -138,8 +138,8 @@ def test_batch_norms_gradients_to_second_order(has):
         running_mean=None, running_var=None, training=True, **theirs
     )
     for _ in range(2):
-        found = tp.grad(tp.ops.sum(y**3), ours.values())
-        wanted = torch.autograd.grad((expected**3).sum(), [*theirs.values()], create_graph=True)
+        found = tp.grad(tp.ops.sum(tp.ops.sin(y)), ours.values())
+        wanted = torch.autograd.grad(expected.sin().sum(), [*theirs.values()], create_graph=True)
         result, y, expected = tp.run(graph), found[0], wanted[0]
         for gradient, truth in zip(found, wanted, strict=True):
             atol = 1e-4 * truth.abs().max().item()
