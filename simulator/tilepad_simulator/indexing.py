@@ -6,12 +6,15 @@ A tile looks at each of its `indices`. Only the `hits` among them name a row tha
 import numpy as np
 
 from tilepad_simulator.costs import Moves, ceil_div, fill_cycles
-from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, lanes, reduce_cycles
+from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, reduce_cycles
 from tilepad_simulator.steps import Ints
 from tilepad_simulator.target import Target
 
 # In worker cycles, from PopLibs' popops/PerformanceEstimation.cpp at 7eac0f26.
 _START_WC, _HIT_WC, _MISS_WC, _MOVE_WC = 30, 19, 8, 2
+_SCATTER_MISS_WC = 11
+"""Fitted to the large scatters that were timed on a Bow, and to the vendor's embedding layers. Beyond
+what a gather does, a worker tests that the row is its own among the tile's."""
 _SECOND_STAGE_CYCLES = 3000
 """What a gather takes beyond its kernels and exchanges if it cuts rows. Fitted to the gathers that
 graphcore-research/hydronet-gnn timed on a Bow, which do not show the cause."""
@@ -19,10 +22,9 @@ graphcore-research/hydronet-gnn timed on a Bow, which do not show the cause."""
 
 def gather_cycles(target: Target, itemsize: int, indices: Ints, hits: Ints, width: Ints) -> Ints:
     """Copying a row of `width` elements for each hit. The workers share the indices."""
-    move_bytes = target.datapath_bytes if itemsize >= 4 else target.exchange_word_bytes
     own_indices, own_hits = (ceil_div(count, target.workers) for count in (indices, hits))
-    moves = ceil_div(width * itemsize, move_bytes)
-    return _cycles(target, (own_indices, own_hits), (indices, hits), moves, _MOVE_WC)
+    moves = _moves(target, itemsize, width)
+    return _cycles(target, (own_indices, own_hits), (indices, hits), moves, _MOVE_WC, _MISS_WC)
 
 
 def picking_cycles(target: Target, itemsize: int, indices: Ints, width: Ints) -> Ints:
@@ -49,8 +51,9 @@ def scatter_cycles(
     Assumed: it loops as the gather does, with an add in place of each move.
     """
     own_hits = ceil_div(hits * ceil_div(rows, target.workers), rows)
-    vectors, add_wc = ceil_div(width, lanes(target, number)), Operation.ADD.vector_wc(number)
-    return _cycles(target, (indices, own_hits), (indices, hits), vectors, add_wc)
+    moves = _moves(target, number.value, width) if number.value else width
+    add_wc = Operation.ADD.vector_wc(number)
+    return _cycles(target, (indices, own_hits), (indices, hits), moves, add_wc, _SCATTER_MISS_WC)
 
 
 def adding_cycles(target: Target, number: Number, count: Ints, parts: Ints | int) -> Ints:
@@ -59,8 +62,19 @@ def adding_cycles(target: Target, number: Number, count: Ints, parts: Ints | int
     return np.minimum(in_turn, reduce_cycles(target, number, count, count * (parts + 1)))
 
 
+def _moves(target: Target, itemsize: int, width: Ints) -> Ints:
+    """Rows of narrow elements start only on words, so they go a word at a time."""
+    move_bytes = target.datapath_bytes if itemsize >= 4 else target.exchange_word_bytes
+    return ceil_div(width * itemsize, move_bytes)
+
+
 def _cycles(
-    target: Target, own: tuple[Ints, Ints], every: tuple[Ints, Ints], vectors: Ints, vector_wc: int
+    target: Target,
+    own: tuple[Ints, Ints],
+    every: tuple[Ints, Ints],
+    vectors: Ints,
+    vector_wc: int,
+    miss_wc: int,
 ) -> Ints:
     """The busiest worker takes its `own` indices and hits, with all of each row's `vectors`.
 
@@ -69,7 +83,7 @@ def _cycles(
     ways = (*own, vectors), (*every, ceil_div(vectors, target.workers))
     busy_wc: Ints = np.minimum(
         *(
-            hits * (_HIT_WC + vector_wc * n) + (indices - hits) * _MISS_WC
+            hits * (_HIT_WC + vector_wc * n) + (indices - hits) * miss_wc
             for indices, hits, n in ways
         )
     )

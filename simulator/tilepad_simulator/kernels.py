@@ -160,21 +160,17 @@ def stencil_cycles(target: Target, number: Number, outputs: Ints, rows: Ints, ta
 
 
 def pool_cycles(
-    target: Target, number: Number, outputs: Ints, rows: Ints, taps: int, *, is_max: bool
+    target: Target, vectors: Ints, positions: Ints, rows: Ints, taps: int, tap_wc: float
 ) -> Ints:
-    """From popnn/PerformanceEstimation.hpp."""
-    per_vector = (7 if is_max else 8) + 3 * (taps - 1)
-    return 13 + _shared(
-        target, 23, ceil_div(outputs, lanes(target, number)) * per_vector + 15 * rows
-    )
+    """`vectors` of channels at each of `positions`, in `rows`. From popnn/PerformanceEstimation.hpp.
 
-
-def pool_gradient_cycles(
-    target: Target, number: Number, outputs: Ints, rows: Ints, terms: Ints, *, is_max: bool
-) -> Ints:
-    """The same loop, adding `terms` in all to `outputs`. A maximum's also compares for each."""
-    vectors, taps = (ceil_div(count, lanes(target, number)) for count in (outputs, terms))
-    return 13 + _shared(target, 23, 5 * vectors + (5 if is_max else 3) * taps + 15 * rows)
+    A work item takes one tap along one row, for each vector in turn. `tap_wc` is what one of them
+    takes at a position. Assumed: rows are cut until every worker has one, and results are first
+    filled, at 1 wc a vector.
+    """
+    items = np.maximum(rows, target.workers)
+    sweeps = np.ceil(vectors * positions * (1 + taps * tap_wc)).astype(np.int64)
+    return 13 + _shared(target, 0, items * (15 + taps * (23 + 4 * vectors)) + sweeps)
 
 
 def reduce_cycles(target: Target, number: Number, outputs: Ints, terms: Ints) -> Ints:

@@ -91,4 +91,6 @@ def test_each_tap_costs_what_poplibs_charges(pool, tap_wc):
         tp.grad(y, [x], graph.add_variable(y.shape, "float16", mapping=tp.mapping.Planned()))
         return tp.simulate(graph).steps[-1].compute_cycles
 
-    assert kernel_cycles(5) - kernel_cycles(3) == pytest.approx(2 * 600 * tap_wc, rel=0.02)
+    assert kernel_cycles(5) - kernel_cycles(3) == pytest.approx(
+        2 * (600 * tap_wc + 6 * 27), rel=0.02
+    )

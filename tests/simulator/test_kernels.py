@@ -29,11 +29,14 @@ def test_elementwise(number, operation, count, wc):
     assert kernels.elementwise_cycles(MK2, number, operation, count) == 82 + 11 + 6 * wc
 
 
-@pytest.mark.parametrize(("number", "vectors"), [(F32, 20), (F16, 10)])
-@pytest.mark.parametrize(("is_max", "per_vector"), [(True, 7 + 3 * 8), (False, 8 + 3 * 8)])
-def test_pooling_a_row_of_40_on_each_worker(number, vectors, is_max, per_vector):
-    cycles = kernels.pool_cycles(MK2, number, 240, 6, 9, is_max=is_max)
-    assert cycles == 13 + 6 * (23 + 15 + vectors * per_vector)
+@pytest.mark.parametrize(("tap_wc", "along_a_row"), [(3, 7 + 3 * 39), (5, 9 + 5 * 39)])
+def test_pooling_two_vectors_along_a_row_of_40_on_each_worker(tap_wc, along_a_row):
+    cycles = kernels.pool_cycles(MK2, 2, 240, 6, 9, tap_wc)
+    assert cycles == 13 + 6 * (15 + 2 * 40 + 9 * (23 + 2 * along_a_row))
+
+
+def test_a_pool_cuts_one_row_among_the_workers():
+    assert kernels.pool_cycles(MK2, 2, 240, 1, 9, 3) == kernels.pool_cycles(MK2, 2, 240, 6, 9, 3)
 
 
 @pytest.mark.parametrize(

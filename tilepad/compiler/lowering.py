@@ -153,8 +153,7 @@ def _step(
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
     ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
-    if stage.packs:
-        copying = copying + target.copy_startup_cycles * (sent[BYTES] + received[BYTES] > 0)
+    copying += stage.packs * target.copy_startup_cycles * (sent[BYTES] + received[BYTES] > 0)
     vertices = calls + (traffic.cycles[COPY] > 0) + (traffic.cycles[FILL] > 0)
     by_tile = {
         "compute_cycles": traffic.kernel_cycles + copying,

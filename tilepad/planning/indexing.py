@@ -14,7 +14,7 @@ from tilepad.mapping.layout import Layout, from_intervals
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.arithmetic import number_of, working_dtype
 from tilepad.primitives.blocks import totals
-from tilepad.primitives.indexing import Indexing, IndexPlan, tiles_used
+from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd, tiles_used
 from tilepad.primitives.plannable import Detour
 from tilepad.program import Buffer, Operand
 from tilepad.program.layouts import Part, reshaped
@@ -29,7 +29,8 @@ _MOST_GRIDS = 20_000
 _UNEVEN, _SMALL_TABLE_BYTES = 1.1, 2048
 """Assumed: a tile holds at most this many times the least share of a table, or else this much."""
 _ROOMY, _SMALL_BUFFER_BYTES = 2, 1024
-"""The same for a tile's buffers. Fitted, to the rows of validation/indexing.csv that say "fit"."""
+"""The same for a tile's buffers. Fitted, to the rows of validation/indexing.csv that say "fit".
+A table that is updated in place takes the least: fitted to the embedding rows of layers.csv."""
 _PILED = 2
 """Assumed: a result is worth a detour if some tile owns over this many times the plan's share."""
 
@@ -80,8 +81,11 @@ def scatter_candidates(request: Request) -> list[Candidate]:
     sums, owned = grids.rows * grids.columns, ceil_div(grids.rows, parts) * grids.columns
     needs_sums = (parts > 1) | (not grids.is_free(result))
     partials = needs_sums * words_in(target, sums * dtype.itemsize)
+    if not grids.is_free(result) and (most := grids.most_owned()) <= grids.small_count:
+        owned = np.maximum(owned, most)  # No detour spreads it, so its owners do the adding.
+    received = words_in(target, owned * parts * dtype.itemsize)
     adding = step_estimate(
-        target, adding_cycles(target, number_of(dtype), owned, parts), partials, parts
+        target, adding_cycles(target, number_of(dtype), owned, parts), received, parts
     )
     cycles = cycles + needs_sums * (zeroing_cycles(target, dtype.itemsize, sums) + adding)
     found = []
@@ -121,6 +125,7 @@ class _Grids:
         self.counts = largest_blocks(self.box, self.grids, self.grains)
         self.rows, self.indices = self.counts[:, self.axis], self.counts[:, -1]
         self.columns = self.counts[:, :-1].prod(axis=1) // self.rows
+        self.small_count = _SMALL_BUFFER_BYTES // table.dtype.itemsize
         self.index_words = words_in(target, self.indices * op.inputs[1].dtype.itemsize)
 
     def is_free(self, x: Operand) -> bool:
@@ -152,7 +157,12 @@ class _Grids:
             allowed = held <= max(_UNEVEN * held.min(), _SMALL_TABLE_BYTES)
         buffers = (partials + np.maximum(fetched, partials)) * target.exchange_word_bytes
         least = buffers[allowed].min()
-        room = min(_ROOMY * least, self.request.room.memory_share * target.bytes_per_tile)
+        roomy = (
+            1
+            if isinstance(self.primitive, ScatterAdd) and self.primitive.is_in_place(self.op)
+            else _ROOMY
+        )
+        room = min(roomy * least, self.request.room.memory_share * target.bytes_per_tile)
         allowed &= buffers <= max(least, room, _SMALL_BUFFER_BYTES)
         if target.ipus > 1:
             spans_ipus = self.row_parts * self.index_parts > target.tiles_per_ipu
@@ -173,10 +183,14 @@ class _Grids:
         (result,), tiles = self.op.outputs, self.target.num_tiles
         if self.is_free(result) or plan.grid[self.axis] * plan.grid[-1] == 1:
             return plan
-        given = self.request.layouts.of_view(result.view)
-        most, planned = (each.elements_per_tile(tiles).max() for each in (given, layout))
-        is_piled = most > max(_PILED * planned, _SMALL_BUFFER_BYTES // result.dtype.itemsize)
+        planned = layout.elements_per_tile(tiles).max()
+        is_piled = self.most_owned() > max(_PILED * planned, self.small_count)
         return Detour(plan, layout) if is_piled else plan
+
+    def most_owned(self) -> int:
+        """The most elements of the result that a tile has, as it was given."""
+        given = self.request.layouts.of_view(self.op.outputs[0].view)
+        return int(given.elements_per_tile(self.target.num_tiles).max())
 
     def wishes(self, plan: IndexPlan, *tables: Operand) -> dict[Buffer | None, Part]:
         """Each part of the indices is on the first tile that needs it."""

@@ -1,6 +1,7 @@
 """Candidate plans for a pool: a grid over its result, or if its windows are few, a reduction."""
 
 import heapq
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -49,8 +50,11 @@ def gradient_candidates(request: Request) -> Iterator[Candidate]:
 def _grids(request: Request, pool: Pool | PoolGradient) -> Iterator[Candidate]:
     op, target, (y,) = request.op, request.layouts.target, request.op.outputs
     axis, width = pool.channel_axis(op), lanes(target, number_of(y.dtype))
+    # A cut within a group of channels would make each position a fragment.
+    groups = (request.layouts.storage_of(x.view).group for x in op.inputs)
+    grain = math.lcm(width, *(group[1] for group in groups if group and group[0] == axis))
     grains, channels = (
-        tuple(width if a == axis else 1 for a in range(y.ndim)),
+        tuple(grain if a == axis else 1 for a in range(y.ndim)),
         [] if axis is None else [axis],
     )
     grids = all_grids(in_grains(y.shape, grains), target.num_tiles, _MOST_GRIDS)

@@ -1,15 +1,16 @@
 """`numpy.matmul`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.contraction import Contraction, Factor, product_dtype
-from tilepad.primitives.problem import Problem, Role
+from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.windows import Window
-from tilepad.program import Op, Operand
+from tilepad.program import Layouts, Op, Operand, Stage
+from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape
 
@@ -52,6 +53,12 @@ class Matmul(Contraction):
             result_itemsize=op.outputs[0].dtype.itemsize,
             has_bias=bool(biases),
         )
+
+    def own_stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterator[Stage]:
+        """PopLibs runs it as a 1x1 convolution, so a copy puts each matrix in groups of channels."""
+        for stage in super().own_stages(op, layouts, plan):
+            multiplies = stage.is_round or stage.plan == OWNERS_COMPUTE
+            yield attrs.evolve(stage, packs=self.packs + 2) if multiplies else stage
 
     def vector_axes(self, op: Op) -> tuple[int, int]:
         return op.inputs[0].ndim - 1, max(0, op.inputs[1].ndim - 2)

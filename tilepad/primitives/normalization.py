@@ -47,7 +47,7 @@ class Norm(enum.Enum):
 class Normalization(Plannable):
     """Its inputs are x, and then any weight and any bias, which broadcast to x."""
 
-    packs = False
+    packs = 0
     norm: Norm
     shape: Shape
     """That of x, or a reshape of it."""

@@ -25,8 +25,8 @@ class Detour:
 class Plannable(Primitive):
     """It has one output, which may overlap its inputs."""
 
-    packs: ClassVar[bool] = True
-    """See `Stage.packs`. PopLibs wraps the exchanges of its planned ops in copies."""
+    packs: ClassVar[int] = 1
+    """For stages that set no `Stage.packs`. PopLibs wraps the exchanges of its planned ops in copies."""
 
     @abc.abstractmethod
     def own_stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterable[Stage]:
@@ -37,7 +37,8 @@ class Plannable(Primitive):
         home = layouts.of_view(out.view)
         plan, layout = (plan.plan, plan.layout) if isinstance(plan, Detour) else (plan, home)
         apart = with_result_in(layout, op)
-        stages = (attrs.evolve(s, packs=self.packs) for s in self.own_stages(apart, layouts, plan))
+        own = self.own_stages(apart, layouts, plan)
+        stages = (attrs.evolve(stage, packs=stage.packs or self.packs) for stage in own)
         if layout.digest == home.digest and not overlap([x.view for x in op.inputs], [out.view]):
             yield from stages
             return

@@ -18,13 +18,14 @@ from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views import nodes
-from tilepad.views.boxes import Ints, ints
+from tilepad.views.boxes import Ints
 from tilepad.views.nodes import Shape, View
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import Number, lanes, pool_cycles
 
 _MOST_WINDOWS = 16  # Along one axis, for a pool to be tried as a reduction.
+TAP_WC, COMPARING_TAP_WC = 3, 5  # From popnn/PerformanceEstimation.hpp.
 
 
 class Counted(NamedTuple):
@@ -127,11 +128,11 @@ class Pool(Plannable):
             )
             for blocks in owned_blocks(layouts, y.view)
         )
-        return [Stage(work, plan=str(plan or OWNERS_COMPUTE))]
+        return [Stage(work, packs=self.packs + len(op.inputs), plan=str(plan or OWNERS_COMPUTE))]
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
-        share = op.largest_share(tiles)
-        cycles = int(share and self._cycles(op, target, share, ints(1)))
+        width = lanes(target, number_of(op.inputs[0].dtype))
+        cycles = int(op.largest_share(tiles)) * math.prod(self.window.kernel) * TAP_WC // width
         if reduction := self.as_reduction(op):
             return min(cycles, reduction.primitive.least_cycles(reduction, target, tiles))
         return cycles
@@ -170,18 +171,15 @@ class Pool(Plannable):
         """For each input, the lengths that blocks of the result read."""
         return [self.window.reach(counts)] * len(op.inputs)
 
-    def block_cycles(self, op: Op, target: Target, blocks: WorkBlocks) -> Ints:
-        outputs = in_whole_vectors(
-            target, number_of(op.inputs[0].dtype), blocks, self.channel_axis(op)
+    def block_cycles(
+        self, op: Op, target: Target, blocks: WorkBlocks, tap_wc: float = TAP_WC
+    ) -> Ints:
+        """Each position takes whole vectors, however few its channels."""
+        rank, width = self.window.rank, lanes(target, number_of(op.inputs[0].dtype))
+        axis, sliding = self.channel_axis(op), blocks.counts[:, -rank:]
+        channels = 1 if axis is None else blocks.counts[:, axis]
+        positions, taps = sliding.prod(axis=1), math.prod(self.window.kernel)
+        vectors = blocks.sizes // positions // channels * ceil_div(channels, width)
+        return pool_cycles(
+            target, vectors, positions, positions // sliding.max(axis=1), taps, tap_wc
         )
-        return self._cycles(op, target, outputs, blocks.rows)
-
-    def _cycles(self, op: Op, target: Target, outputs: Ints, rows: Ints) -> Ints:
-        number, taps = number_of(op.inputs[0].dtype), math.prod(self.window.kernel)
-        return pool_cycles(target, number, outputs, rows, taps, is_max=self.counted is None)
-
-
-def in_whole_vectors(target: Target, number: Number, blocks: WorkBlocks, axis: int | None) -> Ints:
-    """The sizes of blocks, if each position takes whole vectors, however few its channels."""
-    channels, width = 1 if axis is None else blocks.counts[:, axis], lanes(target, number)
-    return ints(blocks.sizes // channels * ceil_div(channels, width) * width)

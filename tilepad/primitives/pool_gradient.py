@@ -8,17 +8,16 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import Array, DType
-from tilepad.primitives.arithmetic import number_of, rounded, widened
+from tilepad.primitives.arithmetic import rounded, widened
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.primitives.plannable import Plannable
-from tilepad.primitives.pool import Pool, in_whole_vectors
+from tilepad.primitives.pool import COMPARING_TAP_WC, TAP_WC, Pool
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
-from tilepad_simulator.kernels import pool_gradient_cycles
 
 
 @attrs.frozen(kw_only=True)
@@ -60,7 +59,8 @@ class PoolGradient(Plannable):
             cycles = self.block_cycles(op, layouts.target, blocks)
             return Work(reads, blocks.tiles, cycles, [blocks.read(result.view, vector_axis=axis)])
 
-        return [Stage(map(work, owned_blocks(layouts, result.view)), plan=plan or OWNERS_COMPUTE)]
+        shares = map(work, owned_blocks(layouts, result.view))
+        return [Stage(shares, packs=self.packs + len(op.inputs), plan=plan or OWNERS_COMPUTE)]
 
     def without_halos(self) -> Self:
         return attrs.evolve(self, pool=self.pool.without_halos())
@@ -75,17 +75,15 @@ class PoolGradient(Plannable):
         return [windows, windows, counts][: len(op.inputs)]
 
     def block_cycles(self, op: Op, target: Target, blocks: WorkBlocks) -> Ints:
-        """The taps of all the windows are taken to fall evenly on the pool's input."""
+        """The pool's own loop. Each tap is taken to fall evenly on a share of the positions."""
         window, (gradient, *_) = self.pool.window, op.inputs
-        taps = math.prod(window.kernel + window.lengths(gradient.shape))
+        windows = math.prod(window.lengths(gradient.shape))
         places = math.prod(
             n + sum(ends)
             for n, ends in zip(window.lengths(self.shape), self.pool.margins, strict=True)
         )
-        number, is_max = number_of(gradient.dtype), not self.pool.counted
-        outputs = in_whole_vectors(target, number, blocks, self.channel_axis(op))
-        terms = ints(np.ceil(outputs * (taps / places)))
-        return pool_gradient_cycles(target, number, outputs, blocks.rows, terms, is_max=is_max)
+        tap_wc = TAP_WC if self.pool.counted else COMPARING_TAP_WC
+        return self.pool.block_cycles(op, target, blocks, tap_wc * windows / places)
 
     def _windows_over(self, blocks: WorkBlocks, pooled: Shape) -> WorkBlocks:
         """The windows that reach into each block."""

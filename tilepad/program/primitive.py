@@ -174,8 +174,8 @@ class Stage:
     """If not, what Padders added is left out of its reads. Only for costing."""
     skipped: Sequence[Buffer] = ()
     """Padding that its kernels step over, so that a tile need not fill it in."""
-    packs: bool = False
-    """Whether a tile that exchanges starts one more copy, to put what it sends in order."""
+    packs: int = 0
+    """How many more copies a tile that exchanges starts, to put its data in order."""
     gathers_in_strips: bool = False
     """Whether operands are put together a strip at a time, so that only received data takes room."""
     is_round: bool = False
