@@ -43,6 +43,7 @@ def test_the_parts_add_up_and_adam_adds_only_its_own(fuse):
     forward, backward, update = sgd.training.cycles.values()
     assert 0 < update < forward < backward
     assert adam.training.cycles["update"] > 2 * update
+    assert "mean square stands in" in str(sgd)
     assert {"Loss", "Update"} < sgd.cycles_by_kind.keys()
 
 

@@ -129,3 +129,12 @@ def test_what_saturates_has_no_gradient():
     loaded = load(net, SMALL, dtype="float16")
     (gradient,) = tp.grad(loaded.outputs["y"], [loaded.inputs["x"]], [0.5, 0.5])
     assert tp.run(loaded.graph, {loaded.inputs["x"]: [1, 1]})[gradient].tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize(("scale", "weights"), [([1, 1], []), ([1, 2], ["scale"])])
+def test_a_group_norms_ones_are_no_weights(scale, weights):
+    body = "groups = Reshape(x, shape) y = InstanceNormalization(groups, scale, shift)"
+    net = model(
+        body, "float[8] x", shape=[1, 2, 4], scale=np.float32(scale), shift=np.zeros(2, "f4")
+    )
+    assert list(load(net, SMALL, trainable=True).parameters) == weights

@@ -11,7 +11,7 @@ from tilepad.explore.advice import advice_for
 from tilepad.explore.costed import Costed
 from tilepad.explore.layers import Layer, Layers
 from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
-from tilepad.explore.training import TrainingCost, TrainingStep, training_cost_of
+from tilepad.explore.training import STAND_IN_LOSS, TrainingCost, TrainingStep, training_cost_of
 from tilepad.graph import Tensor
 from tilepad.report.profile import Profile
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
@@ -144,6 +144,8 @@ class Summary(Tabular):
             "": _listed(memory, format_bytes),
             "Padding": f"cycles owed to {', '.join(padding) or 'none'}{''.join(savings)}",
         }
+        if any(layer.name == STAND_IN_LOSS for layer in self.layers.rows):
+            facts["Loss"] = "the outputs' mean square stands in for it"
         return Table([], list(facts.items()), 2)
 
     def _shares(self, title: str, cycles: Mapping[str, int]) -> Table:

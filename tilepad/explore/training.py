@@ -25,6 +25,8 @@ __all__ = ["TrainingCost", "TrainingStep", "training_step"]
 
 UPDATE = "(update)"
 """The layer that the optimizer's ops are in."""
+STAND_IN_LOSS = "(loss)"
+"""The layer that takes the place of a loss, in a model that is given none."""
 _PASSES = ("forward", "backward", "update")
 _ROLES = ("weights", "activations", "gradients", "optimizer state")
 

@@ -11,13 +11,11 @@ from tilepad.errors import ModelError
 from tilepad.explore.costed import Costed, costed
 from tilepad.explore.layers import Layers, layers_of
 from tilepad.explore.summary import Summary, summary_of
-from tilepad.explore.training import UPDATE, TrainingStep, training_step
+from tilepad.explore.training import STAND_IN_LOSS, UPDATE, TrainingStep, training_step
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.onnx.modules import modules_of
 from tilepad.ops.composing import widened
-
-_LOSS = "(loss)"
 
 
 @attrs.frozen(eq=False)
@@ -81,7 +79,11 @@ class Model:
         if any(UPDATE in op.scope for op in recorder.tensors_of):
             raise ModelError("the model's graph has a training step already; load it again")
         with recorder.call():
-            added = {UPDATE: "Update"} if loss is not None else {_LOSS: "Loss", UPDATE: "Update"}
+            added = (
+                {UPDATE: "Update"}
+                if loss is not None
+                else {STAND_IN_LOSS: "Loss", UPDATE: "Update"}
+            )
             loss = self._stand_in_loss() if loss is None else loss
             step = training_step(loss, self.parameters, optimizer, learning_rate)
         return attrs.evolve(self, op_types=self.op_types | added, step=step)
@@ -90,7 +92,7 @@ class Model:
         floats = [y for y in self.outputs.values() if is_float(y.dtype) and y.size]
         if not floats:
             raise ModelError("none of the model's outputs holds floats, so it has no loss to lower")
-        with self.graph.naming(_LOSS):
+        with self.graph.naming(STAND_IN_LOSS):
             return functools.reduce(ops.add, (ops.mean(widened(y) ** 2) for y in floats))
 
     def summary(

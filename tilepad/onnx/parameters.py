@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepad.dtypes import is_float
+from tilepad.dtypes import Array, is_float
 from tilepad.errors import ArgumentTypeError, ModelError
 from tilepad.onnx.inlining import FlatNode, reads
 from tilepad.onnx.precision import stored_part
@@ -59,7 +59,7 @@ def holds_a_constant(node: FlatNode, initializers: Mapping[str, Value]) -> bool:
     """
     given = initializers.get(node.proto.input[0]) if node.proto.input else None
     if node.key == ("", "Identity"):
-        return isinstance(given, np.ndarray) and bool((given == given.flat[:1]).all())
+        return isinstance(given, np.ndarray) and _is_all_one_value(given)
     return node.key == ("", "Constant") or (
         node.key == ("", "ConstantOfShape") and given is not None
     )
@@ -67,11 +67,12 @@ def holds_a_constant(node: FlatNode, initializers: Mapping[str, Value]) -> bool:
 
 def chosen(trainable: Any, constants: Mapping[str, Value], nodes: Sequence[FlatNode]) -> list[str]:
     """The names of the weights, in the order in which nodes read them. `trainable` is as for `load`."""
+    makers = {name: node.proto.op_type for node in nodes for name in node.proto.output}
+    nodes = [node for node in nodes if constants.keys().isdisjoint(node.proto.output)]
     read = dict.fromkeys(name for node in nodes for name in reads(node.proto))
     floats = [name for name, value in constants.items() if is_float(value.dtype)]
     if isinstance(trainable, bool | np.bool_):
-        makers = {name: node.proto.op_type for node in nodes for name in node.proto.output}
-        uses = _uses([n for n in nodes if constants.keys().isdisjoint(n.proto.output)], makers)
+        uses = _uses(nodes, makers)
         trainable = [n for n in floats if _is_weight(constants[n], makers.get(n), uses[n])]
     elif isinstance(trainable, str) or not isinstance(trainable, Collection):
         raise ArgumentTypeError(f"trainable is True, False or a list of names, not {trainable!r}")
@@ -100,7 +101,8 @@ def _is_weight(value: Value, maker: str | None, uses: Sequence[_Use]) -> bool:
     if not (uses and value.shape) or any(u.place in _SETTINGS.get(u.op_type, ()) for u in uses):
         return False
     for use in uses:
-        if use.op_type == "InstanceNormalization" and use.follows[0] == "Reshape":
+        is_grouped = use.op_type == "InstanceNormalization" and use.follows[0] == "Reshape"
+        if is_grouped and (not isinstance(value, np.ndarray) or _is_all_one_value(value)):
             return False  # The ones and zeros with which PyTorch spells a group norm.
         if use.op_type in _LAYERS and use.place:
             return True
@@ -115,4 +117,8 @@ def _is_mask(value: Value) -> bool:
     if not isinstance(value, np.ndarray) or (stored := stored_part(value)).all():
         return False
     others = stored[stored != 0]
-    return bool(others.size and (others == others[0]).all())
+    return others.size > 0 and _is_all_one_value(others)
+
+
+def _is_all_one_value(values: Array) -> bool:
+    return bool((values.ravel() == values.flat[:1]).all())
