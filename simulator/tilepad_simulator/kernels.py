@@ -253,30 +253,24 @@ def product_cycles(target: Target, number: Number, partials: Number, work: Produ
     return np.where(is_thin, quickest, cycles)
 
 
-def weight_gradient_cycles(
-    target: Target,
-    number: Number,
-    partials: Number,
-    work: Products,
-    *,
-    taps: int,
-    is_depthwise: bool,
-) -> Ints:
-    """The positions are a convolution's inputs x `taps`, and the sum lies in rows of `width`.
+def transposing_cycles(target: Target, itemsize: int, summed: Ints, channels: Ints) -> Ints:
+    """Putting the summed axis of an operand innermost, in whole vectors. Start-up aside."""
+    vector = costs.per_vector(target, itemsize)
+    rows, columns = (ceil_div(length, vector) * vector for length in (summed, channels))
+    cycles: Ints = costs.transpose_cycles(itemsize, 1, rows, columns, True)
+    return cycles
 
-    A depthwise one takes a dot product for each row, with a group in each lane. Any other unfolds
-    its input into a copy for each tap, and is then a matrix product, of which either side can stream.
-    """
-    if is_depthwise and number is not Number.INTEGER:
-        at_once = min(lanes(target, number), macs_per_cycle(target, number, partials))
-        return _across_groups_cycles(target, at_once, work, work.summed // work.width, work.width)
-    swapped = attrs.evolve(work, positions=work.channels, channels=work.positions)
-    cycles = np.minimum(*(product_cycles(target, number, partials, w) for w in (work, swapped)))
-    pieces = work.groups * work.positions * ceil_div(work.summed, work.width)
-    unfolding = _rearranging_cycles(
-        target, pieces, np.full_like(pieces, work.width * max(1, number.value))
+
+def depthwise_gradient_cycles(
+    target: Target, number: Number, partials: Number, work: Products
+) -> Ints:
+    """A dot product for each row of the sum, which is `width` long, with a group in each lane."""
+    at_once = min(lanes(target, number), macs_per_cycle(target, number, partials))
+    rows = ceil_div(work.summed, work.width)
+    stepping = row_cycles(
+        target, ceil_div(work.groups, at_once) * work.positions * work.channels * rows
     )
-    return np.asarray(cycles + (taps > 1) * unfolding)
+    return _across_groups_cycles(target, at_once, work, rows, work.width) + stepping
 
 
 def _general_kernels(
@@ -308,8 +302,9 @@ def _thin_kernels(
     # Published runs of one group of 4 channels (conv_pad1_*) go at the matrix unit's pace.
     if number is Number.FLOAT16 and work.is_grouped:
         yield from (_narrow_cycles(target, macs, channels, work) for channels in (1, 2, 4))
-    at_once, row = min(lanes(target, number), macs), work.kernel[-1]
-    yield _across_groups_cycles(target, at_once, work, work.summed * work.taps // row, row)
+    else:
+        at_once, row = min(lanes(target, number), macs), work.kernel[-1]
+        yield _across_groups_cycles(target, at_once, work, work.summed * work.taps // row, row)
 
 
 def _rearranging_cycles(target: Target, pieces: Ints, piece_bytes: Ints) -> Ints:
@@ -324,7 +319,8 @@ def _narrow_cycles(target: Target, macs: int, channels: int, work: Products) -> 
 
     A pass covers four neighbouring places of a row of the kernel (poplin/PerformanceEstimation.hpp).
     Assumed: it starts as the matrix unit does; weights take the least of their published range for
-    one group, and the most for several; and a stride over 2 continues the trend.
+    one group, and the most for several; a stride over 2 continues the trend; and a copy first pads
+    the weights to whole passes.
     """
     groups = NARROW_BYTES // Number.FLOAT16.value // channels
     *other_axes, row_taps = work.kernel
@@ -336,7 +332,7 @@ def _narrow_cycles(target: Target, macs: int, channels: int, work: Products) -> 
     rows = ceil_div(work.positions, work.width * target.workers)
     loop = 17 + row_setup * rows + sweeps * work.stride * ceil_div(work.positions, target.workers)
     cycles: Ints = 109 + passes * ((35 if groups == 1 else 100) + target.workers * loop)
-    return cycles
+    return cycles + _rearranging_cycles(target, passes * _NARROW_TAPS, np.array(NARROW_BYTES))
 
 
 def _across_groups_cycles(

@@ -91,7 +91,7 @@ def test_a_weight_gradient_costs_about_as_its_convolution_does(groups):
     graph, *_ = weight_gradient(tp.Target.mk2(), *shapes, "f2", PLANNED, padding=1, groups=groups)
     profile = tp.simulate(graph)
     backward = sum(step.cycles for step in profile.steps if "grad of" in step.title)
-    assert 0.7 < backward / (profile.cycles - backward) < 2.5
+    assert 0.7 < backward / (profile.cycles - backward) < (2 if groups == 1 else 3)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -30,10 +30,10 @@ def reads_by_step(graph, *tensors):
     for stage in last_stages(graph):
         masks = {buffer_of(x): np.zeros((graph.target.num_tiles, x.size), int) for x in tensors}
         found = (
-            pair
+            (buffer.copy_of or buffer, boxes)
             for work in stage.work
-            for pair in resolve([read[:2] for read in work.reads])
-            if pair[0] in masks
+            for buffer, boxes in resolve([read[:2] for read in work.reads])
+            if (buffer.copy_of or buffer) in masks
         )
         for buffer, boxes in found:
             for chunk in stretches(boxes):

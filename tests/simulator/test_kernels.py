@@ -136,7 +136,13 @@ DEPTHWISE = {"kernel": (3, 3), "groups": 4, "channels": 1, "summed": 1}
     ],
 )
 def test_narrow_passes_over_a_row_of_100_on_each_worker(changes, passes, weights, row):
-    assert products(**DEPTHWISE | changes) == 109 + passes * (weights + 6 * (17 + row))
+    assert products(**DEPTHWISE | changes) == 109 + 288 + passes * (5 + weights + 6 * (17 + row))
+
+
+def test_a_depthwise_weight_gradient_takes_a_dot_product_for_each_tap_and_row():
+    counts = {"groups": 8, "positions": 9, "rows": 1, "channels": 1, "summed": 60, "width": 10}
+    work = kernels.Products(**{name: np.array([count]) for name, count in counts.items()})
+    assert kernels.depthwise_gradient_cycles(MK2, F16, F32, work) == 141 + 2 * 9 * 6 * (15 + 23)
 
 
 def test_a_float32_depthwise_conv_takes_two_groups_at_once():

@@ -12,7 +12,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.planning.screening import shifting_estimate, step_estimate, words_in
 from tilepad.primitives.contraction import Factor
-from tilepad.primitives.problem import Misfit, Problem, Role
+from tilepad.primitives.problem import Misfit, Problem
 from tilepad.primitives.regrouping import GRAIN_BYTES
 from tilepad.program import Layouts
 from tilepad.views.boxes import Ints, ints
@@ -53,13 +53,9 @@ def mend(problem: Problem, target: Target, grids: Ints, counts: Ints, budget_byt
         whole = problem.operand_sizes(ints([problem.shape]))[place]
         share = np.maximum(whole / grids.prod(axis=1), np.minimum(whole, side * side))
         by_step = _by_a_step(problem, target, misfit, share)
-        by_readers = _by_readers(
-            problem, target, misfit, counts, problem.operand_sizes(counts)[place]
-        )
+        by_readers = _by_readers(problem, target, misfit, counts, place)
         has_room = held_bytes + 2 * share * problem.itemsize <= budget_bytes
-        regroups[place] = (
-            (by_step < by_readers) & has_room & (problem.result_rank == len(problem.shape) - 1)
-        )
+        regroups[place] = (by_step < by_readers) & has_room
         copies[place] += ~regroups[place]
         cycles += np.where(regroups[place], by_step, by_readers)
         held_bytes += regroups[place] * share * problem.itemsize
@@ -75,17 +71,19 @@ def _by_a_step(problem: Problem, target: Target, misfit: Misfit, share: Array) -
 
 
 def _by_readers(
-    problem: Problem, target: Target, misfit: Misfit, counts: Ints, size: Ints
+    problem: Problem, target: Target, misfit: Misfit, counts: Ints, place: int
 ) -> Array:
+    size = problem.operand_sizes(counts)[place]
     if not misfit.is_transposed:
         return misfit.shifting * size
     itemsize, window, word = problem.itemsize, problem.window, target.exchange_word_bytes
     spans = problem.spans(counts)
     row = math.prod(window.kernel) if misfit.axis is None else spans[:, misfit.axis]
-    channels = np.minimum(problem.extent(counts, Role.GROUP, Role.SUMMED), size)
+    channels = np.minimum(problem.channels(counts)[place], size)
     cycles = transpose_cycles(itemsize, ceil_div(size, ints(channels * row)), channels, row, True)
     # Halos and strides make rows start inside words, however the source lies.
-    slides = misfit.axis in range(len(problem.shape) - 1 - window.rank, len(problem.shape) - 1)
-    is_offset = itemsize < word and slides and math.prod(window.kernel + window.stride) > 1
+    is_offset = (
+        itemsize < word and misfit.axis is not None and math.prod(window.kernel + window.stride) > 1
+    )
     shifting = max(misfit.shifting, is_offset * target.sub_word_move_cycles * itemsize / word)
     return np.asarray(cycles + size / row + shifting * size)

@@ -70,7 +70,10 @@ def candidates(request: Request) -> Iterator[Candidate]:
         samples=(left, right),
         lays_out_right=lays_out[1],
         misfits=(misfit(0), misfit(1)),
-        slab=0 if lays_out[0] else _slab(factors[0], request.layouts),
+        slabs=tuple(
+            0 if lays_out[place] else _slab(factors[place], request.layouts)
+            for place in range(problem.activations)
+        ),
     )
     shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
     shortlist = _shortlist(problem, target, request.room)
@@ -120,7 +123,8 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
         + for_operands
         + for_sums * problem.extent(grids // ipu_grid, Role.SUMMED)
     )
-    cycles = room.weighed(cycles, _code_bytes(problem, target, grids, counts, rounds), target)
+    code_bytes = _code_bytes(problem, target, grids, problem.in_rounds(counts, rounds))
+    cycles = room.weighed(cycles, code_bytes, target)
     fitting = np.flatnonzero(memory <= max(budget, memory.min()))
     for i in fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]:
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
@@ -141,8 +145,9 @@ def _in_rounds(
     sums = problem.result_sizes(counts) * problem.partial_itemsize * ~are_the_result
     mending = mend(problem, target, grids, counts, int(budget))
     spare = np.maximum(int(budget) - sums - mending.held_bytes, 1)
+    workspace = problem.workspace_sizes(counts)
     fetched, whole = (
-        (mending.copies * sizes).sum(axis=0) * problem.itemsize
+        ((mending.copies * sizes).sum(axis=0) + workspace) * problem.itemsize
         for sizes in (_fetched_sizes(problem, grids, counts), problem.operand_sizes(counts))
     )
     received = np.where(fetched <= spare, fetched, whole)  # A round gathers even what is at hand.
@@ -162,26 +167,25 @@ def _slab(factor: Factor, layouts: Layouts) -> int:
     return int(np.diff(layout.cuts[-1]).max()) if layout.is_blocks and is_innermost else 0
 
 
-def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints, rounds: Ints) -> Array:
-    """For fetching a block of the left operand, and for its result to be fetched in turn.
+def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints) -> Array:
+    """For fetching a block of each activation, and for as much to be fetched from the tile in turn.
 
     In each slab of channels, a block is one stretch from its innermost cut axis inwards. But if it
     takes part of a slab, or steps over positions, each position is a stretch.
     """
-    if problem.result_rank < len(problem.shape) - 1:
-        sizes = zip(problem.operand_sizes(counts), problem.channels(counts), strict=True)
-        return np.asarray(2 * target.exchange_code_bytes * sum(size / row for size, row in sizes))
     stretches, is_cut = np.ones(len(grids)), np.zeros(len(grids), bool)
-    for axis in reversed(range(len(problem.shape) - 1)):
-        if problem.roles[axis] is Role.POSITION:
-            stretches *= np.where(is_cut, counts[:, axis], 1)
-            is_cut |= grids[:, axis] > 1
-    channels = problem.extent(counts, Role.GROUP) * ceil_div(counts[:, -1], rounds)
-    slab = problem.slab or 2 * PASS_BYTES // problem.itemsize
+    fragments = np.zeros(len(grids))
+    for axis in reversed(problem.field_axes):
+        stretches *= np.where(is_cut, counts[:, axis], 1)
+        is_cut |= grids[:, axis] > 1
     skips = problem.window.stride[-1:] > problem.window.kernel[-1:]
-    is_broken = skips | (channels % slab > 0) & (problem.slab > 0)
-    positions = problem.operand_sizes(counts)[0] / problem.extent(counts, Role.GROUP, Role.SUMMED)
-    fragments = stretches * (1 + channels // slab) + positions * is_broken
+    sizes = zip(
+        problem.slabs, problem.operand_sizes(counts), problem.channels(counts), strict=False
+    )
+    for place, (known, size, channels) in enumerate(sizes):
+        slab = known or 2 * PASS_BYTES // problem.itemsize
+        is_broken = (skips and not place) | (channels % slab > 0) & (known > 0)
+        fragments += stretches * (1 + channels // slab) + size / channels * is_broken
     return np.asarray(2 * target.exchange_code_bytes * fragments)
 
 
@@ -206,9 +210,7 @@ def _estimate(
     left_row, right_row = problem.channels(counts)
     fragments = left / left_row + (1 if problem.lays_out_right else right / right_row)
     words = words_in(target, (left + right) * problem.itemsize) / rounds
-    one_round, along = counts.copy(), (np.arange(len(counts)), problem.round_axes(counts))
-    one_round[along] = ceil_div(counts[along], rounds)
-    kernel = problem.product_cycles(target, one_round)
+    kernel = problem.product_cycles(target, problem.in_rounds(counts, rounds))
     paired = words_in(target, shared * problem.itemsize) / rounds
     products = rounds * step_estimate(target, kernel, words, fragments / rounds, paired)
 

@@ -12,6 +12,7 @@ from tilepad.mapping.following import grid_in
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
 from tilepad.primitives.lanes import idle_lanes
+from tilepad.primitives.levels import end_to_end
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
@@ -123,17 +124,19 @@ class Contraction(Plannable):
         op, copies = yield from regrouping(op, axes, np.sort(plan.tiles, axis=None), layouts)
         rank = problem.result_rank
         shape, tiles = (parts, *problem.shape[:rank]), plan.tiles.reshape(-1, parts).T.ravel()
-        order = layouts.storage_of(self.result(op).view).inner_order
-        storage = Storage.in_order(shape, (0, *(axis + 1 for axis in order)))
+        final = layouts.storage_of(self.result(op).view)
+        storage = Storage.in_order(shape, (0, *(axis + 1 for axis in final.inner_order)))
+        storage = attrs.evolve(storage, multiples=(1, *final.multiples))
         layout = grid_in(storage, [np.arange(parts + 1), *cuts[:rank]], tiles)
         partials = op.scratch(shape, problem.partial_dtype, layout)
         in_place = parts == 1 and problem.partial_itemsize == problem.result_itemsize
 
         for round_, blocks in enumerate(_rounds(plan, cuts), 1):
             finishes = parts == 1 and round_ == plan.rounds
+            scratch = [*copies, *_workspace(op, problem, blocks)]
             yield Stage(
                 [self._products(op, blocks, target, finishes=finishes)],
-                scratch=copies if in_place else [*copies, partials],
+                scratch=scratch if in_place else [*scratch, partials],
                 writes_outputs=finishes or in_place,
                 is_round=True,
                 plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
@@ -179,6 +182,12 @@ class Contraction(Plannable):
 def product_dtype(dtype: DType) -> DType:
     """The type of a conv or matmul. As on the hardware, float8 operands give float16."""
     return np.dtype("float16") if is_float(dtype) and dtype.itemsize == 1 else dtype
+
+
+def _workspace(op: Op, problem: Problem, blocks: WorkBlocks) -> list[Buffer]:
+    sizes = problem.workspace_sizes(blocks.counts)[:, None]
+    rooms = WorkBlocks(blocks.tiles, 0 * sizes, sizes)
+    return [end_to_end(op, rooms, op.inputs[0].dtype)] if sizes.any() else []
 
 
 def _rounds(plan: Plan, cuts: Sequence[Ints]) -> Iterator[WorkBlocks]:

@@ -3,7 +3,7 @@
 import enum
 import functools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -81,8 +81,15 @@ class Problem:
     fills_unit: bool = True
     """Whether channels are cut only at multiples of the matrix unit's size."""
     misfits: tuple[Misfit | None, Misfit | None] = (None, None)
-    slab: int = 0
-    """The channels that each tile holds of the left operand, if they are innermost in blocks."""
+    slabs: tuple[int, ...] = ()
+    """The channels that each tile holds of each activation, if they are innermost in blocks, or 0."""
+    activations: ClassVar[int] = 1
+    """How many operands, from the left, have a vector of channels at each place along `field_axes`."""
+
+    @property
+    def field_axes(self) -> list[int]:
+        """Batch and space, or the rows of a matrix, outermost first."""
+        return [axis for axis, role in enumerate(self.roles) if role is Role.POSITION]
 
     @property
     def partial_itemsize(self) -> int:
@@ -112,6 +119,12 @@ class Problem:
     def result_sizes(self, counts: Ints) -> Ints:
         return ints(counts[:, : self.result_rank].prod(axis=1))
 
+    def in_rounds(self, counts: Ints, rounds: Ints) -> Ints:
+        """What one of their `rounds` takes of each block."""
+        part, along = counts.copy(), (np.arange(len(counts)), self.round_axes(counts))
+        part[along] = -(-counts[along] // rounds)
+        return part
+
     def round_axes(self, counts: Ints) -> Ints:
         """For each block, the axis that its rounds share out: the longest that is summed."""
         return ints(self.result_rank + counts[:, self.result_rank :].argmax(axis=1))
@@ -133,6 +146,10 @@ class Problem:
         left = self.extent(self.spans(counts), Role.POSITION, Role.GROUP, Role.SUMMED)
         right = self.extent(counts, Role.CHANNEL, Role.GROUP, Role.SUMMED)
         return left, right * math.prod(self.window.kernel)
+
+    def workspace_sizes(self, counts: Ints) -> Ints:
+        """The elements that each block's kernel holds beside its operands and its sums."""
+        return np.zeros(len(counts), np.int64)
 
     def channels(self, counts: Ints) -> tuple[Ints, Ints]:
         """How many elements of each operand a block takes in one stretch, if it lies as is usual."""

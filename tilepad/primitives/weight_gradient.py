@@ -4,11 +4,13 @@
     dy      p q r          tap 1:  b p + c q + d r
                            tap 2:  c p + d q + e r
 
-A tile fetches its block of `x` once, halos included, and unfolds it into a row for each tap.
+A tile fetches its blocks once, halos included, and transposes them to put the sum innermost. The
+taps along the width start inside each other's vectors, so each of those has its own copy of `x`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -18,14 +20,21 @@ from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.primitives.contraction import Factor, product_dtype
 from tilepad.primitives.convolution import SPACE_NAMES, Sliding
-from tilepad.primitives.problem import Problem, Role
-from tilepad.program import Op, Operand
+from tilepad.primitives.problem import Plan, Problem, Role
+from tilepad.program import Layouts, Op, Operand, Stage
 from tilepad.program.primitive import Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
-from tilepad_simulator.kernels import HALF_UNIT, NARROW_BYTES, Products, weight_gradient_cycles
+from tilepad_simulator.kernels import (
+    HALF_UNIT,
+    NARROW_BYTES,
+    PASS_BYTES,
+    Products,
+    depthwise_gradient_cycles,
+    transposing_cycles,
+)
 
 _GROUP, _OUTPUT, _INPUT, _KERNEL = range(4)  # The axes of the problem. Then come space and batch.
 
@@ -33,6 +42,13 @@ _GROUP, _OUTPUT, _INPUT, _KERNEL = range(4)  # The axes of the problem. Then com
 @attrs.frozen(kw_only=True)
 class WeightProblem(Problem):
     """The box is (groups, outputs, inputs, *kernel, *space, batch), and the window slides in space."""
+
+    activations: ClassVar[int] = 2
+
+    @property
+    def field_axes(self) -> list[int]:
+        *space, batch = range(self.result_rank, len(self.shape))
+        return [batch, *space]
 
     @property
     def is_depthwise(self) -> bool:
@@ -63,34 +79,45 @@ class WeightProblem(Problem):
 
     @property
     def grains(self) -> Shape:
-        """Channels are cut between vectors, and the kernel is not cut."""
-        lanes = max(1, NARROW_BYTES // self.itemsize)
-        groups = max(1, lanes // max(1, self.shape[_INPUT]))
-        channels = (groups, HALF_UNIT, lanes) if self.fills_unit else (1, 1, 1)
+        """Channels are cut where a convolution's are, so that stretches are long. Taps are not cut."""
+        groups = max(1, NARROW_BYTES // max(1, self.shape[_INPUT] * self.itemsize))
+        slab = PASS_BYTES // self.itemsize
+        channels = (groups, max(slab, HALF_UNIT), slab) if self.fills_unit else (1, 1, 1)
         return *channels, *self.window.kernel, *[1] * (self.window.rank + 1)
 
     def arrangements(self, counts: Ints) -> list[Products]:
-        if self.is_depthwise:
-            return [self._products(counts)]
-        work = self._products(counts)
-        return [work, attrs.evolve(work, positions=work.channels, channels=work.positions)]
-
-    def product_cycles(self, target: Target, counts: Ints) -> Ints:
-        work, taps = self._products(counts), math.prod(self.window.kernel)
-        return weight_gradient_cycles(
-            target, self.number, self.partials, work, taps=taps, is_depthwise=self.is_depthwise
-        )
-
-    def _products(self, counts: Ints) -> Products:
-        positions = self.extent(counts, Role.POSITION)
-        return Products(
+        """A matrix product, of which either side can stream."""
+        positions, outputs = self.extent(counts, Role.POSITION), counts[:, _OUTPUT]
+        work = Products(
             groups=counts[:, _GROUP],
             positions=positions,
             rows=np.ones_like(positions),
-            channels=counts[:, _OUTPUT],
+            channels=outputs,
             summed=self.extent(counts, Role.SUMMED),
             width=counts[:, -2],
         )
+        return [work, attrs.evolve(work, positions=outputs, channels=positions)]
+
+    def product_cycles(self, target: Target, counts: Ints) -> Ints:
+        work, _ = self.arrangements(counts)
+        if self.is_depthwise:
+            return depthwise_gradient_cycles(target, self.number, self.partials, work)
+        inputs, outputs = self.channels(counts)
+        of_x = transposing_cycles(target, self.itemsize, self._copy_length(counts), inputs)
+        of_dy = transposing_cycles(target, self.itemsize, work.summed, outputs)
+        copying = target.copy_startup_cycles + of_x * self.window.kernel[-1] + of_dy
+        return copying + super().product_cycles(target, counts)
+
+    def workspace_sizes(self, counts: Ints) -> Ints:
+        """Assumed: the first copy of each operand takes the place of what was fetched."""
+        copies = 0 if self.is_depthwise else self.window.kernel[-1] - 1
+        return copies * self.channels(counts)[0] * self._copy_length(counts)
+
+    def _copy_length(self, counts: Ints) -> Ints:
+        """The positions in one transposed copy of `x`, which has no halo along the width."""
+        spans = self.spans(counts)
+        spans[:, -2] = counts[:, -2]
+        return self.extent(spans, Role.SUMMED)
 
 
 @attrs.frozen(kw_only=True)
@@ -133,15 +160,12 @@ class WeightGradient(Sliding):
         )
 
     def factors(self, op: Op) -> list[Factor]:
-        dy, (batch, *space) = op.inputs[1], self._summed_axes
+        dy, (batch, *space) = op.inputs[1], self.problem(op).field_axes
         by_group = (dy.shape[0], self.groups, dy.shape[1] // self.groups, *dy.shape[2:])
-        factors = [
+        return [
             self.input_factor(op, [batch, _GROUP, _INPUT, *space]),
             Factor(nodes.reshape(dy.view, by_group), [batch, _GROUP, _OUTPUT, *space], (1, 2)),
         ]
-        if self.problem(op).is_depthwise:
-            return factors
-        return [attrs.evolve(f, channel_axes=(0, *range(3, len(by_group)))) for f in factors]
 
     def result(self, op: Op) -> Factor:
         """Either operand can stream, so it can lie as the weights do."""
@@ -150,18 +174,15 @@ class WeightGradient(Sliding):
         return attrs.evolve(result, channel_axes=(_GROUP, _OUTPUT) if is_single else (_INPUT,))
 
     def vector_axes(self, op: Op) -> tuple[int, int]:
-        dy = op.inputs[1]
-        long_axes = (axis for axis in range(dy.ndim - 1, 1, -1) if dy.shape[axis] > 1)
-        axis = 1 if self.problem(op).is_depthwise else next(long_axes, 0)
-        return axis, axis
+        return 1, 1
+
+    def own_stages(self, op: Op, layouts: Layouts, plan: Plan | None) -> Iterable[Stage]:
+        """PopLibs rearranges both operands first. With nothing to transpose, that is a step each."""
+        if plan and self.problem(op).is_depthwise:
+            plan = attrs.evolve(plan, regrouped=(0, 1))
+        return super().own_stages(op, layouts, plan)
 
     def read_products(self, op: Op, blocks: WorkBlocks) -> list[Gather]:
-        batch, *space = self._summed_axes
+        batch, *space = self.problem(op).field_axes
         read = self.read_input(op, blocks, [batch, _GROUP, _INPUT, *space])
         return [*read, self.factors(op)[1].read(blocks)]
-
-    @property
-    def _summed_axes(self) -> list[int]:
-        """The problem's axes for the batch, and then for space."""
-        first = _KERNEL + self.window.rank
-        return [first + self.window.rank, *range(first, first + self.window.rank)]
