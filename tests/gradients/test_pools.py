@@ -94,3 +94,26 @@ def test_each_tap_costs_what_poplibs_charges(pool, tap_wc):
     assert kernel_cycles(5) - kernel_cycles(3) == pytest.approx(
         2 * (600 * tap_wc + 6 * 27), rel=0.02
     )
+
+
+@pytest.mark.parametrize("pool", [tp.ops.max_pool, tp.ops.avg_pool])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_gradient_is_the_transpose_under_padding_that_pytorch_lacks(pool, seed):
+    """A pool scales with its input, so `sum(g * y)` is `sum(dx * x)`."""
+    rng = np.random.default_rng(seed)
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=3, ipus=1 + seed % 2), fuse=seed % 3 == 0)
+    values = np.float32(rng.normal(size=(2, 9, 8)))
+    x = graph.add_constant(values)
+    y = pool(
+        x,
+        [4, 3],
+        stride=rng.integers(1, 6, 2).tolist(),
+        padding=rng.integers(-1, 3, (2, 2)).tolist(),
+        dilation=(1, 1 + seed % 2),
+        ceil_mode=seed > 5,
+        padding_mode=rng.choice(["constant", "symmetric", "edge", "wrap"]),
+    )
+    g = np.float32(rng.normal(size=y.shape))
+    (dx,) = tp.grad(y, [x], g)
+    result = tp.run(graph)
+    assert np.vdot(result[dx], values) == pytest.approx(np.vdot(g, result[y]), abs=1e-4)

@@ -15,6 +15,8 @@ MOST_MEDIANS = [
     ({"origin": "indexing"}, 0.15),
     ({"origin": "indexing", "role": "held out"}, 0.15),
     ({"kind": "network"}, 0.1),
+    ({"origin": "layers"}, 0.1),
+    ({"origin": "layer memory"}, 0.2),
 ]
 
 
@@ -28,6 +30,7 @@ def test_the_whole_table(subtests):
         the_rows_on_storage_and_alignment_are_near,
         no_network_is_far_off_and_the_largest_batch_fits,
         no_kind_of_workload_hides_behind_the_others,
+        each_kind_of_layer_is_near_and_so_are_nine_rows_in_ten,
         the_manual_has_todays_table_and_explains_every_large_miss,
         the_command_lists_every_row_with_its_source,
     ):
@@ -51,6 +54,14 @@ def no_network_is_far_off_and_the_largest_batch_fits(accuracy):
 def no_kind_of_workload_hides_behind_the_others(accuracy):
     kinds = {row.kind for row in _other_than_layers(accuracy) if row.predicted is not None}
     assert max(accuracy.median_error(kind=kind) for kind in kinds - {"memory"}) <= 0.30
+
+
+def each_kind_of_layer_is_near_and_so_are_nine_rows_in_ten(accuracy):
+    layers = [row for row in accuracy.rows if row.origin == "layers"]
+    medians = {row.kind: accuracy.median_error(origin="layers", kind=row.kind) for row in layers}
+    assert len(medians) == 6
+    assert {kind: median for kind, median in medians.items() if median > 0.2} == {}
+    assert sum(abs(row.error) <= 0.35 for row in layers) >= 0.9 * len(layers)
 
 
 def the_manual_has_todays_table_and_explains_every_large_miss(accuracy):

@@ -35,6 +35,9 @@ _SLACK = 1.2
 _MOST_ROUNDS, _MOST_ROUNDS_OF_MANY, _CROWDED_SHARE = 256, 8, 0.1
 """Each round is lowered. So an op takes fewer where others keep this share of a tile for their code."""
 _SHORTLIST = 24
+_NEARLY_AS_QUICK = 1.04
+"""A matmul holds what it transposes twice, so it takes the least buffers among the plans that are this
+near the quickest. Fitted, to the memory of the dense rows of validation/layers.csv that are "fit"."""
 
 
 class _Screened(NamedTuple):
@@ -126,6 +129,9 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
     code_bytes = _code_bytes(problem, target, grids, problem.in_rounds(counts, rounds))
     cycles = room.weighed(cycles, code_bytes, target)
     fitting = np.flatnonzero(memory <= max(budget, memory.min()))
+    if not problem.window.rank and any(m and m.is_transposed for m in problem.misfits):
+        lean = memory[fitting][cycles[fitting] <= _NEARLY_AS_QUICK * cycles[fitting].min()].min()
+        fitting = fitting[memory[fitting] <= max(lean, _LEAST_BUDGET * target.bytes_per_tile)]
     for i in fitting[np.argsort(cycles[fitting], kind="stable")[:_SHORTLIST]]:
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
         by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
