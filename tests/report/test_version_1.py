@@ -293,3 +293,24 @@ def test_a_softmax_that_was_several_ops_takes_the_last_mapping_of_its_shape(grap
     y = tp.ops.softmax(x, 1, name="soft")
     inner = [(1, "soft", (4, 1)), (3, "soft", (4, 8)), (2, "soft", (4, 8)), (4, "soft", (4, 1))]
     assert load(write(*inner), graph) == ({y: Linear(offset=3)}, [])
+
+
+def test_a_transposed_convolutions_phases_are_placed_where_they_were():
+    onnx, door = pytest.importorskip("onnx"), pytest.importorskip("tilepad.onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        net (float[1, 1, 2, 3] x, float[1, 2, 3, 4] w) => (float[1, 2, 4, 7] y) {
+            y = ConvTranspose<strides = [2, 3], pads = [1, 2, 0, 1]>(x, w)
+        }""")
+    model.graph.node[0].name = "up"
+    model = door.load(model, tp.Target.mk2(tiles_per_ipu=4))
+    ((view, tiles),) = tp.load_mappings(SAVED / "mappings-1-transposed.json", model.graph).items()
+    model.graph.set_tile_mapping(view, tiles)
+    found = model.graph.get_tile_mapping(model.outputs["y"]).to_array()
+    assert found[0, 1].tolist() == [
+        [3, 1, 3, 1, 1, 1, 3],
+        [3, 3, 2, 0, 2, 3, 3],
+        [1, 2, 2, 0, 2, 2, 3],
+        [2, 2, 1, 1, 2, 1, 2],
+    ]
+    assert tp.simulate(model.graph).fits

@@ -11,6 +11,7 @@ rests on either is a guess.
 import bisect
 import collections
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ import attrs
 from tilepad.explore.saved.catalogue import Catalogue, Match
 from tilepad.explore.saved.checksums import checksums
 from tilepad.graph import Tensor
+from tilepad.padding import ValuePadder
+from tilepad.primitives.phased_convolution import PhasedConvolution
 from tilepad.program import Buffer, Kind, buffers_of
 from tilepad.report import serial
 from tilepad.views.nodes import unpadded
@@ -111,9 +114,34 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
                 or (ours not in catalogue.declared and not _is_all_the_padding(entry, ours))
                 or (ours in catalogue.declared and entry.place in maybe_views)
             )
+        if ours is None:
+            ours = _by_phase(entry, catalogue)
         may_be_inner = (entry.place, entry.name) not in inputs
         matches.append(Match(entry.name, entry.shape, ours, may_be_inner, is_guess))
     return matches
+
+
+def _by_phase(entry: _Entry, catalogue: Catalogue) -> Tensor | None:
+    """A transposed convolution's result as such files know it, with a channel for each phase."""
+    makers = {buffer: op.primitive for op in catalogue.ops for buffer in op.writes}
+    for y, buffer in catalogue.declared.items():
+        if y.name != entry.name or not isinstance(
+            primitive := makers.get(buffer), PhasedConvolution
+        ):
+            continue
+        batch, channels = y.shape[:2]
+        for dim, axis in reversed(list(enumerate(primitive.axes, 2))):
+            low = ((axis.kernel - 1) * axis.dilation - axis.start) % axis.period
+            y = ValuePadder().get_part_padded_tensor(
+                y, dim, low, -(low + axis.outputs) % axis.period
+            )
+            y = y.reshape(*y.shape[:dim], -1, axis.period, *y.shape[dim + 1 :])
+        phases, space = y.shape[3::2], y.shape[2::2]
+        if (batch, channels * math.prod(phases), *space) == entry.shape:
+            return y.transpose(0, 1, *range(3, y.ndim, 2), *range(2, y.ndim, 2)).reshape(
+                entry.shape
+            )
+    return None
 
 
 def _merged_results(entries: Sequence[_Entry], catalogue: Catalogue) -> dict[int, Tensor]:
