@@ -118,3 +118,10 @@ def test_second_gradients_equal_pytorchs(graph):
     result = tp.run(graph)
     for tensor, values in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(result[tensor], values.detach().numpy())
+
+
+def test_part_of_the_result_can_be_mapped(graph):
+    y = tp.ops.conv_transpose(graph.add_constant(np.float32([[[1, 10]]])), [[[1, 2, 3]]], stride=2)
+    graph.set_tile_mapping(y[..., 1:3], 3)
+    assert tp.run(graph)[y].tolist() == [[[1, 2, 13, 20, 30]]]
+    assert graph.get_tile_mapping(y).to_array()[0, 0, 1:3].tolist() == [3, 3]

@@ -107,6 +107,8 @@ def check_none_is_lost_in_silence(name, model):
             if key[2] != "MappingMethod":
                 continue
             key = "conv", *key[1:]
+        if key == ("up.w", (8, 4, 2, 2), "MappingMethod"):  # The kernel is no longer padded.
+            key = "up.w", (2, 4, 3, 3), "MappingMethod"
         if key in loaded:
             loaded.remove(key)
         elif key[0] in merged:

@@ -232,7 +232,7 @@ class Placement:
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""
-        if op.primitive.picks_route and not self.program.is_planned(op.writes[0]):
+        if op.primitive.picks_route and self._planner_of(op.writes[0]) is not op:
             return True
         if (buffer := op.whole_buffers[-1]) is None or buffer.kind is not Kind.RESULT:
             return True

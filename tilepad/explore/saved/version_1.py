@@ -122,7 +122,14 @@ def match(data: Sequence[Any], catalogue: Catalogue) -> list[Match]:
 
 
 def _by_phase(entry: _Entry, catalogue: Catalogue) -> Tensor | None:
-    """A transposed convolution's result as such files know it, with a channel for each phase."""
+    """A transposed convolution's tensor, which such files know in another shape.
+
+    Its operands were padded to whole periods, and its result had a channel for each phase.
+    """
+    if entry.kind == "MappingMethod":
+        phased = (op for op in catalogue.ops if isinstance(op.primitive, PhasedConvolution))
+        read = {x.view for op in phased for x in op.inputs}
+        return next((x for x in catalogue.views if x.name == entry.name and x.view in read), None)
     makers = {buffer: op.primitive for op in catalogue.ops for buffer in op.writes}
     for y, buffer in catalogue.declared.items():
         if y.name != entry.name or not isinstance(
