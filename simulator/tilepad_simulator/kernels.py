@@ -160,17 +160,18 @@ def stencil_cycles(target: Target, number: Number, outputs: Ints, rows: Ints, ta
 
 
 def pool_cycles(
-    target: Target, vectors: Ints, positions: Ints, rows: Ints, taps: int, tap_wc: float
+    target: Target, vectors: Ints, positions: Ints, rows: Ints, taps: int, terms: Ints, term_wc: int
 ) -> Ints:
-    """`vectors` of channels at each of `positions`, in `rows`. From popnn/PerformanceEstimation.hpp.
+    """Positions in `rows` each have `vectors` of channels, and have `terms` among them.
 
-    A work item takes one tap along one row, for each vector in turn. `tap_wc` is what one of them
-    takes at a position. Assumed: rows are cut until every worker has one, and results are first
-    filled, at 1 wc a vector.
+    A work item takes one of the `taps` along one row, for each vector in turn
+    (popnn/PerformanceEstimation.hpp). Assumed: rows are cut until every worker has one, a tap
+    with no term in a row is left out, and results are first filled, at 1 wc a vector.
     """
-    items = np.maximum(rows, target.workers)
-    sweeps = np.ceil(vectors * positions * (1 + taps * tap_wc)).astype(np.int64)
-    return 13 + _shared(target, 0, items * (15 + taps * (23 + 4 * vectors)) + sweeps)
+    rows = np.maximum(rows, target.workers)
+    items = np.minimum(rows * taps, terms)
+    sweeps = vectors * (positions + 4 * items + term_wc * terms)
+    return 13 + _shared(target, 0, 15 * rows + 23 * items + sweeps)
 
 
 def reduce_cycles(target: Target, number: Number, outputs: Ints, terms: Ints) -> Ints:

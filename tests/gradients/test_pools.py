@@ -117,3 +117,15 @@ def test_a_gradient_is_the_transpose_under_padding_that_pytorch_lacks(pool, seed
     (dx,) = tp.grad(y, [x], g)
     result = tp.run(graph)
     assert np.vdot(result[dx], values) == pytest.approx(np.vdot(g, result[y]), abs=1e-4)
+
+
+@pytest.mark.parametrize("pool", [tp.ops.max_pool, tp.ops.avg_pool])
+def test_a_tile_pays_only_for_the_taps_that_reach_it(pool):
+    def gradient_cycles(kernel):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
+        x = graph.add_variable((1, 16, 64, 64))
+        y = pool(x, kernel)
+        tp.grad(y, [x], graph.add_variable(y.shape))
+        return tp.simulate(graph).steps[-1].kernel_cycles
+
+    assert gradient_cycles(64) < 2 * gradient_cycles(4)

@@ -31,12 +31,13 @@ def test_elementwise(number, operation, count, wc):
 
 @pytest.mark.parametrize(("tap_wc", "along_a_row"), [(3, 7 + 3 * 39), (5, 9 + 5 * 39)])
 def test_pooling_two_vectors_along_a_row_of_40_on_each_worker(tap_wc, along_a_row):
-    cycles = kernels.pool_cycles(MK2, 2, 240, 6, 9, tap_wc)
+    cycles = kernels.pool_cycles(MK2, 2, 240, 6, 9, 240 * 9, tap_wc)
     assert cycles == 13 + 6 * (15 + 2 * 40 + 9 * (23 + 2 * along_a_row))
 
 
 def test_a_pool_cuts_one_row_among_the_workers():
-    assert kernels.pool_cycles(MK2, 2, 240, 1, 9, 3) == kernels.pool_cycles(MK2, 2, 240, 6, 9, 3)
+    one, six = (kernels.pool_cycles(MK2, 2, 240, rows, 9, 240 * 9, 3) for rows in (1, 6))
+    assert one == six
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.views import nodes
-from tilepad.views.boxes import Ints
+from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape, View
 from tilepad_simulator import Target
 from tilepad_simulator.costs import ceil_div
@@ -172,14 +172,13 @@ class Pool(Plannable):
         return [self.window.reach(counts)] * len(op.inputs)
 
     def block_cycles(
-        self, op: Op, target: Target, blocks: WorkBlocks, tap_wc: float = TAP_WC
+        self, op: Op, target: Target, blocks: WorkBlocks, share: float = 1, tap_wc: int = TAP_WC
     ) -> Ints:
-        """Each position takes whole vectors, however few its channels."""
+        """Each position takes whole vectors, however few its channels, and a `share` of the taps."""
         rank, width = self.window.rank, lanes(target, number_of(op.inputs[0].dtype))
         axis, sliding = self.channel_axis(op), blocks.counts[:, -rank:]
         channels = 1 if axis is None else blocks.counts[:, axis]
         positions, taps = sliding.prod(axis=1), math.prod(self.window.kernel)
         vectors = blocks.sizes // positions // channels * ceil_div(channels, width)
-        return pool_cycles(
-            target, vectors, positions, positions // sliding.max(axis=1), taps, tap_wc
-        )
+        rows, terms = positions // sliding.max(axis=1), ints(np.ceil(positions * share * taps))
+        return pool_cycles(target, vectors, positions, rows, taps, terms, tap_wc)

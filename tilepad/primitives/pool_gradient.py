@@ -83,7 +83,7 @@ class PoolGradient(Plannable):
             for n, ends in zip(window.lengths(self.shape), self.pool.margins, strict=True)
         )
         tap_wc = TAP_WC if self.pool.counted else COMPARING_TAP_WC
-        return self.pool.block_cycles(op, target, blocks, tap_wc * windows / places)
+        return self.pool.block_cycles(op, target, blocks, windows / places, tap_wc)
 
     def _windows_over(self, blocks: WorkBlocks, pooled: Shape) -> WorkBlocks:
         """The windows that reach into each block."""
