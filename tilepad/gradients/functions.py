@@ -131,7 +131,7 @@ PARTIALS: dict[str, Sequence[Partial | None]] = {
     "gelu": [_of_gelu],
     "softplus": [lambda g, c: g * ops.sigmoid(c[0])],
     "floor_divide": [None, None],
-    **{name: [None] for name in ("sign", "floor", "ceil", "round")},
+    **{name: [None] for name in ("sign", "floor", "ceil", "round", "stop_gradient")},
 }
 """By the function's name, and then for each argument. None is for a gradient of zero."""
 

@@ -729,6 +729,21 @@ def right_shift(a: Array, b: Array) -> Any:
     return np.right_shift(a, b)
 
 
+@elementwise(Operation.CAST, Operands.EXACT)
+def stop_gradient(x: Array) -> Any:
+    """The values of `x`, which `tp.grad` takes to be constant.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+    >>> x = graph.add_constant(np.float32([1, 2, 3]))
+    >>> (dx,) = tp.grad(tp.ops.sum(x * tp.ops.stop_gradient(x)), [x])
+    >>> print(tp.run(graph)[dx])
+    [1. 2. 3.]
+    """
+    return np.copy(x)
+
+
 def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
