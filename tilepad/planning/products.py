@@ -35,7 +35,7 @@ _SLACK = 1.2
 _MOST_ROUNDS, _MOST_ROUNDS_OF_MANY, _CROWDED_SHARE = 256, 8, 0.1
 """Each round is lowered. So an op takes fewer where others keep this share of a tile for their code."""
 _SHORTLIST = 24
-_NEARLY_AS_QUICK = 1.04
+_NEARLY_AS_QUICK = 1.07
 """A matmul holds what it transposes twice, so it takes the least buffers among the plans that are this
 near the quickest. Fitted, to the memory of the dense rows of validation/layers.csv that are "fit"."""
 

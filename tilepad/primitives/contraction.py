@@ -24,6 +24,9 @@ from tilepad.views.nodes import View
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
 
+_BIAS_PACKS = 2
+"""PopLibs adds a bias in an op of its own. Assumed: its sync and exchange take as long as a pack."""
+
 
 @attrs.frozen(eq=False)
 class Factor:
@@ -87,7 +90,10 @@ class Contraction(Plannable):
             if self.skips_padding
             else []
         )
-        return (attrs.evolve(stage, skipped=zeros) for stage in stages)
+        for stage in stages:
+            adds_bias = stage.writes_outputs and len(op.inputs) > 2
+            packs = self.packs + _BIAS_PACKS * adds_bias
+            yield attrs.evolve(stage, skipped=zeros, packs=packs)
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         problem = self.problem(op)

@@ -58,7 +58,7 @@ class Matmul(Contraction):
         """PopLibs runs it as a 1x1 convolution, so a copy puts each matrix in groups of channels."""
         for stage in super().own_stages(op, layouts, plan):
             multiplies = stage.is_round or stage.plan == OWNERS_COMPUTE
-            yield attrs.evolve(stage, packs=self.packs + 2) if multiplies else stage
+            yield attrs.evolve(stage, packs=stage.packs + 2) if multiplies else stage
 
     def vector_axes(self, op: Op) -> tuple[int, int]:
         return op.inputs[0].ndim - 1, max(0, op.inputs[1].ndim - 2)
