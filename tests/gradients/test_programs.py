@@ -98,6 +98,98 @@ def test_steps_of_descent_follow_one_another(graph, how):
     np.testing.assert_allclose(tp.run(graph, {w: start})[end], expected, rtol=1e-5)
 
 
+def alternating(a, b):
+    (db,) = tp.grad((a * b) ** 2, [b])
+    b -= 0.1 * db
+    return tp.grad((a * b) ** 2, [a]) + tp.grad((a * b) ** 2, [a, b])[:1]
+
+
+def with_scratch(a, b):
+    found = []
+    for _ in range(2):
+        found += tp.grad(ops.multiply(a, 5, out=b) * 2, {"a": a, "b": b})
+        a -= 0.1 * found[-2]
+    return found
+
+
+def with_momentum_and_clipping(a, b):
+    for _ in range(2):
+        (da,) = tp.grad(a * a, [a])
+        b[...] = b / 2 + da
+        a -= 0.1 * b
+        a[...] = ops.clip(a, 0, 2)
+    return [da]
+
+
+def from_before_an_update(a, b):
+    cube = a**3
+    a -= tp.grad(a * a, [a])[0]
+    return tp.grad(cube, [a])
+
+
+def through_a_stored_gradient(a, b):
+    b[...] = tp.grad(a**3, [a])[0]
+    return tp.grad(b * 2, [a, b])
+
+
+def by_a_changed_result(a, b):
+    h = a * 2
+    early = h * 7
+    h *= 5
+    return tp.grad(h * 3, [h, a]) + tp.grad(early, [h])
+
+
+def by_streams(a, b):
+    host = ops.stream_out(a)
+    ops.stream_in(host, b)
+    return tp.grad(b * b, [a, host, b])
+
+
+def by_what_is_filled_in_parts(a, b):
+    pair = a.graph.add_variable(2)
+    pair[0], pair[1] = a, b
+    return tp.grad(pair[0] * pair[1], [pair[0], pair[1], a])
+
+
+def by_the_input_of_a_solver(a, b):
+    a *= b
+    a[...] = a * a
+    return tp.grad(a * 1, [a])
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (alternating, [15.36, 15.36]),
+        (with_scratch, [10, 2, 10, 2]),
+        (with_momentum_and_clipping, [4]),
+        (from_before_an_update, [27]),
+        (through_a_stored_gradient, [36, 2]),
+        (by_a_changed_result, [3, 30, 7]),
+        (by_streams, [6, 6, 6]),
+        (by_what_is_filled_in_parts, [2, 3, 2]),
+        (by_the_input_of_a_solver, [24]),
+    ],
+)
+def test_which_value_of_a_written_tensor_counts(graph, build, expected):
+    a, b = graph.add_variable(()), graph.add_variable(())
+    found = build(a, b)
+    result = tp.run(graph, {a: 3, b: 2})
+    np.testing.assert_allclose([result[each] for each in found], expected, rtol=1e-5)
+
+
+def test_a_pass_over_rows_costs_in_proportion_to_them():
+    def cycles(rows):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
+        x, y = graph.add_variable((rows, 512)), graph.add_variable((rows, 512))
+        for i in range(rows):
+            y[i] = ops.tanh(x[i])
+        tp.grad(ops.sum(y * y), [x])
+        return tp.simulate(graph).cycles
+
+    assert cycles(32) < 2.2 * cycles(16)
+
+
 def test_a_padder_of_ones_own_needs_nothing_more(graph):
     class Second(tp.Padder):
         def get_padding_tensor(self, t, dim, size, is_low):
@@ -159,7 +251,7 @@ def through_a_vertex(x):
         (lambda x: (x, [x.graph.add_variable(4, "int32", name="ids")]), "ids.* is int32"),
         (through_blocks, "'mine', a map_blocks"),
         (through_a_vertex, "'mine', a compute_set"),
-        (lambda x: (tp.loop(3, lambda i, u: u * u, x), [x]), "comes from a loop"),
+        (lambda x: (tp.loop(3, lambda i, u: u * u, x), [x]), "is written by a loop"),
         (lambda x: (x * 2, [tp.pad(x, 1)]), "has padding"),
         (lambda x: (x * 2, [tp.pad(x, 1, "edge")]), "repeats elements"),
     ],
@@ -193,3 +285,10 @@ def test_a_cotangent_must_fit(graph):
         tp.grad(x * 2, [x])
     with pytest.raises(ShapeError, match=r"\(3,\)"):
         tp.grad(x * 2, [x], np.ones(3))
+
+
+def test_by_what_a_loop_gave(graph):
+    x = graph.add_constant(np.float32([2, 3]))
+    y = tp.loop(2, lambda i, u: u * u, x)
+    (dy,) = tp.grad(ops.sum(y * y), [y])
+    assert tp.run(graph)[dy].tolist() == [32, 162]

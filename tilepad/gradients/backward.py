@@ -1,12 +1,9 @@
 """The backward pass: the ops so far, last to first, each handing its gradient to what it read."""
 
-import collections
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
-
-import attrs
 
 from tilepad import ops
 from tilepad.dtypes import is_float
@@ -15,19 +12,20 @@ from tilepad.gradients import views
 from tilepad.gradients.forward import Forward, Within
 from tilepad.gradients.history import History
 from tilepad.gradients.rules import RULES
+from tilepad.gradients.sums import Sums
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors, check_same_dtype, check_tensors
 from tilepad.mapping import Like, MappingMethod
-from tilepad.ops.composing import as_type
 from tilepad.ops.operands import as_tensor
 from tilepad.padding.values import full_of
 from tilepad.primitives.copy import Copy, Streaming
 from tilepad.program import Buffer, Kind, Op, buffers_of
-from tilepad.views import nodes
 from tilepad.views.stretches import count_distinct
 
 
-def grad(y: Tensor, xs: Iterable[Tensor] | Tensor, cotangent: Any = None) -> tuple[Tensor, ...]:
+def grad(
+    y: Tensor, xs: Iterable[Tensor] | Mapping[Any, Tensor] | Tensor, cotangent: Any = None
+) -> tuple[Tensor, ...]:
     """Record the backward pass from `y` to `xs`.
 
     Its ops are ordinary ones, so they can be costed, run, and differentiated again.
@@ -37,7 +35,8 @@ def grad(y: Tensor, xs: Iterable[Tensor] | Tensor, cotangent: Any = None) -> tup
     y
         A tensor of floats.
     xs
-        The variables, constants or results to differentiate by, or views of them.
+        The variables, constants or results to differentiate by, or views of them. Of a dict, such as
+        a model's `parameters`, its values.
     cotangent
         The gradient with respect to `y`: a Tensor or an array of its shape. If `y` has one element,
         it is 1 by default.
@@ -60,78 +59,105 @@ def grad(y: Tensor, xs: Iterable[Tensor] | Tensor, cotangent: Any = None) -> tup
     >>> tp.run(graph)[dx].tolist()
     [4.0, 4.0, 12.0]
     """
-    xs = as_tensors(xs)
+    xs = as_tensors(xs.values() if isinstance(xs, Mapping) else xs)
     check_tensors(y, *xs)
     recorder = recorder_of(y.graph)
     with recorder.call("grad"):
         _check(y, xs)
         outer, items = recorder.items
-        sweep = _Sweep(History([*outer, *items], buffers_of(*xs)), y, first=len(outer))
-        sweep.add(
-            y, _as_cotangent(cotangent, y), {b for b in buffers_of(y) if sweep.history.varies(b)}
-        )
-        found = sweep.run()
-        gradients = tuple(_own([views.through(x.view, found, x) for x in xs], sweep.made_before))
-        recorder.move_back(sweep.saved)  # Last, since a failure could not undo it.
+        history = History([*outer, *items], buffers_of(*xs), recorder.differentiated)
+        made_before = set(recorder.declared.values())
+        sweep = _Sweep(history, y, first=len(outer))
+        found = sweep.run(y, _as_cotangent(cotangent, y))
+        gradients = tuple(_unshared([views.through(x.view, found, x) for x in xs], made_before))
+        # Last, since a failure could not undo them.
+        if gradients:
+            recorder.differentiated[recorder.last_op] = set(history.refills)
+        recorder.move_back(sweep.saved)
     return gradients
 
 
 class _Sweep:
     def __init__(self, history: History, y: Tensor, first: int) -> None:
         """`first` is the place of the first item of the loop that is being recorded, or 0."""
-        self.history, self._first, self._recorder = history, first, recorder_of(y.graph)
+        self._history, self._first, self._recorder = history, first, recorder_of(y.graph)
         self._graph = y.graph
-        self._gradients: dict[Buffer, Tensor] = {}
+        self._gradients = Sums()
         """Of what each buffer holds at the place that has been reached."""
+        self._of_updated = Sums()
+        """Of the values that updates gave to the variables of `xs`, from here to their next refill."""
+        self._found: dict[Buffer, Tensor] = {}
         self.saved: dict[Op, int] = {}
         """Copies of values that are later overwritten, and the place in the body that each is for."""
-        self.made_before = set(self._recorder.declared.values())
 
-    def run(self) -> dict[Buffer, Tensor]:
-        """The gradients of the buffers that were asked for."""
-        history = self.history
-        found: dict[Buffer, Tensor] = {}
-        born: dict[int, list[Buffer]] = collections.defaultdict(list)
-        for buffer, place in history.origins.items():
-            born[place].append(buffer)
-        for place in reversed(range(-1, len(history.items))):
-            found |= {b: self._gradients[b] for b in born.get(place, ()) if b in self._gradients}
-            if place >= 0 and not history.writes[place].isdisjoint(self._gradients):
+    def run(self, y: Tensor, cotangent: Tensor) -> dict[Buffer, Tensor]:
+        """The gradients of those buffers of the `xs` that `y` depends on."""
+        history, gradients = self._history, self._gradients
+        gradients.add(y, cotangent, set(filter(history.varies, buffers_of(y))))
+        for place in reversed(range(len(history.items))):
+            writes = sorted(history.writes[place], key=lambda buffer: buffer.label)
+            for buffer in writes:
+                self._reach_write(place, buffer)
+            if any(buffer in gradients for buffer in writes):
                 self._pass_back(place)
-        return found
+            for buffer in writes:
+                if place in history.refills.get(buffer, {}).values():
+                    gradients.take([buffer])  # Only zeros are left.
+        for buffer in history.refills:
+            self._reach_start(buffer)
+        return self._found
 
-    def add(self, x: Tensor, gradient: Tensor, wanted: set[Buffer]) -> None:
-        """Add the gradient of a view, in any shape that it broadcasts to, to those of its buffers."""
-        if x.view.counters:
-            raise GradientError(f"{x.label} is indexed by a loop, and that has no gradient")
-        view = nodes.broadcast(x.view, gradient.shape)
-        for buffer, term in views.beneath(view, gradient, wanted):
-            term, before = as_type(term, buffer.dtype), self._gradients.get(buffer)
-            self._gradients[buffer] = term if before is None else before + term
+    def _reach_write(self, place: int, buffer: Buffer) -> None:
+        history = self._history
+        if buffer in history.updates[place]:
+            for gradient in self._gradients.take([buffer]).values():
+                if buffer in history.xs:
+                    self._of_updated.add_whole(buffer, gradient)
+        elif place in history.refills.get(buffer, {}):
+            self._reach_start(buffer)
+        elif buffer in history.xs and buffer not in history.refills:
+            self._found = self._gradients.of([buffer]) | self._found  # Its latest value counts.
+
+    def _reach_start(self, variable: Buffer) -> None:
+        """Here it is given its value. If `y` depends on an earlier one too, that will count instead."""
+        for gradient in self._gradients.of([variable]).values():
+            self._of_updated.add_whole(variable, gradient)
+        self._found |= self._of_updated.take([variable])
 
     def _pass_back(self, place: int) -> None:
-        history = self.history
+        history, gradients = self._history, self._gradients
         op, varying = history.items[place], history.varying(place)
-        passes_on = place not in history.updates and not varying.isdisjoint(history.reads[place])
+        passes_on = not varying.isdisjoint(history.reads[place])
         if not isinstance(op, Op):
-            if place not in history.updates and varying:
-                name = min(b.label for b in history.writes[place] if b in self._gradients)
-                raise GradientError(f"{name} comes from a loop, which has no gradient; unroll it")
+            if varying:
+                name = min(b.label for b in history.writes[place] if b in gradients)
+                raise GradientError(
+                    f"{name} is written by a loop, which has no gradient; unroll the loop"
+                )
             return
         if passes_on and place < self._first:
             raise GradientError(
                 f"{op.name!r} is outside the loop that takes its gradient; move it into the body"
             )
+        if any(y.view.counters for y in op.outputs):
+            raise GradientError(
+                f"{op.name!r} writes where a loop's index says, which has no gradient"
+            )
         operands = self._recorder.tensors_of[op]
         inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
         with self._named_after(op):
-            given = [views.through(y.view, self._gradients, y) for y in outputs]
-            self._forget(op, outputs, varying)
+            after = gradients.take(op.writes)
+            given = [views.through(y.view, after, y) for y in outputs]
+            in_part = set(op.writes).difference(op.whole_buffers[len(op.inputs) :])
+            for buffer in [b for b in after if b in in_part and b in varying]:
+                gradients.add_whole(
+                    buffer, self._before_write(place, buffer, after[buffer], outputs)
+                )
             if not passes_on:
                 return
             if isinstance(op.primitive, Copy | Streaming):
                 for x, gradient in zip(inputs, given, strict=True):
-                    self.add(x, gradient, varying)
+                    gradients.add(x, gradient, varying)
                 return
             if type(op.primitive) not in RULES:
                 raise GradientError(f"{op.name!r}, a {op.origin[-1]}, has no gradient")
@@ -140,36 +166,32 @@ class _Sweep:
             for x, later in zip(inputs, laters, strict=True):
                 if later and not varying.isdisjoint(buffers_of(x)):
                     found = later()
-                    self.add(*(found if isinstance(found, Within) else (x, found)), varying)
+                    gradients.add(*(found if isinstance(found, Within) else (x, found)), varying)
 
-    def _forget(self, op: Op, outputs: Sequence[Tensor], varying: set[Buffer]) -> None:
-        """What an op overwrites has no effect on what follows."""
-        if any(y.view.counters for y in outputs):
-            raise GradientError(
-                f"{op.name!r} writes where a loop's index says, which has no gradient"
-            )
-        had = {b: self._gradients.pop(b) for b in op.writes if b in self._gradients}
-        in_part = set(op.writes).difference(op.whole_buffers[len(op.inputs) :])
-        if not in_part & varying & had.keys():
-            return
-        whole = (
-            views.through(buffer.view, had, attrs.evolve(outputs[0], dtype=buffer.dtype))
-            for buffer in op.writes
-        )
-        rests = {b: _copy_beside(g) for b, g in zip(op.writes, whole, strict=True)}
+    def _before_write(
+        self, place: int, buffer: Buffer, after: Tensor, outputs: Sequence[Tensor]
+    ) -> Tensor:
+        """A buffer's gradient before an op writes to part of it: as after, but zero in that part."""
+        if not self._history.replaces_varying(place, buffer):
+            return after  # Nothing will read the gradient of that part.
+        copies = {buffer: _copy_beside(after)}
         for y in outputs:
-            ops.fill(views.through(y.view, rests, y), 0)
-        self._gradients |= {buffer: rests[buffer] for buffer in varying & had.keys()}
+            if buffer in buffers_of(y):
+                # An output may join several buffers, and the fill needs somewhere to write for each.
+                others = [b for b in buffers_of(y) if b not in copies]
+                copies |= {b: ops.copy(views.zeros(b.shape, y)) for b in others}
+                ops.fill(views.through(y.view, copies, y), 0)
+        return copies[buffer]
 
     def _value(self, place: int, operands: Sequence[Tensor], which: int) -> Tensor:
         """An operand as it was, from a copy if it has been overwritten since."""
-        op, x = self.history.items[place], operands[which]
+        op, x = self._history.items[place], operands[which]
         assert isinstance(op, Op)
         since = place + (which >= len(op.inputs))
-        if not self.history.is_overwritten(x.view, since):
+        if not self._history.is_overwritten(x.view, since):
             return x
         saved = _copy_beside(x)
-        self.saved[next(reversed(self._recorder.tensors_of))] = since - self._first
+        self.saved[self._recorder.last_op] = since - self._first
         return saved
 
     @contextlib.contextmanager
@@ -216,7 +238,7 @@ def _as_cotangent(given: Any, y: Tensor) -> Tensor:
     return cotangent
 
 
-def _own(gradients: Iterable[Tensor], taken: set[Buffer]) -> Iterator[Tensor]:
+def _unshared(gradients: Iterable[Tensor], taken: set[Buffer]) -> Iterator[Tensor]:
     """Each with elements of its own, so that writing to one changes nothing else."""
     for gradient in gradients:
         buffers = buffers_of(gradient)

@@ -21,14 +21,16 @@ from tilepad.views.resolve import sources
 _MOST_PARTS = 16
 
 
-def beneath(view: View, gradient: Tensor, wanted: set[Buffer]) -> Iterator[tuple[Buffer, Tensor]]:
-    """Terms of the gradients of the `wanted` buffers, each in its buffer's shape."""
+def beneath(
+    view: View, gradient: Tensor, wanted: set[Buffer]
+) -> Iterator[tuple[Buffer, View | None, Tensor]]:
+    """Terms of the gradients of the `wanted` buffers: each of a view, or of the whole if None."""
     found = [buffer for buffer in sources(view) if buffer in wanted]
     if not found:
         return
     if not view.may_alias and view.size == found[0].size:
         rearranged = gradient.with_view(nodes.undone(view, gradient.view))
-        yield found[0], rearranged.reshape(found[0].shape)
+        yield found[0], None, rearranged.reshape(found[0].shape)
     elif nodes.is_broadcast(view) and isinstance(view, Strided):
         repeats = tuple(axis for axis, along in enumerate(view.axes) if along == NEW)
         once: View = view
@@ -41,7 +43,7 @@ def beneath(view: View, gradient: Tensor, wanted: set[Buffer]) -> Iterator[tuple
     elif isinstance(view, Reshaped) and nodes.is_broadcast(view.child):
         yield from beneath(view.child, gradient.reshape(view.child.shape), wanted)
     else:
-        yield from ((buffer, view_backward(gradient, view, buffer)) for buffer in found)
+        yield from ((buffer, view, gradient) for buffer in found)
 
 
 def through(view: View, gradients: dict[Buffer, Tensor], like: Tensor) -> Tensor:

@@ -62,6 +62,8 @@ class Recorder:
         """A model's layers and constants that were merged away, and the layer that took each."""
         self.initial_values: dict[Tensor, Array] = {}
         """What some variables hold at the start of a run, unless it is given other values."""
+        self.differentiated: dict[Op, set[Buffer]] = {}
+        """The last op of each backward pass, and the variables that the pass was by."""
         self._graph = graph
         self._mappings = GrowingPlacement(graph.target, {})
         self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []
@@ -112,6 +114,10 @@ class Recorder:
         """All that is recorded: before the innermost loop that is still open, and in it so far."""
         *outer, (_, inner) = self._bodies
         return [item for _, items in outer for item in items], list(inner)
+
+    @property
+    def last_op(self) -> Op:
+        return next(reversed(self.tensors_of))
 
     def move_back(self, ops: Mapping[Op, int]) -> None:
         """Put ops of the innermost body just before the items that are now at these places in it."""
