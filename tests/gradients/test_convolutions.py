@@ -94,6 +94,29 @@ def test_a_weight_gradient_costs_about_as_its_convolution_does(groups):
     assert 0.7 < backward / (profile.cycles - backward) < (2 if groups == 1 else 3)
 
 
+@pytest.mark.parametrize(("channels", "side", "taps"), [(64, 28, 3), (512, 7, 1), (256, 7, 3)])
+def test_weights_that_the_forward_pass_lays_out_suit_the_backward_pass(channels, side, taps):
+    def backward_cycles(shares_weights):
+        graph, shape = tp.Graph(tp.Target.mk2(tiles_per_ipu=256)), (channels, channels, taps, taps)
+        w, other = (graph.add_variable(shape, "f2", mapping=PLANNED) for _ in range(2))
+        x, dy = (graph.add_variable((2, channels, side, side), "f2", mapping=PLANNED) for _ in "ab")
+        tp.ops.conv(x, w if shares_weights else other, padding=taps // 2)
+        with graph.naming("backward"):
+            tp.ops.conv_transpose(dy, w, padding=taps // 2)
+        return sum(step.cycles for step in tp.simulate(graph).steps if "backward" in step.scope)
+
+    assert backward_cycles(False) < backward_cycles(True) < 1.4 * backward_cycles(False)
+
+
+def test_the_copies_for_taps_along_the_width_take_memory():
+    def buffer_bytes(*kernel):
+        shapes = (1, 16, 31 + kernel[0], 31 + kernel[1]), (16, 16, *kernel)
+        graph, *_ = weight_gradient(tp.Target.mk2(tiles_per_ipu=1), *shapes, mapping=PLANNED)
+        return tp.simulate(graph).steps[-1].memory_bytes["buffers"]
+
+    assert buffer_bytes(1, 3) - buffer_bytes(3, 1) == 2 * 16 * 32 * 32 * 4
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_the_owners_of_a_weight_gradient_with_a_mapping_compute_it(seed):
     shapes, options = random_layer(np.random.default_rng(seed))

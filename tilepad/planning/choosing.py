@@ -52,6 +52,8 @@ _EFFORT_TO_FIT = 0.2
 """The same, while no candidate has fitted."""
 _LITTLE_EFFORT, _DOUBT = 0.01, 1.3
 """Up to this effort, a candidate is tried in case its estimate is this many times too high."""
+_HURRIED_DOUBT = 0.75
+"""In a hurry, a candidate is tried only if its estimate is under this share of the best so far."""
 
 
 @attrs.frozen(eq=False)
@@ -93,6 +95,7 @@ def choose(request: Request) -> Choice:
         is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > effort
         is_spent |= bool(tried) and not request.follows_plan  # Then plans differ in little.
         doubt = _DOUBT if sum(tried.values()) < _LITTLE_EFFORT else 1
+        doubt = _HURRIED_DOUBT if request.room.is_hurried else doubt
         if is_spent or (0, estimate / doubt) >= best_rank:
             break
         stored = {**request.layouts.stored}

@@ -34,6 +34,8 @@ _ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
 _AIMED_FOR_CODE, _KEPT_FOR_CODE, _CODE_AN_OP = 0.06, 0.25, 0.01
 """Shares of a tile. A whole program aims for the first, which one Poplar network's worst tile had.
 Assumed: plans leave the second free, or the third for each other op if that is less."""
+_MANY_KINDS = 64
+"""Of planned ops. Past this, trying more plans would take seconds, and gain about 1% in cycles."""
 _PILE_SHARE = 1 / 32  # Of a tile's memory.
 
 
@@ -210,7 +212,7 @@ class Placement:
         share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
         share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
         share = share if self._may_fit else _ROOMY_SHARE  # Or else slow plans would gain nothing.
-        room = Room(share, self.program.memory_share, *self._code_room)
+        room = Room(share, self.program.memory_share, *self._crowding)
         layouts = Layouts(self.target, stored, known.anchors)
         if self._has_destination(op) and not op.primitive.always_plans:
             return choosing.choose_route(Request(op, layouts, free, room, True))
@@ -220,15 +222,15 @@ class Placement:
     @functools.cached_property
     def _may_fit(self) -> bool:
         capacity = self.target.num_tiles * self.target.bytes_per_tile
-        return max(self.program.held_bytes) <= capacity * (1 - self._code_room[0] / 2)
+        return max(self.program.held_bytes) <= capacity * (1 - self._crowding[0] / 2)
 
     @functools.cached_property
-    def _code_room(self) -> tuple[float, float]:
-        """`Room.code_share` and `code_bytes`. Like ops share their code, and so count once."""
+    def _crowding(self) -> tuple[float, float, bool]:
+        """The last three fields of `Room`. Like ops share their code, and so count once."""
         kinds = {op.key for op in self.program.runs if choosing.can_lay_out(op)}
         count = 1 << max(0, len(kinds) - 1).bit_length()  # Rounded up, so that plans seldom change.
         share = min(_KEPT_FOR_CODE, (count - 1) * _CODE_AN_OP)
-        return share, _AIMED_FOR_CODE * self.target.bytes_per_tile / count
+        return share, _AIMED_FOR_CODE * self.target.bytes_per_tile / count, count > _MANY_KINDS
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""

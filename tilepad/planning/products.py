@@ -174,13 +174,13 @@ def _slab(factor: Factor, layouts: Layouts) -> int:
 
 
 def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints) -> Array:
-    """For fetching a block of each activation, and for as much to be fetched from the tile in turn.
+    """For fetching partial sums and a block of each activation, and for sending as much.
 
     In each slab of channels, a block is one stretch from its innermost cut axis inwards. But if it
     takes part of a slab, or steps over positions, each position is a stretch.
     """
     stretches, is_cut = np.ones(len(grids)), np.zeros(len(grids), bool)
-    fragments = np.zeros(len(grids))
+    fragments = problem.extent(grids, Role.SUMMED) - 1.0
     for axis in reversed(problem.field_axes):
         stretches *= np.where(is_cut, counts[:, axis], 1)
         is_cut |= grids[:, axis] > 1

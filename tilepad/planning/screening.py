@@ -34,6 +34,8 @@ class Room:
     """What is kept free of each tile for the exchange code of other ops."""
     code_bytes: float
     """This op's fair part of a tile for its own code, which stays there for the whole program."""
+    is_hurried: bool
+    """Whether the program has so many ops to plan that each trusts its estimates."""
 
     def weighed(self, cycles: Any, code_bytes: Any, target: Target) -> Any:
         """A plan's cycles, and more for code beyond its fair part."""
