@@ -171,3 +171,17 @@ def test_a_plan_cuts_channels_finer_than_the_matrix_unit_if_nothing_else_fits():
     target = attrs.evolve(tp.Target.mk2(2, 16), bytes_per_tile=2048)
     options = {"stride": (2, 4, 1), "dilation": (1, 1, 2), "padding": (3, 0, 0)}
     assert tp.simulate(product(target, (1, 5, 1, 4, 11), (17, 5, 1, 3, 3), **options)[0]).fits
+
+
+@pytest.mark.parametrize("shapes", [[(6, 9), (9, 7)], [(2, 3, 9), (4, 3, 3)]])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_planned_operand_that_is_padded_has_each_element_once(shapes, axis, place):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=8))
+    operands = [graph.add_variable(shape) for shape in shapes]
+    shape = [n - (a == axis) for a, n in enumerate(shapes[place])]
+    x = graph.add_variable(shape, mapping=PLANNED)
+    operands[place] = tp.pad(x, {axis: (1, 0)})
+    (tp.ops.matmul if len(shape) == 2 else tp.ops.conv)(*operands)
+    assert tp.simulate(graph).fits
+    assert graph.get_tile_mapping(x).to_array().shape == x.shape

@@ -54,7 +54,8 @@ def candidates(request: Request) -> Iterator[Candidate]:
     factors = [*op.primitive.factors(op), op.primitive.result(op)]
     width = per_vector(target, op.inputs[0].dtype.itemsize)
     wanted = dict(reversed(list(zip(op.whole_buffers, factors, strict=True))))  # The first wins.
-    wanted = {buffer: factor for buffer, factor in wanted.items() if buffer in request.free}
+    # A factor that has padding in it is more than its buffer, which then stays where it is.
+    wanted = {b: f for b, f in wanted.items() if b in request.free and b and f.view.size == b.size}
     lays_out = [wanted.get(b) is f for b, f in zip(op.whole_buffers[:2], factors, strict=False)]
 
     def misfit(place: int) -> Misfit | None:
