@@ -116,7 +116,7 @@ PARTIALS: dict[str, Sequence[Partial | None]] = {
     "sin": [lambda g, c: g * ops.cos(c[0])],
     "cos": [lambda g, c: -g * ops.sin(c[0])],
     "erf": [lambda g, c: g * (2 / math.sqrt(math.pi)) * ops.exp(-c[0] * c[0])],
-    "relu": [lambda g, c: ops.where(c.y > 0, g, 0)],
+    "relu": [lambda g, c: ops.where(c.y <= 0, 0, g)],
     "leaky_relu": [
         lambda g, c: ops.where(c[0] > 0, g, g * c[1]),
         lambda g, c: ops.where(c[0] > 0, 0, g * c[0]),
@@ -131,6 +131,7 @@ PARTIALS: dict[str, Sequence[Partial | None]] = {
     "gelu": [_of_gelu],
     "softplus": [lambda g, c: g * ops.sigmoid(c[0])],
     "floor_divide": [None, None],
+    "running_average": [None, None, None],
     **{name: [None] for name in ("sign", "floor", "ceil", "round", "stop_gradient")},
 }
 """By the function's name, and then for each argument. None is for a gradient of zero."""

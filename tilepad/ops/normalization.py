@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepad.dtypes import DType
+from tilepad.dtypes import Array, DType
 from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor
 from tilepad.mapping import Like
@@ -13,7 +13,7 @@ from tilepad.ops import reductions
 from tilepad.ops.arithmetic import check_arithmetic, check_dtype
 from tilepad.ops.composing import as_type, composed, widened
 from tilepad.ops.copying import copy
-from tilepad.ops.elementwise import beside, cast
+from tilepad.ops.elementwise import beside, cast, elementwise
 from tilepad.ops.functions import multiply_add, rsqrt, sqrt
 from tilepad.ops.operands import as_tensor
 from tilepad.ops.recording import apply, one_call
@@ -25,6 +25,7 @@ from tilepad.primitives.elementwise import Slot
 from tilepad.primitives.normalization import Norm, Normalization
 from tilepad.views.nodes import Shape
 from tilepad.views.spelling import as_axis, as_int, as_ints
+from tilepad_simulator.kernels import Operation
 
 _CALLED = {Norm.SOFTMAX: "softmax", Norm.LOG_SOFTMAX: "log_softmax"}
 
@@ -301,13 +302,19 @@ def _for_channels(x: Tensor, **given: Any) -> list[Any]:
     return list(found.values())
 
 
+@elementwise(Operation.MULTIPLY_ADD)
+def running_average(statistic: Array, share: Array, kept: Array) -> Any:
+    """A `multiply_add` that passes no gradient back."""
+    return statistic * share + kept
+
+
 def _track(running: Any, statistic: Tensor, momentum: float, correction: float) -> None:
     """Move a running statistic, if there is one, towards the batch's."""
     if isinstance(running, Tensor):
         terms = statistic, momentum * correction, widened(running) * (1 - momentum)
         if running.dtype == statistic.dtype:
-            multiply_add(*terms, out=running)
+            running_average(*terms, out=running)
         else:
-            cast(multiply_add(*terms), running.dtype, out=running)
+            cast(running_average(*terms), running.dtype, out=running)
     elif running is not None:
         raise ArgumentTypeError("training writes to the running statistics: give variables or None")
