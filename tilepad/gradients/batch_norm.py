@@ -11,7 +11,10 @@ from tilepad.primitives.elementwise import Slot
 
 
 def standardize_rule(forward: Forward, g: Tensor) -> list[Later | None]:
-    """The statistics are given none, since that of the input includes all that passes through them."""
+    """The statistics are given none, since that of the input includes all that passes through them.
+
+    So it is right only if they are the statistics of that same input, as `batch_norm` makes them.
+    """
     has_weight, has_bias = (given is Slot.INPUT for given in forward.primitive.arguments[3:])
     axes, wide = (0, *range(2, g.ndim)), widened(g)
 

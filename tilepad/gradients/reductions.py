@@ -21,7 +21,8 @@ def reduction_rule(forward: Forward, g: Tensor) -> list[Later]:
             return (g if function == "sum" else g / terms).broadcast_to(shape)
         is_extreme = forward.value(0) == forward.result().reshape(g.shape)  # Equals share it.
         count = ops.cast(ops.sum(is_extreme, axes, keepdims=True), "float32")
-        return ops.where(is_extreme, as_type(as_type(g, count.dtype) / count, g.dtype), 0)
+        share = as_type(as_type(g, count.dtype) / count, g.dtype)
+        return is_extreme * share  # Nothing equals a NaN, so that gives 0 * inf, which is NaN.
 
     return [of_input]
 
@@ -34,10 +35,15 @@ def scan_rule(forward: Forward, g: Tensor) -> list[Later]:
 def normalization_rule(forward: Forward, g: Tensor) -> list[Later]:
     primitive = forward.primitive
     axes = tuple(axis for axis in range(len(primitive.shape)) if axis not in primitive.kept)
-    if primitive.norm is Norm.SOFTMAX:
-        return [lambda: (y := forward.result()) * (g - ops.sum(g * y, axes, keepdims=True))]
-    if primitive.norm is Norm.LOG_SOFTMAX:
-        return [lambda: g - ops.exp(forward.result()) * ops.sum(g, axes, keepdims=True)]
+
+    def of_logits() -> Tensor:
+        wide, y = widened(g), widened(forward.result())
+        if primitive.norm is Norm.SOFTMAX:
+            return as_type(y * (wide - ops.sum(wide * y, axes, keepdims=True)), g.dtype)
+        return as_type(wide - ops.exp(y) * ops.sum(wide, axes, keepdims=True), g.dtype)
+
+    if primitive.norm in (Norm.SOFTMAX, Norm.LOG_SOFTMAX):
+        return [of_logits]
     is_centred = primitive.norm is Norm.STANDARD
 
     def mean(x: Tensor) -> Tensor:
