@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilepad.errors import DTypeError, FillValueError, InputError, ShapeError
+from tilepad.errors import ArgumentTypeError, DTypeError, FillValueError, InputError, ShapeError
 from tilepad_simulator.names import suggest
 
 Array: TypeAlias = NDArray[Any]
@@ -127,6 +127,13 @@ def as_array(data: Any, what: str) -> Array:
         return np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"{what} needs a regular array: {error}") from error
+    except RuntimeError as error:
+        if not getattr(data, "requires_grad", False):
+            raise
+        raise ArgumentTypeError(
+            f"{what} is a torch tensor that requires a gradient, and NumPy would lose that; give "
+            "its detach(). To pad it and keep the gradient, use a mode of tilepad.torch.pad"
+        ) from error
 
 
 def check_unmasked(data: Any, label: str) -> None:
@@ -160,7 +167,7 @@ def as_values(data: Any, dtype: DType, label: str) -> Array:
                 back = values.astype(given.dtype)
                 changed = (back != given) | ((values != given) if is_integer(dtype) else False)
                 changed &= (given == given) | (back == back)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f"the data for {label} cannot be made {dtype}: {error}") from error
     if changed.any():
         raise InputError(f"the data for {label} holds {given[changed][0]}, which {dtype} cannot")
