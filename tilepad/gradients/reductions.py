@@ -22,7 +22,7 @@ def reduction_rule(forward: Forward, g: Tensor) -> list[Later]:
         is_extreme = forward.value(0) == forward.result().reshape(g.shape)  # Equals share it.
         count = ops.cast(ops.sum(is_extreme, axes, keepdims=True), "float32")
         share = as_type(as_type(g, count.dtype) / count, g.dtype)
-        return is_extreme * share  # Nothing equals a NaN, so that gives 0 * inf, which is NaN.
+        return ops.multiply(is_extreme, share)  # At a NaN the count is 0, so this is NaN.
 
     return [of_input]
 
