@@ -65,4 +65,4 @@ def test_a_torch_tensor_that_needs_a_gradient_is_not_taken_for_an_array(graph):
         with pytest.raises(tp.errors.ArgumentTypeError, match="requires a gradient"):
             call()
     with pytest.raises(tp.errors.TilepadError, match="detach"):
-        graph.add_constant(x, "float32")
+        graph.add_constant(x)
