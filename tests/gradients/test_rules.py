@@ -12,11 +12,14 @@ def graph():
     return tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "int8", "bool"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", "float32", "float16", "complex64", "int32", "int8", "bool"]
+)
 def test_stop_gradient_keeps_values_and_type(graph, dtype):
     values = np.array([[0, 1, -3]]).astype(dtype)
     y = ops.stop_gradient(graph.add_constant(values))
     np.testing.assert_array_equal(tp.run(graph)[y], values, strict=True)
+    assert tp.simulate(graph).cycles > 0
 
 
 def test_stop_gradient_is_a_constant_at_every_order(graph):

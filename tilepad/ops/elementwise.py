@@ -99,7 +99,8 @@ def _record(
     values = operands[len(masks) :]
     dtype = common_dtype([x for x in values if x is not None])
     first = next((x for x in tensors if x.dtype == dtype), tensors[0])
-    check_dtype(dtype, first, function.name if kind is Operands.FLOATS else "")
+    if function.operation is not Operation.CAST:  # That needs no arithmetic.
+        check_dtype(dtype, first, function.name if kind is Operands.FLOATS else "")
     if (
         kind is Operands.NUMBERS
         and function.operation is not Operation.MAX
