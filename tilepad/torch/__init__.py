@@ -6,6 +6,7 @@ native      all else, in PyTorch's own operations, by one of:
   dynamic     symbolic `sizes`: the Padder's own code, run on a `symbolic` Tensor
 dynamo      the way to `native` from `torch.compile` and strict `torch.export`
 loading     `load`, which imports what `exporting` makes of a module
+stopping    marks where a module that is to be trained stops gradients
 """
 
 from collections.abc import Sequence

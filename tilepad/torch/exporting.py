@@ -20,12 +20,15 @@ from torch.utils import _pytree as pytree
 
 from tilepad.errors import ArgumentTypeError, ModelError
 from tilepad.onnx.modules import recorded_modules
+from tilepad.torch.stopping import with_stops
 
 _ROOT = re.compile(r"^module(\.|$)")
 """What `_Flat` puts before the path of each submodule and weight."""
 
 
-def exported(module: Any, example: Any) -> tuple[onnx.ModelProto, list[str]]:
+def exported(
+    module: Any, example: Any, for_training: bool = False
+) -> tuple[onnx.ModelProto, list[str]]:
     """The model, and a name for each of its outputs."""
     inputs, call = _flattened(module, example)
     outputs: list[str] = []
@@ -43,7 +46,8 @@ def exported(module: Any, example: Any) -> tuple[onnx.ModelProto, list[str]]:
     try:
         # Flash attention's result has other strides than what replaces it, which breaks later views.
         with _for_inference(flat), _silenced(), sdpa_kernel(SDPBackend.MATH):
-            program = torch.onnx.export(flat, tensors, dynamo=True, optimize=False, verbose=False)
+            net = with_stops(flat, tensors) if for_training else flat
+            program = torch.onnx.export(net, tensors, dynamo=True, optimize=False, verbose=False)
             _simplify(program, list(inputs))
             proto = program.model_proto
     except Exception as error:  # The module's own code runs, so anything may go wrong.

@@ -64,7 +64,7 @@ def load(module: Any, example_inputs: Any, target: Target | None = None, **optio
     if any(map(torch.nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
         raise ModelError("the module is lazy, and has no weights yet; call it once first")
     _check_options(target, options)  # Before the slow part.
-    proto, names = exported(module, example_inputs)
+    proto, names = exported(module, example_inputs, bool(options.get("trainable")))
     own_names = _own_names(module, {weight.name for weight in proto.graph.initializer})
     if (trainable := options.get("trainable")) is True:
         options["trainable"] = [n for n in own_names if module.get_parameter(n).requires_grad]
