@@ -74,6 +74,8 @@ def conv(world):
     space = [
         (k - 1) * d + int(world.rng.integers(1, 5)) for k, d in zip(kernel, dilation, strict=True)
     ]
+    if mode == "constant":  # A lone element among zeros is convolved as interior padding is.
+        space = [max(2, length) for length in space]
     batch, outputs, inputs = *some(world, 1, 2, 1), *some(world, 1, 18 // rank**2, 2)
     shapes = (
         (batch, groups * inputs, *space),
