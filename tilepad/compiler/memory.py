@@ -68,7 +68,7 @@ class Memory:
             changes[life.start].append((buffer, 1))
             changes[life.stop].append((buffer, -1))
         held = np.zeros((len(CATEGORIES), self.layouts.target.num_tiles), np.int64)
-        for category, sizes in self._overheads().items():
+        for category, sizes in self._overheads.items():
             held[CATEGORIES.index(category)] = sizes
         for place in range(max(1, len(self.steps))):
             for buffer, sign in changes[place]:
@@ -81,7 +81,7 @@ class Memory:
 
     def occupants(self, tile: int, step: int) -> collections.Counter[str]:
         """The bytes on a tile in a step, by what they are."""
-        occupants = collections.Counter({k: int(v[tile]) for k, v in self._overheads().items()})
+        occupants = collections.Counter({k: int(v[tile]) for k, v in self._overheads.items()})
         for buffer, life in self.lives.items():
             if step in life:
                 occupants[buffer.label] += int(self.layouts.bytes_per_tile(buffer)[tile])
@@ -90,6 +90,7 @@ class Memory:
             occupants["buffers for data in transit and partial results"] = in_transit
         return occupants
 
+    @functools.cached_property
     def _overheads(self) -> dict[str, Ints]:
         """What the steps themselves take of each tile, from the start of the program to the end."""
         code = ((step.code_key, step.code_bytes) for _, step in self.steps)
