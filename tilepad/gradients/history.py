@@ -75,6 +75,8 @@ class History:
         return overlap(written, views)
 
     def _refills(self, x: Buffer) -> Iterator[tuple[int, int]]:
+        if not self._writers[x]:  # As for most weights, so do not go through the items for each.
+            return
         first, written = -1, list[View]()
         for place, item in enumerate(self.items):
             if x in self.reads[place] or x in self.updates[place]:

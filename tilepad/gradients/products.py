@@ -1,5 +1,7 @@
 """The gradients of matrix products and stencils."""
 
+import math
+
 import numpy as np
 
 from tilepad import ops
@@ -15,11 +17,8 @@ def partials_of(forward: Forward) -> str:
 
 
 def matmul_rule(forward: Forward, g: Tensor) -> list[Later]:
-    (a, b, *biases), alpha, beta = (
-        forward.op.inputs,
-        forward.primitive.alpha,
-        forward.primitive.beta,
-    )
+    a, b, *biases = forward.op.inputs
+    alpha, beta = forward.primitive.alpha, forward.primitive.beta
     matrix = g[..., None] if b.ndim == 1 else g
     matrix = matrix[..., None, :] if a.ndim == 1 else matrix
 
@@ -36,7 +35,7 @@ def matmul_rule(forward: Forward, g: Tensor) -> list[Later]:
         left, rows = as_type(forward.value(0), g.dtype), matrix
         left = left[None] if a.ndim == 1 else left
         if b.ndim <= 2:  # All the batch shares it, so one product sums over that too.
-            count = int(np.prod(left.shape[:-1]))
+            count = math.prod(left.shape[:-1])
             left, rows = (x.reshape(count, x.shape[-1]) for x in (left, rows))
         result = product(_turned(left), rows)
         return result[..., 0] if b.ndim == 1 else result
