@@ -45,6 +45,8 @@ class Transfer:
     """The IPU that receives."""
     size_bytes: int
     """The payload."""
+    most_messages: int = 1
+    """The most that one tile receives. A message is all that it gets of one tensor from one tile."""
 
 
 @attrs.frozen(eq=False, kw_only=True)

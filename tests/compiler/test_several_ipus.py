@@ -1,12 +1,14 @@
 """Traffic between chips and with the host."""
 
+import collections
+import itertools
+
 import numpy as np
 import pytest
 
 import tilepad as tp
 from tests.internals import last_lowered
 from tests.oracle import NOWHERE, World
-from tilepad_simulator import Transfer
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -40,8 +42,27 @@ def test_links_pairs_and_distances_equal_a_brute_force_count(seed):
     np.testing.assert_array_equal(
         [step.receive.paired_words, step.receive.columns], [paired, columns]
     )
-    assert set(step.transfers) == {Transfer(*ends, 4 * len(ids)) for ends, ids in crossings.items()}
+    assert {(t.source, t.destination): t.size_bytes for t in step.transfers} == {
+        ends: 4 * len(ids) for ends, ids in crossings.items()
+    }
     assert profile.sync_cycles.min() >= 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_messages_on_links_equal_a_brute_force_count(seed):
+    rng, ipus = np.random.default_rng(seed), 2 + seed % 3
+    graph = tp.Graph(tp.Target.mk2(ipus, tiles_per_ipu=5))
+    owners, readers = rng.integers(5 * ipus, size=(2, 30)), rng.integers(5 * ipus, size=(2, 2, 30))
+    tensors = [graph.add_variable(30, mapping=tiles).broadcast_to(2, 30) for tiles in owners]
+    tp.ops.copy(tp.concat(tensors), mapping=readers.reshape(4, 30))
+
+    most = collections.Counter()
+    for tile, source in itertools.product(range(5 * ipus), range(ipus)):
+        senders = {(k, owners[k, i]) for k, _, i in np.argwhere(readers == tile)}
+        messages = sum(owner // 5 == source != tile // 5 for _, owner in senders)
+        most[source, tile // 5] = max(most[source, tile // 5], messages)
+    (step,) = last_lowered(graph).steps
+    assert {(t.source, t.destination): t.most_messages for t in step.transfers} == +most
 
 
 @pytest.mark.parametrize("mapping", [tp.mapping.Linear(), tp.mapping.Blocks()])

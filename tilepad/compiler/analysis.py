@@ -51,10 +51,7 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
         counter.add(work)
         idle_cycles = max(idle_cycles, work.idle_cycles)
-    transfers = [
-        Transfer(source, destination, int(counter.between_ipus[source, destination]))
-        for source, destination in np.argwhere(counter.between_ipus).tolist()
-    ]
+    transfers = counter.between_chips()
     transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
     read = (*counter.seen, *stage.read_in_place)
     found = counter.by_tensor, counter.between_bands, transfers
@@ -78,6 +75,9 @@ class _Counter:
         """For each buffer: who has had each element, and for which owners that must be tracked."""
         self.read_once, self.reads_padding = stage.read_once, stage.reads_padding
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
+        self.link_messages = np.zeros((self.target.num_tiles, self.target.ipus), np.int64)
+        nobody = np.full(self.target.num_tiles, -1)
+        self.last_readers: dict[Buffer, Ints] = collections.defaultdict(nobody.copy)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
     def add(self, work: Work) -> None:
@@ -163,6 +163,8 @@ class _Counter:
                 counts,
                 self.between_ipus,
                 self.between_bands,
+                self.link_messages,
+                self.last_readers[buffer],
                 self.landed_up_to,
                 self.channels.get(buffer, self.no_channels),
                 sites,
@@ -176,6 +178,13 @@ class _Counter:
                 )
         if counts[:, RECEIVE, BYTES].sum() > received_before:
             self.exchanged.add(buffer)
+
+    def between_chips(self) -> list[Transfer]:
+        by_ipu = self.link_messages.reshape(self.target.ipus, -1, self.target.ipus)
+        return [
+            Transfer(a, b, int(self.between_ipus[a, b]), int(by_ipu[b, :, a].max()))
+            for a, b in np.argwhere(self.between_ipus).tolist()
+        ]
 
     def stream(self, stream: Stream, label: str) -> list[Transfer]:
         """Each tile's share passes through its port in one message."""

@@ -66,6 +66,8 @@ def count(
     tally: Ints,
     between_ipus: Ints,
     between_bands: Ints,
+    link_messages: Ints,
+    last_readers: Ints,
     landed_up_to: Ints,
     channels: Ints,
     sites: Ints,
@@ -73,6 +75,8 @@ def count(
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
+    `link_messages` counts, by reader and other IPU, the tiles there that it reads from; for which
+    `last_readers` holds each owner's latest reader on another IPU.
     `is_tracked` says which tiles may own an element that is read twice. `landed_up_to` holds, for
     each tile, the place after the last that it received into. `channels` holds, for each tile, the
     channels of a buffer that may be kept in slabs, or 0. `given` holds `Sizes`.
@@ -118,6 +122,8 @@ def count(
                 between_ipus[sites[owner, _IPU], sites[tile, _IPU]] += arrived * itemsize
                 tally[owner, SEND, OFF_CHIP_BYTES] += arrived * itemsize
                 tally[tile, RECEIVE, OFF_CHIP_BYTES] += received * itemsize
+                link_messages[tile, sites[owner, _IPU]] += last_readers[owner] != tile
+                last_readers[owner] = tile
             if paired:
                 tally[tile, RECEIVE, PAIRED_BYTES] += paired * itemsize
                 tally[pair, RECEIVE, PAIRED_BYTES] += paired * itemsize
