@@ -235,6 +235,7 @@ def test_remembering_changes_no_profile(make):
 
 def test_a_graph_has_no_public_name_for_the_compiler(graph):
     assert {name for name in dir(graph) if not name.startswith("_")} == {
+        "on_ipus",
         *("add_constant", "add_host_tensor", "add_variable", "get_tile_mapping", "naming"),
         *("fuse", "memory_share", "partials", "repeat", "set_tile_mapping", "target", "tensors"),
     }

@@ -6,13 +6,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tilepad.errors import ArgumentTypeError, DTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.graph import as_count
 from tilepad.graph.recorder import Recorder, awaiting_graph
 from tilepad.graph.tensor import check_tensors
+from tilepad.mapping import Linear
 from tilepad.ops.copying import copy
 from tilepad.passes.carry_aliasing import CarryAliasing
 from tilepad.primitives.copy import Copy
@@ -244,8 +243,9 @@ def _told_to_all_tiles(flag: Any) -> Tensor:
         raise kind(
             f"until must return a Tensor of one bool, such as tp.ops.max(error) < 1e-6, not {flag!r}"
         )
-    tiles = flag.graph.target.num_tiles
-    return copy(flag.reshape(1).broadcast_to(tiles), name="until", mapping=np.arange(tiles))
+    site = recorder_of(flag.graph).site or flag.graph
+    one_each = Linear(grain=1, min_elements=1)
+    return copy(flag.reshape(1).broadcast_to(site.target.num_tiles), name="until", mapping=one_each)
 
 
 def _copied(x: Tensor) -> Tensor:

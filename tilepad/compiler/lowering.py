@@ -10,11 +10,13 @@ import numpy as np
 import tilepad_simulator as simulator
 from tilepad.compiler.analysis import analyse
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
+from tilepad.compiler.sites import running_site, seen_from, stages_of
 from tilepad.compiler.tally import (
     BUFFER_BYTES,
     BYTES,
     COPY,
     FILL,
+    MOST_BANDS,
     OFF_CHIP_BYTES,
     PIECES,
     RECEIVE,
@@ -22,6 +24,7 @@ from tilepad.compiler.tally import (
 )  # fmt: skip
 from tilepad.compiler.traffic import Traffic
 from tilepad.dtypes import Array
+from tilepad.mapping.site import Site
 from tilepad.memo import memoised
 from tilepad.program import Buffer, Layouts, Op, Stage, Work
 from tilepad.views.boxes import Ints, ints
@@ -114,16 +117,21 @@ class Lowered:
 
 
 def lowering_key(op: Op, layouts: Layouts, plan: Any) -> Hashable:
-    return op.key, layouts.key, plan
+    return op.key, op.site, layouts.key, plan
 
 
 @memoised(lowering_key)
 def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     """`layouts` are those of the op's `buffers`, in order."""
+    site = running_site(op, layouts)
+    is_one_ipu = site and site.target == attrs.evolve(layouts.target, ipus=1)
+    if site and is_one_ipu and all(map(site.holds, layouts.stored.values())):
+        return _moved_to(site, lower(*seen_from(site, op, layouts), plan))  # All IPUs are alike.
     steps, effort = [], _EFFORT_A_CELL * sum(len(each.tiles) for each in layouts.stored.values())
     scratch: dict[Buffer, range] = {}  # The steps that each lives through.
     key = lowering_key(op, layouts, plan)
-    for place, stage in enumerate(op.primitive.stages(op, layouts, plan)):
+    stages, layouts = stages_of(op, layouts, plan)
+    for place, stage in enumerate(stages):
         calls = np.zeros(layouts.target.num_tiles, np.int64)
         traffic = analyse(attrs.evolve(stage, work=_counted(stage.work, calls)), layouts, op)
         code_key = key, None if stage.is_round else place
@@ -140,6 +148,39 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     return Lowered(key, layouts.target, tuple(steps), effort)
 
 
+def _moved_to(site: Site, lowered: Lowered) -> Lowered:
+    """Steps on a machine of one IPU, as they are on one IPU of a larger machine."""
+    tiles, first = site.machine.num_tiles, int(site.tiles[0])
+
+    def spread(figures: Array) -> Array:
+        wide = np.zeros((*figures.shape[:-1], tiles), figures.dtype)
+        wide[..., first : first + figures.shape[-1]] = figures
+        return wide
+
+    def step_there(step: LoweredStep) -> LoweredStep:
+        own, bands = len(step.between_bands), min(MOST_BANDS, tiles)
+        band = (site.ipus[0] * own + np.arange(own)) * bands // (site.machine.ipus * own)
+        starts = np.flatnonzero(np.diff(band, prepend=-1))  # Each of its bands is within one.
+        sums = np.add.reduceat(np.add.reduceat(ints(step.between_bands), starts), starts, axis=1)
+        memory = step.memory._replace(
+            buffer_bytes=spread(step.memory.buffer_bytes),
+            code_bytes=spread(step.memory.code_bytes),
+            state_bytes=spread(step.memory.state_bytes),
+        )
+        return attrs.evolve(
+            step,
+            kernel_cycles=spread(step.kernel_cycles),
+            bottleneck=attrs.evolve(step.bottleneck, tile=first + step.bottleneck.tile),
+            memory=memory,
+            by_tile={name: spread(figures) for name, figures in step.by_tile.items()},
+            ports=spread(step.ports),
+            between_bands=np.pad(_narrow(sums), (band[0], bands - 1 - band[-1])),
+        )
+
+    steps = tuple(map(step_there, lowered.steps))
+    return Lowered(lowered.key, site.machine, steps, lowered.effort)
+
+
 def _counted(work: Iterable[Work], calls: Ints) -> Iterator[Work]:
     """Add each tile's kernel calls to `calls` on the way past, since work can be walked only once."""
     for share in work:
@@ -153,7 +194,12 @@ def _step(
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
     ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
-    copying += stage.packs * target.copy_startup_cycles * (sent[BYTES] + received[BYTES] > 0)
+    own = (
+        layouts.site.tiles if layouts.site else slice(None)
+    )  # Others send what they have as it lies.
+    copying[own] += (
+        stage.packs * target.copy_startup_cycles * (sent[BYTES] + received[BYTES] > 0)[own]
+    )
     vertices = calls + (traffic.cycles[COPY] > 0) + (traffic.cycles[FILL] > 0)
     by_tile = {
         "compute_cycles": traffic.kernel_cycles + copying,

@@ -145,7 +145,7 @@ class _Sweep:
             )
         operands = self._recorder.tensors_of[op]
         inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
-        with self._named_after(op):
+        with self._beside(op):
             after = gradients.take(op.writes)
             given = [views.through(y.view, after, y) for y in outputs]
             in_part = set(op.writes).difference(op.whole_buffers[len(op.inputs) :])
@@ -195,8 +195,10 @@ class _Sweep:
         return saved
 
     @contextlib.contextmanager
-    def _named_after(self, op: Op) -> Iterator[None]:
+    def _beside(self, op: Op) -> Iterator[None]:
+        """What is recorded in this block is named after an op, and runs on its IPUs."""
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self._recorder.on(op.site or self._recorder.site))
             for name in (*op.scope, f"grad of {op.name}"):
                 stack.enter_context(self._graph.naming(name))
             yield

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tilepad.dtypes import DType, as_array, as_dtype, check_unmasked
 from tilepad.errors import ArgumentTypeError, DTypeError, GraphError
 from tilepad.graph.recorder import Recorder
+from tilepad.graph.rules import as_site
 from tilepad.graph.tensor import Tensor, Tensors
 from tilepad.limits import MAX_REPEATS, check_limit, needs_memory
 from tilepad.mapping import TileMapping
@@ -246,6 +247,34 @@ class Graph:
         ('layer', ('block', 'layer'))
         """
         return self._recorder.scope(name)
+
+    def on_ipus(self, ipus: int | Iterable[int]) -> contextlib.AbstractContextManager[None]:
+        """What is made in this block, with a strategy or none, lives and runs on these IPUs only.
+
+        Strategies and plans see them as the whole machine. Tile numbers are still the machine's own,
+        and of nested blocks the innermost counts.
+
+        Parameters
+        ----------
+        ipus
+            The number of an IPU, or several.
+
+        Returns
+        -------
+        context manager
+            The block in which that holds.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(ipus=2, tiles_per_ipu=2))
+        >>> with graph.on_ipus(0):
+        ...     x = graph.add_variable(4, mapping=tp.mapping.Blocks())
+        >>> with graph.on_ipus(1):
+        ...     y = x + x
+        >>> graph.get_tile_mapping(y).to_array().tolist()
+        [2, 2, 3, 3]
+        """
+        return self._recorder.on(as_site(ipus, self._target))
 
     def set_tile_mapping(self, tensor: Tensor, mapping: MappingLike) -> None:
         """Map the elements beneath a tensor, and leave the rest where they are.

@@ -11,12 +11,13 @@ import attrs
 
 from tilepad.dtypes import Array, DType
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError
-from tilepad.graph.rules import as_assignment, as_rule, check_mappings
+from tilepad.graph.rules import as_assignment, check_mappings
 from tilepad.graph.tensor import Tensor
 from tilepad.limits import MAX_NESTING, MAX_OPS, check_limit
 from tilepad.mapping import Linear, MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.layout import Layout
+from tilepad.mapping.site import Site
 from tilepad.passes.mappings import reassigned, remap
 from tilepad.planning.growing import GrowingPlacement, NeedsPlanError
 from tilepad.planning.placement import Placement, check_stored
@@ -74,6 +75,8 @@ class Recorder:
         self._has_indices = False
         self._calls = 0
         """How many calls are under way, one inside another."""
+        self.site: Site | None = None
+        """That of the innermost `on_ipus` block."""
         self._scope: tuple[str, ...] = ()
         self._origin: tuple[str, ...] = ()
         self.counts: collections.Counter[str] = collections.Counter()
@@ -157,19 +160,19 @@ class Recorder:
 
     def snapshot(self, view: View) -> TileMapping:
         with self._lock, contextlib.suppress(NeedsPlanError):
-            if not self._has_indices:
+            if not (self._has_indices or self._passes):
                 return self._mappings.snapshot(view)
         return settled(self.placement()).snapshot(view)
 
     def remapped(self, placement: Placement, mappings: Mapping[Tensor, MappingLike]) -> Placement:
-        changes = self._as_changes(mappings)
+        changes = self._as_changes(mappings, placement.program)
         placement = Placement(remap(placement.program, changes))
         placement.check(changes)
         return placement
 
     def set_mappings(self, mappings: Mapping[Tensor, MappingLike]) -> None:
         with self.call("set_tile_mapping"):
-            changes = self._as_changes(mappings)
+            changes = self._as_changes(mappings, self._mappings.program)
             for change in changes:
                 self._assign(reassigned(self._mappings.program, change))
             self._check(changes)
@@ -185,7 +188,9 @@ class Recorder:
         with self.call("adopt_mappings"):
             self._assign(program.assignments)
 
-    def _as_changes(self, mappings: Mapping[Tensor, MappingLike]) -> list[Assignment]:
+    def _as_changes(
+        self, mappings: Mapping[Tensor, MappingLike], program: Program
+    ) -> list[Assignment]:
         check_mappings(mappings)
         self.check_owns(*mappings)
         for x in (x for x in mappings if not isinstance(mappings[x], MappingMethod)):
@@ -195,7 +200,10 @@ class Recorder:
                     "so it cannot be mapped; map the tensor that it indexes, the first carry, or "
                     "the result that the body returns"
                 )
-        return [as_assignment(x, mappings[x], is_declared=x in self.declared) for x in mappings]
+        return [
+            as_assignment(x, how, self.site or _home(x, program), is_declared=x in self.declared)
+            for x, how in mappings.items()
+        ]
 
     def _assign(self, assignments: Mapping[Buffer, tuple[Assignment, ...]]) -> None:
         for buffer, given in assignments.items():
@@ -246,14 +254,25 @@ class Recorder:
                 check_size(shape, repr(name))
                 unplaced = Tensor(self._graph, nodes.leaf(None, shape), dtype, name)
                 is_default = mapping is None or isinstance(mapping, Follow)
-                rule = as_rule(Linear() if mapping is None else mapping, unplaced)
+                given = as_assignment(unplaced, Linear() if mapping is None else mapping, self.site)
+                rule = given.rule
                 if isinstance(rule, Follow):
                     self._check_in_loop(rule.view, repr(name))
-                buffer = Buffer(kind, name, shape, dtype, rule, data, has_default_rule=is_default)
+                buffer = Buffer(
+                    kind,
+                    name,
+                    shape,
+                    dtype,
+                    rule,
+                    data,
+                    has_default_rule=is_default,
+                    site=self.site,
+                    strategy=given.strategy,
+                )
                 if isinstance(rule, Layout) and not rule.is_stored:
                     check_stored(buffer, buffer.view, rule)
                 if isinstance(rule, Follow) and rule.storage and any(rule.storage.halo):
-                    self._check([Assignment(buffer.view, rule)])
+                    self._check([Assignment(buffer.view, rule, self.site)])
                 tensor = unplaced.with_view(buffer.view)
                 self.declared[tensor] = buffer
                 self.counts[kind.value] += 1
@@ -287,7 +306,7 @@ class Recorder:
         self.check_owns(*(x for x in (*inputs, *outputs) if x.view.counters))
         read, written = (tuple(x.operand for x in side) for side in (inputs, outputs))
         name = self.name_for(name, self._function)
-        op = Op(primitive, read, written, name, self._scope, self._origin)
+        op = Op(primitive, read, written, name, self._scope, self._origin, site=self.site)
         self._bodies[-1][1].append(op)
         self.tensors_of[op] = (*inputs, *outputs)
         self.counts[self._function] += 1
@@ -370,6 +389,16 @@ class Recorder:
                 self._scope = outer
 
     @contextlib.contextmanager
+    def on(self, site: Site | None) -> Iterator[None]:
+        with self._lock:
+            outer, self.site = self.site, site
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.site = outer
+
+    @contextlib.contextmanager
     def repeat(self, count: int) -> Iterator[None]:
         with self.body(count) as items:
             yield
@@ -408,6 +437,15 @@ def recorder_of(graph: "Graph") -> Recorder:
     if not isinstance(recorder, Recorder):
         raise ArgumentTypeError(f"expected a Graph, not {graph!r}")
     return recorder
+
+
+def _home(tensor: Tensor, program: Program) -> Site | None:
+    """The IPUs that a tensor's elements were made on, unless those are all."""
+    own = (b for b in buffers_of(tensor) if b.kind not in (Kind.PADDING, Kind.FILL))
+    sites = {program.site_of(buffer) for buffer in own}
+    if len(sites) > 1:
+        sites = {Site.of(program.target, tuple(ipu for site in sites for ipu in site.ipus))}
+    return next((site for site in sites if not site.is_whole), None)
 
 
 def _shorten(entries: dict[Any, Any], length: int) -> None:

@@ -1,18 +1,22 @@
 """What users give as mappings, checked and brought to the rules that a program holds."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
-from tilepad.errors import ArgumentTypeError, MappingError
+from tilepad.errors import ArgumentTypeError, GraphError, MappingError
 from tilepad.graph.tensor import Tensor, check_tensors
-from tilepad.mapping import Like, MappingMethod, Planned, Stored, TileMapping
+from tilepad.mapping import Like, MappingMethod, Planned, Stored, Strategy, TileMapping
 from tilepad.mapping.following import bringing_storage
 from tilepad.mapping.forms import MappingLike, as_layout
+from tilepad.mapping.site import Site
 from tilepad.program import Assignment, Follow, Rule
 from tilepad.program.buffer import Kind, PlannedTiles
 from tilepad.views.nodes import Leaf, Strided
 from tilepad.views.resolve import sources
+from tilepad.views.spelling import as_ints
+from tilepad_simulator import Target
 
 
 def check_mappings(mappings: object) -> None:
@@ -20,10 +24,31 @@ def check_mappings(mappings: object) -> None:
         raise ArgumentTypeError(f"mappings are given as {{tensor: mapping}}, not {mappings!r}")
 
 
-def as_assignment(tensor: Tensor, mapping: MappingLike, *, is_declared: bool) -> Assignment:
+def as_site(ipus: Any, target: Target) -> Site:
+    chosen = as_ints(ipus, "the IPUs")
+    if not chosen:
+        raise GraphError("on_ipus needs at least one IPU")
+    for ipu in chosen:
+        if not 0 <= ipu < target.ipus:
+            raise GraphError(
+                f"there is no IPU {ipu}: the target has {target.ipus}, numbered from 0"
+            )
+    return Site.of(target, chosen)
+
+
+def as_assignment(
+    tensor: Tensor, mapping: MappingLike | Follow, site: Site | None, *, is_declared: bool = True
+) -> Assignment:
+    """A strategy keeps to `site`."""
     if isinstance(mapping, MappingMethod) and not is_declared:
-        return Assignment(tensor.view, mapping)
-    return Assignment(tensor.view, as_rule(mapping, tensor))
+        return Assignment(tensor.view, mapping, site)
+    if not (isinstance(mapping, Strategy) and isinstance(_innermost(mapping), Strategy)):
+        return Assignment(tensor.view, as_rule(mapping, tensor), site)
+    if isinstance(mapping, Stored):
+        _check_whole(mapping, tensor)
+    where = site or Site.of(tensor.graph.target)
+    layout = where.place(mapping, tensor.view, tensor.dtype, tensor.label)
+    return Assignment(tensor.view, layout, site, mapping)
 
 
 def as_rule(mapping: MappingLike | Follow, tensor: Tensor) -> Rule:

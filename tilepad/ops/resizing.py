@@ -13,8 +13,8 @@ from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, concat, recorder_of
 from tilepad.limits import MAX_RESIZED_LENGTH, check_limit
 from tilepad.mapping import Blocks, Stored
+from tilepad.mapping.coarse import CoarseBlocks
 from tilepad.mapping.forms import MappingLike
-from tilepad.mapping.grids import balanced_grid
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.copying import copy
 from tilepad.ops.recording import apply, op
@@ -143,11 +143,9 @@ def resampled(
 
 def _in_vectors(shape: Shape, x: Tensor) -> MappingLike:
     """Blocks with whole vectors of channels innermost, if there are enough, as a conv reads them."""
-    target = x.graph.target
     if x.ndim < 3 or shape[1] < (group := PASS_BYTES // x.dtype.itemsize):
         return Blocks()
-    grid = balanced_grid(replaced(shape, 1, shape[1] // group), target.num_tiles)
-    return Stored(Blocks(grid), order=(0, *range(2, x.ndim), 1))
+    return Stored(CoarseBlocks(1, group), order=(0, *range(2, x.ndim), 1))
 
 
 def resized(x: Tensor, axis: int, places: Array) -> Tensor:

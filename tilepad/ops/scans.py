@@ -11,8 +11,7 @@ import numpy as np
 
 from tilepad.dtypes import is_float
 from tilepad.graph import Tensor
-from tilepad.mapping import Blocks
-from tilepad.mapping.grids import balanced_grid
+from tilepad.mapping.coarse import CoarseBlocks
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.composing import as_type, composed, widened
 from tilepad.ops.recording import apply
@@ -64,7 +63,7 @@ def running_sum(x: Tensor, axis: int) -> Tensor:
     spare = target.tiles_per_ipu * target.workers // max(1, math.prod(lines))
     pieces = min(spare, length // math.isqrt(_LONGEST_UNCUT))
     if pieces < _FEWEST_PIECES or length <= _LONGEST_UNCUT:
-        return apply(Scan(axis=axis), [x], None, Blocks(balanced_grid(lines, target.num_tiles)))
+        return apply(Scan(axis=axis), [x], None, CoarseBlocks(axis, length))
     width, pad = -(-length // pieces), ValuePadder().get_part_padded_tensor
     shape = *x.shape[:axis], pieces, width, *x.shape[axis + 1 :]
     within = running_sum(pad(widened(x), axis, 0, pieces * width - length).reshape(shape), axis + 1)

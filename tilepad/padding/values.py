@@ -4,7 +4,7 @@ from typing import Any
 
 from tilepad.dtypes import as_scalar
 from tilepad.errors import FillValueError
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_same_dtype, check_tensors
 from tilepad.mapping import MappingMethod
 from tilepad.program import Buffer, Kind
@@ -36,4 +36,5 @@ def full_of(
     except FillValueError as error:
         raise FillValueError(f"cannot pad or fill {t.label}: {error}") from None
     source = None if nearest is None else nearest.view
-    return t.with_view(Buffer(kind, t.name, shape, t.dtype, method, data, source).view)
+    site = recorder_of(t.graph).site
+    return t.with_view(Buffer(kind, t.name, shape, t.dtype, method, data, source, site=site).view)

@@ -81,20 +81,25 @@ class Cloner:
 
     def _clone(self, buffer: Buffer, inputs: Iterable[Operand]) -> None:
         rule, nearest = self._rule(buffer.rule), buffer.nearest and self.view(buffer.nearest)
+        strategy = buffer.strategy
         if buffer.has_default_rule and isinstance(rule, Follow) and rule.unless_piled:
             # The default is chosen again, since a carry may turn out to be a broadcast or a shift.
             views = (rule.view, *(x.view for x in inputs if x.shape == buffer.shape))
             if leader := next((view for view in views if not nodes.is_broadcast(view)), None):
                 rule = attrs.evolve(rule, view=unshifted(leader))
             else:
-                rule = Linear().place(buffer.shape, buffer.dtype, self._program.target)
-        clone = attrs.evolve(buffer, rule=rule, nearest=nearest)
+                site, strategy = buffer.site or self._program.everywhere, Linear()
+                rule = site.place(strategy, buffer.view, buffer.dtype, buffer.label)
+        clone = attrs.evolve(buffer, rule=rule, nearest=nearest, strategy=strategy)
         self.views[buffer] = clone.view
         if given := self._program.assignments.get(buffer):
             self._assignments[clone] = self.assignments(given)
 
     def assignments(self, given: Iterable[Assignment]) -> tuple[Assignment, ...]:
-        return tuple(Assignment(self.view(each.view), self._rule(each.rule)) for each in given)
+        return tuple(
+            attrs.evolve(each, view=self.view(each.view), rule=self._rule(each.rule))
+            for each in given
+        )
 
     def _rule(self, rule: Rule) -> Rule:
         return attrs.evolve(rule, view=self.view(rule.view)) if isinstance(rule, Follow) else rule

@@ -68,7 +68,9 @@ class _Group:
 
     def blocks(self, member: Member) -> bool:
         """Whether an op touches what the group writes, other than element for element."""
-        if member.shape != self.members[0].shape or len(self.members) >= _MOST_OPS:
+        first = self.members[0]
+        is_alike = member.shape == first.shape and member.op.site == first.op.site
+        if not is_alike or len(self.members) >= _MOST_OPS:
             return True
         return any(
             overlap([access.operand.view], [*self.written[buffer].values()])

@@ -24,7 +24,7 @@ def reassigned(program: Program, change: Assignment) -> dict[Buffer, tuple[Assig
     if isinstance(rule, MappingMethod):
         padding = (pair for pair in resolve_whole(view) if pair[0].kind is Kind.PADDING)
         for buffer, boxes in padding:
-            whole = Assignment(buffer.view, rule)
+            whole = Assignment(buffer.view, rule, change.site)
             earlier = assignments.get(buffer) or program.assignments_of(buffer)
             assignments[buffer] = (whole,) if covers(boxes, buffer.size) else (*earlier, change)
     else:

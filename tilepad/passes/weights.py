@@ -19,7 +19,7 @@ def place_inputs(program: Program, inputs: Iterable[Buffer]) -> Program:
     """Leave each of `inputs` to the first op to read it, if that is a conv that reads all of it."""
     unmapped = (buffer for buffer in inputs if buffer not in program.assignments)
     planned = (buffer for buffer in unmapped if _is_first_read_by((Convolution,), buffer, program))
-    return remap(program, [Assignment(buffer.view, Planned()) for buffer in planned])
+    return remap(program, [_planned(buffer) for buffer in planned])
 
 
 def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
@@ -33,17 +33,21 @@ def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
     piles: dict[int, tuple[int, float]] = {}  # By size: its first tile, and the bytes on each.
     for buffer in (buffer for buffer in weights if buffer not in program.assignments):
         if _is_first_read_by(_LAY_OUT, buffer, program):
-            changes.append(Assignment(buffer.view, Planned()))
+            changes.append(_planned(buffer))
             continue
-        size_bytes = buffer.size_bytes
-        tiles = min(max(1, size_bytes // _BYTES_A_TILE), program.target.num_tiles)
+        size_bytes, site = buffer.size_bytes, program.site_of(buffer)
+        tiles = min(max(1, size_bytes // _BYTES_A_TILE), site.target.num_tiles)
         first, piled = piles.get(size_bytes, (0, math.inf))
         if piled + size_bytes // tiles > _PILE_SHARE * program.target.bytes_per_tile:
             first, piled, next_tile = next_tile, 0, next_tile + tiles
         piles[size_bytes] = first, piled + size_bytes // tiles
-        layout = Linear(offset=first).place(buffer.shape, buffer.dtype, program.target)
-        changes.append(Assignment(buffer.view, layout))
+        layout = site.place(strategy := Linear(offset=first), buffer.view, buffer.dtype, "")
+        changes.append(Assignment(buffer.view, layout, buffer.site, strategy))
     return remap(program, changes)
+
+
+def _planned(buffer: Buffer) -> Assignment:
+    return Assignment(buffer.view, Planned(), buffer.site)
 
 
 def _is_first_read_by(kinds: tuple[type, ...], buffer: Buffer, program: Program) -> bool:

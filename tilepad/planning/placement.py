@@ -4,23 +4,25 @@ One layout may wait for another (`Like`, `EDGE`) or for an op's plan (`Planned`)
 for the layouts of its operands. Each is worked out when it is first asked for, after what it needs.
 """
 
-import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import attrs
 import numpy as np
 
 from tilepad.compiler.lowering import Lowered, lower
+from tilepad.compiler.sites import running_site, seen_from
 from tilepad.errors import GraphError, MappingError
 from tilepad.mapping import Blocks, Linear, MappingMethod, Planned, TileMapping, assemble
 from tilepad.mapping.following import bringing_storage, with_storage
 from tilepad.mapping.layout import FILLED, UNMAPPED, Layout, on_one_tile
+from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
 from tilepad.passes.pruning import prune
 from tilepad.planning import choosing
-from tilepad.planning.screening import Request, Room
+from tilepad.planning.room import Rooms
+from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
@@ -29,13 +31,6 @@ from tilepad.views.nodes import View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
-_ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
-"""The share of memory that tensors hold is rounded up to these, so that like layers share a plan."""
-_AIMED_FOR_CODE, _KEPT_FOR_CODE, _CODE_AN_OP = 0.06, 0.25, 0.01
-"""Shares of a tile. A whole program aims for the first, which one Poplar network's worst tile had.
-Assumed: plans leave the second free, or the third for each other op if that is less."""
-_MANY_KINDS = 64
-"""Of planned ops. Past this, trying more plans would take seconds, and gain about 1% in cycles."""
 _PILE_SHARE = 1 / 32  # Of a tile's memory.
 
 
@@ -62,6 +57,7 @@ class Placement:
         self._last_plans: dict[_Question, int] = {}
         """For each layout, the place of the last op whose plan it waits for, or -1."""
         self._pruned_from: dict[_Question, Placement] = {}
+        self._rooms: dict[Site, Rooms] = {}
 
     def pruned(self, outputs: Iterable[Buffer]) -> "Placement":
         """For only what `outputs` depend on, planned as if the rest had never been recorded."""
@@ -173,15 +169,16 @@ class Placement:
 
     def _part(self, buffer: Buffer, assignment: Assignment) -> Part:
         """A view, and the layout that an assignment gives it."""
-        view = assignment.view
+        view, site = assignment.view, assignment.site or self.program.everywhere
         match assignment.rule:
             case Follow(leader, unless_piled, storage):
                 layout = self._of_view(leader, True, storage)
                 is_piled = (
                     unless_piled and leader.may_alias and self._is_piled(buffer, leader, layout)
                 )
-                layout = self._linear(buffer) if is_piled else layout
-                return view, bringing_storage(layout, view)
+                if is_piled or (unless_piled and not _suits(site, layout)):
+                    layout = self._linear(buffer)
+                return view, bringing_storage(_brought_to(site, layout), view)
             case MappingMethod() as method:
                 is_edge = method is MappingMethod.EDGE
                 whole = (
@@ -189,6 +186,7 @@ class Placement:
                     if is_edge
                     else on_one_tile(buffer.size, _METHOD_TILES[method])
                 )
+                whole = site.outward(whole) if method is MappingMethod.ZERO else whole
                 others = {source: on_one_tile(source.size, 0) for source in sources(view)}
                 return view, Layouts(self.target, others | {buffer: whole}).of_view(view)
             case Planned():
@@ -196,7 +194,7 @@ class Placement:
                 layout = (
                     self._ask(op).layouts[op.buffers.index(buffer)] if op else self._linear(buffer)
                 )
-                return view, reshaped(layout, buffer.shape, view.shape)
+                return view, reshaped(_brought_to(site, layout), buffer.shape, view.shape)
             case layout:
                 return view, layout
 
@@ -207,30 +205,25 @@ class Placement:
         )
         stored = {b: known[b] if b in seen else self._linear(b) for b in op.buffers}
         free = {b: self._given_storage(b) for b in op.buffers if self._planner_of(b) is op}
-        (out,) = op.outputs
-        held_bytes = self.program.held_bytes[self._last_plan(op)] + out.size * out.dtype.itemsize
-        share = held_bytes / (self.target.tiles_per_ipu * self.target.bytes_per_tile)
-        share = max(_ROOMY_SHARE, math.ceil(share * _SHARE_STEPS) / _SHARE_STEPS)
-        share = share if self._may_fit else _ROOMY_SHARE  # Or else slow plans would gain nothing.
-        room = Room(share, self.program.memory_share, *self._crowding)
         layouts = Layouts(self.target, stored, known.anchors)
+        # What it has yet to see, it may take to be on its site.
+        unseen = {b: op.site.folded(stored[b]) for b in op.writes if op.site and b not in seen}
+        site = running_site(op, attrs.evolve(layouts, stored=stored | unseen))
+        there = seen_from(site, op, layouts) if site else (op.on(None), layouts)
+        room = self._rooms_on(site or self.program.everywhere).of(op)
         if self._has_destination(op) and not op.primitive.always_plans:
-            return choosing.choose_route(Request(op, layouts, free, room, True))
-        follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
-        return choosing.choose(Request(op, layouts, free, room, follows_plan))
+            choice = choosing.choose_route(Request(*there, free, room, True))
+        else:
+            follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
+            choice = choosing.choose(Request(*there, free, room, follows_plan))
+        if site is None:
+            return choice
+        return attrs.evolve(choice, layouts=tuple(map(site.outward, choice.layouts)))
 
-    @functools.cached_property
-    def _may_fit(self) -> bool:
-        capacity = self.target.num_tiles * self.target.bytes_per_tile
-        return max(self.program.held_bytes) <= capacity * (1 - self._crowding[0] / 2)
-
-    @functools.cached_property
-    def _crowding(self) -> tuple[float, float, bool]:
-        """The last three fields of `Room`. Like ops share their code, and so count once."""
-        kinds = {op.key for op in self.program.runs if choosing.can_lay_out(op)}
-        count = 1 << max(0, len(kinds) - 1).bit_length()  # Rounded up, so that plans seldom change.
-        share = min(_KEPT_FOR_CODE, (count - 1) * _CODE_AN_OP)
-        return share, _AIMED_FOR_CODE * self.target.bytes_per_tile / count, count > _MANY_KINDS
+    def _rooms_on(self, site: Site) -> Rooms:
+        if site not in self._rooms:
+            self._rooms[site] = Rooms(self.program, site)
+        return self._rooms[site]
 
     def _has_destination(self, op: Op) -> bool:
         """Whether it writes to what was there before it, and not to a new result."""
@@ -259,12 +252,14 @@ class Placement:
         return layouts.of_view(nearest, Storage.in_order(nearest.shape, order))
 
     def _linear(self, buffer: Buffer) -> Layout:
-        storage = self._given_storage(buffer)
+        storage, site = self._given_storage(buffer), self.program.site_of(buffer)
         if storage is None:
-            return Linear().place(buffer.shape, buffer.dtype, self.target)
-        if any(storage.halo):
-            return with_storage(Blocks().place(storage.shape, buffer.dtype, self.target), storage)
-        return in_stored_order(Linear(), storage, buffer.dtype, self.target)
+            layout = Linear().place(buffer.shape, buffer.dtype, site.target)
+        elif any(storage.halo):
+            layout = with_storage(Blocks().place(storage.shape, buffer.dtype, site.target), storage)
+        else:
+            layout = in_stored_order(Linear(), storage, buffer.dtype, site.target)
+        return layout if site.is_whole else site.outward(layout)
 
     def _given_storage(self, buffer: Buffer) -> Storage | None:
         rule = self.program.assignments_of(buffer)[0].rule
@@ -291,6 +286,27 @@ def check_stored(buffer: Buffer, view: View, layout: Layout) -> None:
             f"cannot map {buffer.label} by a TileMapping that stores some elements on no tile, "
             "as LOCAL and NONE padding does; use Like"
         )
+
+
+def _suits(site: Site, layout: Layout) -> bool:
+    """Whether a layout is on a site, or could be moved there and be spread just as widely."""
+    if site.holds(layout):
+        return True
+    ipus = np.unique(layout.tiles[layout.tiles >= 0] // site.machine.tiles_per_ipu)
+    return len(ipus) == len(site.ipus) and not _would_pile(site, layout)
+
+
+def _would_pile(site: Site, layout: Layout) -> bool:
+    return len(np.unique(site.inward(layout).tiles)) < len(np.unique(layout.tiles))
+
+
+def _brought_to(site: Site, layout: Layout) -> Layout:
+    """A tile that then has several blocks cannot have ghost cells round them."""
+    if site.holds(layout):
+        return layout
+    if (storage := layout.storage) and any(storage.halo) and _would_pile(site, layout):
+        layout = with_storage(layout, Storage.in_order(storage.shape, storage.inner_order))
+    return site.folded(layout)
 
 
 def _has_ghosts(rule: Rule) -> bool:

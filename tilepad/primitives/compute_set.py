@@ -32,6 +32,7 @@ class Call:
 @attrs.frozen(kw_only=True)
 class ComputeSet(Primitive):
     is_repeatable = False
+    follows_site = False
     calls: tuple[Call, ...]
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:

@@ -51,6 +51,7 @@ class Copy(Primitive):
 @attrs.frozen(kw_only=True)
 class Streaming(Primitive):
     needs_anchors = True
+    follows_site = False
     to_host: bool
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:

@@ -7,8 +7,9 @@ from typing import TypeAlias
 import attrs
 
 from tilepad.dtypes import Array, DType
-from tilepad.mapping import MappingMethod, Planned
+from tilepad.mapping import MappingMethod, Planned, Strategy
 from tilepad.mapping.layout import Layout
+from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape, View
@@ -42,6 +43,10 @@ class Assignment:
 
     view: View
     rule: Rule
+    site: Site | None = None
+    """The part of the machine that it keeps to, unless it names tiles by their numbers."""
+    strategy: Strategy | None = None
+    """What `rule` came from, if that could be placed again on other tiles or for another shape."""
 
 
 class Kind(enum.Enum):
@@ -71,6 +76,9 @@ class Buffer:
     """For scratch space that holds an operand in another order: whose label it goes by."""
     has_default_rule: bool = False
     """Whether its maker was given no mapping."""
+    site: Site | None = None
+    strategy: Strategy | None = None
+    """These two go with `rule`, as in an `Assignment`."""
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from tilepad.errors import MappingError
 from tilepad.mapping import assemble
 from tilepad.mapping.following import layout_of, pieces_of, repainted
 from tilepad.mapping.layout import Layout, on_one_tile
+from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.memo import memoised
 from tilepad.program.buffer import Buffer, Kind
@@ -27,11 +28,16 @@ class Layouts:
     stored: Mapping[Buffer, Layout]
     anchors: Mapping[Buffer, Layout] = attrs.Factory(dict)
     """For padding that no tile stores: a layout that puts it with its nearest source element."""
+    site: Site | None = None
+    """That of an op whose steps are being counted. Its scratch space is in the site's own numbers."""
 
     def __getitem__(self, buffer: Buffer) -> Layout:
         if buffer.kind is Kind.HOST:
             raise host_error(buffer)
-        return buffer.rule if buffer.kind is Kind.SCRATCH else self.stored[buffer]  # type: ignore[return-value]
+        if buffer.kind is not Kind.SCRATCH:
+            return self.stored[buffer]
+        assert isinstance(buffer.rule, Layout)
+        return self.site.outward(buffer.rule) if self.site else buffer.rule
 
     @property
     def key(self) -> Hashable:

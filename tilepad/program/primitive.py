@@ -1,6 +1,7 @@
 """Ops, and the rules that define a primitive: its type, its value, what a tile reads, its cost."""
 
 import abc
+import copy
 import enum
 import functools
 import hashlib
@@ -11,6 +12,7 @@ import attrs
 
 from tilepad.dtypes import Array, DType
 from tilepad.mapping.layout import Layout
+from tilepad.mapping.site import Site
 from tilepad.program.buffer import Buffer, Kind
 from tilepad.program.layouts import Layouts
 from tilepad.program.operand import Operand, buffers_of
@@ -42,6 +44,16 @@ class Op:
     """The calls that it came from, outermost first, as in `("Softmax", "softmax", "exp")`."""
     made_from: tuple["Op", ...] = ()
     """If the compiler made it, the ops whose work it does."""
+    site: Site | None = None
+    """The part of the machine that it runs on; by default, all."""
+
+    def on(self, site: Site | None) -> Self:
+        """As `attrs.evolve`, but it keeps the facts below, since no site changes them."""
+        if site == self.site:
+            return self
+        op = copy.copy(self)
+        vars(op).update(site=site, made_from=self.made_from or (self,), recorded=self.recorded)
+        return op
 
     @functools.cached_property
     def recorded(self) -> tuple["Op", ...]:
@@ -194,6 +206,8 @@ class Primitive(abc.ABC):
     """Whether work goes to where its input lies, and so needs a tile even for unstored padding."""
     always_plans: ClassVar[bool] = False
     """Whether it follows a plan even if its result has a place, to which the plan then brings it."""
+    follows_site: ClassVar[bool] = True
+    """Whether its op's site says where it runs. If not, its parameters or its operands do."""
     picks_route: ClassVar[bool] = False
     """Whether it treats a result with a mapping as a destination, which its owners need not compute."""
 

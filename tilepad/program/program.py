@@ -4,12 +4,13 @@ import copy
 import functools
 import graphlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import attrs
 
 from tilepad.mapping import Planned
+from tilepad.mapping.site import Site
 from tilepad.program.buffer import Assignment, Buffer, Follow, Kind
 from tilepad.program.operand import Operand, buffers_of
 from tilepad.program.primitive import Op
@@ -134,7 +135,17 @@ class Program:
     """The most of a tile's memory that a plan's buffers may take."""
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
-        return self.assignments.get(buffer) or (Assignment(buffer.view, buffer.rule),)
+        given = self.assignments.get(buffer)
+        return given or (Assignment(buffer.view, buffer.rule, buffer.site, buffer.strategy),)
+
+    def site_of(self, buffer: Buffer) -> Site:
+        """Where a strategy would put a buffer."""
+        given = self.assignments.get(buffer)
+        return (given[0].site if given else None) or buffer.site or self.everywhere
+
+    @functools.cached_property
+    def everywhere(self) -> Site:
+        return Site.of(self.target)
 
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments_of(buffer)[-1].rule, Planned)
@@ -198,8 +209,17 @@ class Program:
     @functools.cached_property
     def held_bytes(self) -> list[int]:
         """Before each op, and at the end: the size of the variables, constants and live results."""
-        changes = [sum(b.size_bytes for b in self.buffers if b.is_resident)] + [0] * len(self.runs)
+        return self._held(lambda buffer: buffer.size_bytes)
+
+    def held_bytes_on(self, site: Site) -> list[int]:
+        """The same for some IPUs, if each buffer is spread evenly over its own."""
+        if len(site.ipus) == self.target.ipus:
+            return self.held_bytes
+        return self._held(lambda b: int(b.size_bytes * self.site_of(b).share_in(site)))
+
+    def _held(self, size: Callable[[Buffer], int]) -> list[int]:
+        changes = [sum(size(b) for b in self.buffers if b.is_resident)] + [0] * len(self.runs)
         for buffer, life in self.lifetimes.items():
-            changes[life.first + 1] += buffer.size_bytes
-            changes[life.last + 1] -= buffer.size_bytes if life.ends_with else 0
+            changes[life.first + 1] += size(buffer)
+            changes[life.last + 1] -= size(buffer) if life.ends_with else 0
         return list(itertools.accumulate(changes))

@@ -91,7 +91,8 @@ class _Maker:
         options = [*self._options(members, homes, domain)]
         if len(counts) > 1:  # No tile owns all the results for an element, so any may compute them.
             result = stored[-1].operand
-            even = Linear().place(result.shape, result.dtype, self._program.target)
+            site = members[-1].op.site or self._program.everywhere
+            even = site.place(Linear(), result.view, result.dtype, "")
             options += self._options(members, homes, even)
         best = max(options, key=self._saving, default=None)
         yield from [best] if best and self._saving(best) >= 0 else self.halves(members)
@@ -144,6 +145,7 @@ class _Maker:
         is_own = maker.writes == (buffer,) and not isinstance(maker.primitive, Elementwise | Copy)
         return (
             is_own
+            and all(reader.site == maker.site for reader in readers)
             and not self._was_mapped(buffer)
             and self._lives_within(buffer, {maker, *readers})
         )

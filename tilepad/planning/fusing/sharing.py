@@ -117,9 +117,9 @@ class _Sharer:
 
 
 def _pairs(body: Sequence[Item]) -> Iterator[tuple[Op, Op]]:
-    """Each op that comes straight after another, with that one."""
+    """Each op that comes straight after another on the same IPUs, with that one."""
     for before, item in zip([None, *body], body, strict=False):
         if isinstance(item, Loop):
             yield from _pairs(item.body)
-        elif isinstance(before, Op):
+        elif isinstance(before, Op) and before.site == item.site:
             yield item, before
