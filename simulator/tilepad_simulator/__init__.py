@@ -8,17 +8,18 @@
 """
 
 from tilepad_simulator import steps
-from tilepad_simulator.control import run
+from tilepad_simulator.control import period, run
 from tilepad_simulator.errors import ProgramError, TargetError, TilepadError
 from tilepad_simulator.steps import Port, Repeat, Step, Transfer
 from tilepad_simulator.target import Target
-from tilepad_simulator.timeline import Span, Timeline
+from tilepad_simulator.timeline import LinkSpan, Span, Timeline
 
 HOST = steps.HOST
 """Stands for the host, in place of the number of an IPU in a `Transfer`."""
 
 __all__ = [
     "HOST",
+    "LinkSpan",
     "Port",
     "ProgramError",
     "Repeat",
@@ -29,5 +30,6 @@ __all__ = [
     "TilepadError",
     "Timeline",
     "Transfer",
+    "period",
     "run",
 ]

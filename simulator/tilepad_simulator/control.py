@@ -1,28 +1,25 @@
-"""Running a program on the machine, with loops that cost no more to run long than short."""
+"""Running a whole program in one SimPy environment.
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+Each IPU is a process that takes its steps in order, and so is each link. A step starts when all that
+take part in it have reached it, so IPUs that share no data overlap.
+"""
 
-import attrs
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from tilepad_simulator.errors import ProgramError
-from tilepad_simulator.machine import COMPUTE, EXCHANGE, Machine
-from tilepad_simulator.partition import partition
-from tilepad_simulator.schedule import Schedule, schedule
+from tilepad_simulator.loops import Loop, Round, body_of, loops_of
+from tilepad_simulator.machine import Machine, Waits
+from tilepad_simulator.schedule import Task, schedule
 from tilepad_simulator.steps import Repeat, Step
 from tilepad_simulator.target import Target
-from tilepad_simulator.timeline import Span, Timeline
+from tilepad_simulator.timeline import Timeline
 
 MAX_CYCLES = 1 << 60
 
-
-@attrs.frozen(eq=False)
-class _Loop:
-    count: int
-    body: Sequence["_Item"]
-
-
-_Item: TypeAlias = Schedule | _Loop
+_FOR_EVER = 1 << 200  # So many rounds that a float cannot show the start-up.
+_EXCHANGE, _COMPUTE = range(2)
 
 
 def run(target: Target, program: Iterable[Step | Repeat]) -> Timeline:
@@ -52,62 +49,94 @@ def run(target: Target, program: Iterable[Step | Repeat]) -> Timeline:
     >>> run(Target.mk2(tiles_per_ipu=2), program).compute_cycles.tolist()
     [30, 120]
     """
-    machine = Machine.idle(target)
-    spans = [span for item in _scheduled(target, program) for span in _take(machine, item)]
-    last = max(range(target.ipus), key=lambda ipu: machine.free_at.get(ipu, 0))
-    exchange, compute = machine.ipu_cycles[:, last].tolist()
-    phases = {"sync": machine.now - exchange - compute, "exchange": exchange, "compute": compute}
-    tiles = machine.tile_cycles.reshape(2, -1)
-    return Timeline(machine.now, tuple(spans), phases, tiles[EXCHANGE], tiles[COMPUTE])
+    reader, machine = _Reader(target), Machine()
+    whole = _run(machine, reader.read(program))
+    cycles = max(whole.ends.values(), default=0)
+    if cycles > MAX_CYCLES:
+        raise ProgramError(f"the loops take {cycles:,} cycles; the limit is {MAX_CYCLES:,}")
+    reader.add(whole.waits)
+    last = max(range(target.ipus), key=lambda ipu: whole.ends.get(ipu, 0))
+    exchange, compute = reader.ipu_cycles[:, last].tolist()
+    exchange += cycles - whole.ends.get(last, 0)  # A stream may outlast every IPU.
+    tiles, places = reader.tile_cycles.reshape(2, -1), range(reader.steps)
+    return Timeline(
+        cycles,
+        tuple(tuple(span for _, span in sorted(machine.spans[k].items())) for k in places),
+        {"sync": cycles - exchange - compute, "exchange": exchange, "compute": compute},
+        tiles[_EXCHANGE],
+        tiles[_COMPUTE],
+        tuple(tuple(machine.link_spans[k].values()) for k in places),
+    )
 
 
-def _scheduled(target: Target, program: Iterable[Step | Repeat]) -> Iterator[_Item]:
-    for item in program:
-        if isinstance(item, Step):
-            yield schedule(target, item)
-        elif item.count:
-            yield _Loop(item.count, list(_scheduled(target, item.body)))
+def period(target: Target, program: Iterable[Step | Repeat]) -> float:
+    """Find the pace of a program that is repeated for ever.
+
+    Parameters
+    ----------
+    target
+        The machine.
+    program
+        The steps and loops of one round. It may be a generator.
+
+    Returns
+    -------
+    float
+        The mean number of cycles between the ends of successive rounds.
+
+    Raises
+    ------
+    ProgramError
+        If a step does not suit the machine.
+
+    Examples
+    --------
+    >>> from tilepad_simulator import Step, Target, period
+    >>> program = [Step(compute_cycles=[10, 0]), Step(compute_cycles=[0, 40])]
+    >>> period(Target.mk2(ipus=2, tiles_per_ipu=1), program)
+    130.0
+    """
+    whole = _run(Machine(), loops_of(_FOR_EVER, _Reader(target).read(program)))
+    return max(whole.ends.values(), default=0) / _FOR_EVER
 
 
-def _take(machine: Machine, item: _Item) -> list[tuple[Span, ...]]:
-    """Run an item, and return the spans of its steps' first runs."""
-    if isinstance(item, Schedule):
-        return [machine.take(item)]
-    # Brent's search for a cycle: the state is compared with that at the last power of two.
-    parts = partition(_touched(item))
-    marked, marked_at, done = machine.copy(), 0, 0
-    first: list[tuple[Span, ...]] = []
-    while done < item.count:
-        spans = [span for inner in item.body for span in _take(machine, inner)]
-        first, done = first or spans, done + 1
-        if _relative(machine, parts) == _relative(marked, parts):
-            periods = (item.count - done) // (done - marked_at)
-            _extrapolate(machine, marked, periods)
-            done += periods * (done - marked_at)
-        if done >= 2 * marked_at:
-            marked, marked_at = machine.copy(), done
-    return first
+def _run(machine: Machine, items: Iterable[Task | Loop]) -> Round:
+    whole = Round(machine, body_of(items))
+    for unit in whole.body:
+        machine.env.process(whole.take(unit))
+    machine.env.run()
+    return whole
 
 
-def _touched(loop: _Loop) -> Iterator[Sequence[Hashable]]:
-    for item in loop.body:
-        yield from (
-            (g.members for g in item.groups) if isinstance(item, Schedule) else _touched(item)
-        )
+class _Reader:
+    """It sums each step's figures by tile as it reads it, so that they need not be kept."""
 
+    def __init__(self, target: Target) -> None:
+        self.target, self.steps = target, 0
+        self.tile_cycles = np.zeros((2, target.ipus, target.tiles_per_ipu), np.int64)
+        """Time in exchange and in compute, by IPU and tile."""
+        self.ipu_cycles = np.zeros((2, target.ipus), np.int64)
+        """The same for each IPU as a whole, whose phases last as long as their slowest tile."""
 
-def _relative(machine: Machine, parts: list[list[Hashable]]) -> list[int]:
-    """How far apart the members of each part are. Parts never meet, so each keeps its own pace."""
-    times = [[machine.free_at.get(member, 0) for member in part] for part in parts]
-    return [time - part[0] for part in times for time in part]
+    def read(self, program: Iterable[Step | Repeat], runs: int = 1) -> Iterator[Task | Loop]:
+        for item in program:
+            if isinstance(item, Step):
+                tasks, *phases = schedule(self.target, item, self.steps)
+                self.steps += 1
+                # Past the limit, either the program is refused or the step takes no time.
+                cycles = min(runs, MAX_CYCLES) * np.array(phases)
+                self.tile_cycles += cycles
+                self.ipu_cycles += cycles.max(axis=2)
+                yield from tasks
+            elif item.count:
+                yield from loops_of(item.count, self.read(item.body, runs * item.count))
 
-
-def _extrapolate(machine: Machine, before: Machine, periods: int) -> None:
-    """Do again, `periods` times over, what happened since `before`."""
-    for member, time in machine.free_at.items():
-        machine.free_at[member] = time + periods * (time - before.free_at.get(member, 0))
-    if machine.now > MAX_CYCLES:
-        raise ProgramError(f"the loops take {machine.now:,} cycles; the limit is {MAX_CYCLES:,}")
-    if machine.free_at != before.free_at:
-        machine.tile_cycles += periods * (machine.tile_cycles - before.tile_cycles)
-        machine.ipu_cycles += periods * (machine.ipu_cycles - before.ipu_cycles)
+    def add(self, waits: Waits) -> None:
+        """Waiting for a transfer counts as exchange, for as long as it outlasts the ports."""
+        for (member, link_cycles, stream_cycles), runs in waits.items():
+            beyond = max(0, link_cycles - member.port_cycles)
+            self.ipu_cycles[_EXCHANGE, member.ipu] += runs * (beyond + stream_cycles)
+            if member.off_chip_ports is not None:
+                ports = member.off_chip_ports.astype(np.int64)
+                beyond_each = np.maximum(link_cycles - ports, 0) * (ports >= 0)
+                self.tile_cycles[_EXCHANGE, member.ipu] += runs * beyond_each

@@ -61,6 +61,12 @@ def route(target: Target, transfer: Transfer) -> Route:
     return Route((source, destination), start, _cycles(target, target.link_hop_seconds), busy)
 
 
+def name_of(link: Link) -> str:
+    if HOST in link[:2]:
+        return "the link from the host" if link[0] == HOST else "the link to the host"
+    return f"the link from IPU {link[0]} to {link[1]}"
+
+
 def least_cycles(target: Target, size_bytes: NDArray[np.float64]) -> float:
     """For planning: how long the busiest link takes over bytes given by sender and receiver."""
     busy = float(np.tensordot(size_bytes, _cycles_per_byte(target), 2).max(initial=0))

@@ -1,4 +1,4 @@
-"""The SimPy model of the machine.
+"""The SimPy model of one step.
 
            sync   exchange     compute
     tile 0 |====|>>>>>>>>>>>|####........|     > port busy    # computing    . waiting
@@ -10,130 +10,130 @@ is a barrier that opens when the last tile has finished computing. Transfers bet
 the ports, and queue for links; a link serves steps in the order of the program.
 """
 
-from collections.abc import Hashable
+import collections
+from typing import NamedTuple, TypeAlias, cast
 
 import attrs
-import numpy as np
 import simpy
 from simpy.events import ProcessGenerator
 from simpy.resources.resource import Request
 
-from tilepad_simulator.links import Link, Route
-from tilepad_simulator.schedule import Group, Schedule
-from tilepad_simulator.steps import Ints
-from tilepad_simulator.target import Target
-from tilepad_simulator.timeline import Span
-
-EXCHANGE, COMPUTE = range(2)
+from tilepad_simulator.events import InTurn, Latch
+from tilepad_simulator.links import Link, Route, name_of
+from tilepad_simulator.schedule import Group, Member, Task, Unit
+from tilepad_simulator.timeline import LinkSpan, Span
 
 
-@attrs.define(eq=False)
+class Wait(NamedTuple):
+    """How long an IPU waited in one run of a step. Its other times are the same in every run."""
+
+    member: Member
+    link_cycles: int
+    """For the step's own transfers."""
+    stream_cycles: int
+    """Before the step, for a stream in the background to fill or empty a buffer."""
+
+
+Waits: TypeAlias = collections.Counter[Wait]
+
+
+@attrs.frozen(eq=False)
 class Machine:
-    """All that one step leaves behind for the next."""
+    """The clock of a whole program, and what happened in each step's first run."""
 
-    target: Target
-    free_at: dict[Hashable, int]
-    """The cycle at which each IPU, by its number, and each link has done all that it was given."""
-    tile_cycles: Ints
-    """Time in exchange and in compute, by IPU and tile."""
-    ipu_cycles: Ints
-    """The same for each IPU as a whole, whose phases last as long as their slowest tile."""
-
-    @classmethod
-    def idle(cls, target: Target) -> "Machine":
-        tiles = np.zeros((2, target.ipus, target.tiles_per_ipu), np.int64)
-        return cls(target, {}, tiles, np.zeros((2, target.ipus), np.int64))
-
-    def copy(self) -> "Machine":
-        return Machine(
-            self.target, {**self.free_at}, self.tile_cycles.copy(), self.ipu_cycles.copy()
-        )
-
-    @property
-    def now(self) -> int:
-        return max(self.free_at.values(), default=0)
-
-    def take(self, step: Schedule) -> tuple[Span, ...]:
-        """Run one step. Each IPU joins it when it is free, so independent IPUs overlap."""
-        if not step.groups:
-            return (Span(self.now, 0, 0, 0),)
-        run = _StepRun(self, step)
-        run.env.run()
-        return tuple(sorted(run.spans, key=lambda span: span.ipu))
-
-
-class _StepRun:
-    """The processes of one step."""
-
-    def __init__(self, machine: Machine, step: Schedule) -> None:
-        self.machine, self.step = machine, step
-        self.env = simpy.Environment()
-        self.spans: list[Span] = []
-        self.links: dict[Link, simpy.Resource] = {}
-        for group in step.groups:
-            for link in (link for route in group.routes for link in route.busy_cycles):
-                if link not in self.links:  # An earlier step may still be using it.
-                    self.links[link] = simpy.Resource(self.env)
-                    self._hold(link, self.links[link].request(), machine.free_at.get(link, 0))
-            self.env.process(self._group(group))
+    env: simpy.Environment = attrs.Factory(simpy.Environment)
+    spans: dict[int, dict[int, Span]] = attrs.Factory(lambda: collections.defaultdict(dict))
+    """By the step's place, and then by IPU."""
+    link_spans: dict[int, dict[Unit, LinkSpan]] = attrs.Factory(
+        lambda: collections.defaultdict(dict)
+    )
 
     @property
     def now(self) -> int:
         return int(self.env.now)
 
-    def _group(self, group: Group) -> ProcessGenerator:
-        env, free_at = self.env, self.machine.free_at
-        yield env.all_of([env.timeout(free_at.get(ipu, 0)) for ipu in group.ipus])  # The barrier.
-        start = self.now
+
+class TaskRun:
+    """One run of a task. Each of its units calls `take` when it has done all that comes before."""
+
+    def __init__(self, machine: Machine, task: Task, waits: Waits) -> None:
+        self.machine, self.env, self.task, self.waits = machine, machine.env, task, waits
+        self.barriers = {group: Latch(self.env, len(group.members)) for group in task.groups}
+        self.last_ipu_at: dict[Group, int] = {}
+        self.transfers: dict[Group, list[simpy.Process]] = {}
+        self.opened = {unit: self.env.event() for unit in task.passes}
+        self.passed = {unit: Latch(self.env, count) for unit, count in task.passes.items()}
+        self.links = {link: simpy.Resource(self.env) for link in task.busy_cycles}
+        self.first_held_at: dict[Unit, int] = {}
+
+    def take(self, unit: Unit) -> ProcessGenerator:
+        if unit in self.task.members:
+            return self._member(*self.task.members[unit])
+        return self._passage(unit)
+
+    def _member(self, group: Group, member: Member) -> ProcessGenerator:
+        """An IPU, or a stream's buffer: it meets the others of its group, exchanges and computes."""
+        env, machine = self.env, self.machine
+        if member.is_ipu:
+            self.last_ipu_at[group] = machine.now
+        self.barriers[group].count_down()
+        yield self.barriers[group]
+        start = machine.now
         yield env.timeout(group.sync_cycles)
-        transfers = [(route, env.process(self._transfer(route))) for route in group.routes]
-        for ipu in group.ipus:
-            env.process(self._ipu(ipu, start, [done for r, done in transfers if ipu in r.ipus]))
+        synced = machine.now
+        if transfers := self._transfers_of(group, member.ipu):
+            yield env.all_of(transfers)
+        link_cycles = machine.now - synced
+        exchange_cycles = max(member.port_cycles, link_cycles)
+        yield env.timeout(exchange_cycles - link_cycles + member.compute_cycles)
 
-    def _ipu(self, ipu: int, start: int, transfers: list[simpy.Process]) -> ProcessGenerator:
-        env, step, machine, synced = self.env, self.step, self.machine, self.now
-        ports = env.timeout(int(step.port_cycles[ipu].max()))
-        yield env.all_of(transfers)
-        link_cycles = self.now - synced
-        yield ports
-        exchanged = self.now
-        # Tiles with the same work share a process.
-        yield env.all_of(
-            [env.process(_tile(env, c)) for c in set(step.compute_cycles[ipu].tolist())]
-        )
+        if member.is_ipu:
+            phases = group.sync_cycles, exchange_cycles, member.compute_cycles
+            span = Span(start, *phases, link_cycles, member.ipu)
+            machine.spans[self.task.place].setdefault(member.ipu, span)
+            stream_cycles = start - self.last_ipu_at[group]
+            if link_cycles or stream_cycles:
+                self.waits[Wait(member, link_cycles, stream_cycles)] += 1
 
-        span = Span(
-            start, synced - start, exchanged - synced, self.now - exchanged, link_cycles, ipu
-        )
-        self.spans.append(span)
-        machine.free_at[ipu] = self.now
-        machine.ipu_cycles[:, ipu] += span.exchange_cycles, span.compute_cycles
-        waits = link_cycles * (step.off_chip[ipu] > 0)
-        machine.tile_cycles[EXCHANGE, ipu] += np.maximum(step.port_cycles[ipu], waits)
-        machine.tile_cycles[COMPUTE, ipu] += step.compute_cycles[ipu]
+    def _transfers_of(self, group: Group, ipu: int) -> list[simpy.Process]:
+        """Those to or from an IPU. The first member to ask starts all of the group's."""
+        if group not in self.transfers:
+            self.transfers[group] = [
+                self.env.process(self._transfer(route, rank))
+                for rank, route in group.routes.items()
+            ]
+        started = zip(group.routes.values(), self.transfers[group], strict=True)
+        return [transfer for route, transfer in started if ipu in route.ipus]
 
-    def _transfer(self, route: Route) -> ProcessGenerator:
+    def _transfer(self, route: Route, rank: int) -> ProcessGenerator:
         """The head goes on from link to link, while the tail may still be on an earlier one."""
-        yield self.env.timeout(route.start_cycles)
-        arrivals = []
+        env, arrivals = self.env, []
+        for data in self.task.host_data:
+            yield self.opened[data]
+        yield env.timeout(route.start_cycles)
         for hop, (link, busy) in enumerate(route.busy_cycles.items()):
+            yield self.opened[link]
+            yield InTurn(env, rank)
             request = self.links[link].request()
             yield request
-            self._hold(link, request, busy)
-            arrivals.append(
-                self.env.timeout(busy + (len(route.busy_cycles) - hop) * route.hop_cycles)
-            )
-            yield self.env.timeout(route.hop_cycles)
-        yield self.env.all_of(arrivals)
+            env.process(self._hold(link, request, busy))
+            arrivals.append(env.timeout(busy + (len(route.busy_cycles) - hop) * route.hop_cycles))
+            yield env.timeout(route.hop_cycles)
+        yield env.all_of(arrivals)
+        for data in self.task.host_data:
+            self.passed[data].count_down()
 
-    def _hold(self, link: Link, request: Request, cycles: int) -> None:
-        self.machine.free_at[link] = self.now + cycles
-        self.env.process(self._release(link, request, cycles))
+    def _hold(self, link: Link, request: Request, cycles: int) -> ProcessGenerator:
+        with request:
+            self.first_held_at.setdefault(link, self.machine.now)
+            yield self.env.timeout(cycles)
+        self.passed[link].count_down()
 
-    def _release(self, link: Link, request: Request, cycles: int) -> ProcessGenerator:
-        yield self.env.timeout(cycles)
-        self.links[link].release(request)
-
-
-def _tile(env: simpy.Environment, compute_cycles: int) -> ProcessGenerator:
-    yield env.timeout(compute_cycles)
+    def _passage(self, unit: Unit) -> ProcessGenerator:
+        """A link, or data on the host: it is open to this step until its transfers have passed."""
+        self.opened[unit].succeed()
+        yield self.passed[unit]
+        if unit in self.links:
+            times = self.first_held_at[unit], self.machine.now, self.task.busy_cycles[unit]
+            span = LinkSpan(name_of(cast(Link, unit)), *times)
+            self.machine.link_spans[self.task.place].setdefault(unit, span)

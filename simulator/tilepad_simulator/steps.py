@@ -1,6 +1,6 @@
 """What a machine is asked to do, in tiles, bytes and cycles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -68,6 +68,11 @@ class Step:
     """Positive for the tiles that take part in the transfers."""
     syncs: bool = True
     """If not, it starts with no sync, as a step that exchanges nothing may."""
+    buffers: Hashable = None
+    """Names a pair of buffers on each IPU. The transfers with the host then run in the background,
+    to or from those, and the step itself only waits for one that is full, or free."""
+    host_data: Sequence[Hashable] = ()
+    """Names data on the host. The transfers wait for those of earlier steps that name the same."""
 
 
 @attrs.frozen(eq=False)

@@ -28,6 +28,20 @@ class Span:
         return self.start_cycle + self.sync_cycles + self.exchange_cycles + self.compute_cycles
 
 
+@attrs.frozen
+class LinkSpan:
+    """When a link carried the transfers of a step's first run."""
+
+    link: str
+    """Its name, such as "the link from IPU 0 to 2"."""
+    start_cycle: int
+    """When the first of them took it."""
+    end_cycle: int
+    """When the last of them left it."""
+    busy_cycles: int
+    """How much of that time it was in use."""
+
+
 @attrs.frozen(eq=False)
 class Timeline:
     """The clock at the end, when each step ran, and how the time was spent."""
@@ -37,11 +51,14 @@ class Timeline:
     ipu_spans: tuple[tuple[Span, ...], ...]
     """For each step, a span for each IPU that took part; or one empty span, if none did."""
     phase_cycles: dict[str, int]
-    """`cycles`, split by the phase that the IPU which ended last was in. Waiting counts as sync."""
+    """`cycles`, split by the phase that the IPU which ended last was in. Waiting counts as sync, but for
+    a stream as exchange."""
     exchange_cycles: Ints
     """Each tile's time in exchange."""
     compute_cycles: Ints
     """Each tile's time in compute."""
+    link_spans: tuple[tuple[LinkSpan, ...], ...] = ()
+    """For each step, a span for each link that it used, the host's included."""
 
     @property
     def spans(self) -> tuple[Span, ...]:
