@@ -107,7 +107,7 @@ class TaskRun:
 
     def _transfer(self, route: Route, rank: int) -> ProcessGenerator:
         """The head goes on from link to link, while the tail may still be on an earlier one."""
-        env, arrivals = self.env, []
+        env, arrival = self.env, 0
         for data in self.task.host_data:
             yield self.opened[data]
         yield env.timeout(route.start_cycles)
@@ -117,9 +117,10 @@ class TaskRun:
             request = self.links[link].request()
             yield request
             env.process(self._hold(link, request, busy))
-            arrivals.append(env.timeout(busy + (len(route.busy_cycles) - hop) * route.hop_cycles))
+            hops_left = len(route.busy_cycles) - hop
+            arrival = max(arrival, self.machine.now + busy + hops_left * route.hop_cycles)
             yield env.timeout(route.hop_cycles)
-        yield env.all_of(arrivals)
+        yield env.timeout(arrival - self.machine.now)
         for data in self.task.host_data:
             self.passed[data].count_down()
 

@@ -51,7 +51,8 @@ def test_every_event_has_the_keys_of_its_type(events_of, kind):
         for key, kind_of_value in REQUIRED[event["ph"]].items():
             assert isinstance(event[key], kind_of_value), event
         assert min(event.get("ts", 0), event.get("dur", 0)) >= 0
-    assert list(tracks(events)) == [f"IPU {i}" for i in range(sample(kind).target.ipus)]
+    ipus = [name for name in tracks(events) if not name.startswith("the link ")]
+    assert ipus == [f"IPU {i}" for i in range(sample(kind).target.ipus)]
     (process,) = (e["args"]["name"] for e in events if e["name"] == "process_name")
     assert "simulated" in process
 
@@ -87,14 +88,26 @@ def test_on_one_ipu_the_slices_are_the_steps_and_their_phases_in_turn(events_of,
 
 def test_each_ipu_shows_only_its_own_steps_and_they_may_overlap(events_of):
     found = tracks(events_of(sample("overlapping IPUs")))
-    first, second = ([p for p in pieces if p[2] not in PHASES] for pieces in found.values())
+    first, second = (
+        [p for p in pieces if p[2] not in PHASES] for pieces in (found["IPU 0"], found["IPU 1"])
+    )
     assert [p[2] for p in first + second] == ["long", "across", "short", "across"]
     assert first[0][0] == second[0][0] == 0
+
+
+def test_a_link_shows_the_steps_that_use_it_within_their_exchange(events_of):
+    found = tracks(events_of(sample("overlapping IPUs")))
+    (link,) = (name for name in found if name.startswith("the link "))
+    ((start, stop, name),) = found[link]
+    exchange = [piece for piece in found["IPU 0"] if piece[2] == "exchange"][-1]
+    assert name == "across"
+    assert exchange[0] < start < stop < exchange[1]
 
 
 def test_a_loop_is_drawn_once_with_its_count_and_no_time_goes_missing(events_of):
     profile = sample("loops")
     slices = [e for e in events_of(profile) if e["ph"] == "X" and e["name"] not in PHASES]
+    slices = [e for e in slices if e["tid"] == 1]  # The IPU's track.
     names = Counter(e["name"] for e in slices)
     runs = {e["name"]: e["args"].get("runs") for e in slices}
     expected = {"in": 1, "outer": 3, "inner": 150, "out": 1}

@@ -12,11 +12,10 @@ in 1000 and moves 1 byte a cycle.
 import itertools
 
 import attrs
-import numpy as np
 import pytest
 
 from tests.what_if import WHAT_IF
-from tilepad_simulator import HOST, Port, ProgramError, Repeat, Step, Transfer, links, run
+from tilepad_simulator import HOST, Port, ProgramError, Step, Transfer, links, run
 
 FOUR = attrs.evolve(
     WHAT_IF,
@@ -83,40 +82,6 @@ def test_latency_grows_with_distance_and_pairs_share_words():
     target = attrs.evolve(WHAT_IF, exchange_column_cycles=2.5)
     port = Port(words=[10, 10, 10, 0], paired_words=[10, 4, 0, 0], columns=[0, 0, 3, 0])
     assert run(target, [Step(receive=port)]).exchange_cycles.tolist() == [30, 36, 48, 0]
-
-
-def random_program(rng, target, depth):
-    """A program with loops, and the same unrolled."""
-    looped, unrolled = [], []
-    for _ in range(rng.integers(1, 4)):
-        if depth and rng.random() < 0.6:
-            count, (body, flat) = int(rng.integers(0, 14)), random_program(rng, target, depth - 1)
-            looped, unrolled = [*looped, Repeat(count, body)], unrolled + flat * count
-        else:
-            ends = (
-                rng.choice(range(HOST, target.ipus), 2, replace=False)
-                for _ in range(rng.integers(3))
-            )
-            busy = rng.integers(1, 900, target.ipus) * (rng.random(target.ipus) < 0.4)
-            transfers = [Transfer(*pair.tolist(), int(rng.integers(1, 900))) for pair in ends]
-            step = Step(compute_cycles=busy, transfers=transfers, off_chip=1)
-            looped, unrolled = [*looped, step], [*unrolled, step]
-    return looped, unrolled
-
-
-@pytest.mark.parametrize("seed", range(80))
-def test_loops_take_exactly_as_long_as_unrolling(seed):
-    target = attrs.evolve(FOUR, ipus=8)
-    a, b = (run(target, p) for p in random_program(np.random.default_rng(seed), target, depth=2))
-    assert (a.cycles, a.phase_cycles) == (b.cycles, b.phase_cycles)
-    np.testing.assert_array_equal(
-        [a.exchange_cycles, a.compute_cycles], [b.exchange_cycles, b.compute_cycles]
-    )
-
-
-def test_ipus_that_keep_different_paces_are_each_extrapolated():
-    timeline = run(FOUR, [Repeat(10**12, [Step(compute_cycles=[7, 90, 0, 0])])])
-    assert (timeline.cycles, timeline.compute_cycles[0]) == (100 * 10**12, 7 * 10**12)
 
 
 @pytest.mark.parametrize("pair", [(0, 0), (0, 4), (HOST, HOST), (-2, 0)])

@@ -33,12 +33,13 @@ def profile_of(compiled: Compiled, report: Callable[[float, str], None]) -> tupl
     memory = compiled.fused_memory or Memory.of(program, collector.memory, compiled.layouts)
     by_part, steps = memory.by_step(), []
     peaks = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64)
-    for (fields, parts), spans in zip(collector.steps, timeline.ipu_spans, strict=False):
+    timed = zip(collector.steps, timeline.ipu_spans, timeline.link_spans, strict=False)
+    for (fields, parts), spans, links in timed:
         held = functools.reduce(_fuller, itertools.islice(by_part, parts))
         peaks, used = _fuller(peaks, held), held.sum(axis=0)
         fields["packed"]["peak_bytes"] = pack(used)
         fullest = dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True))
-        steps.append(StepProfile(**fields, spans=spans, memory_bytes=fullest))
+        steps.append(StepProfile(**fields, spans=spans, link_spans=links, memory_bytes=fullest))
     peaks = peaks if steps else next(by_part)
     profile = Profile(
         target=program.target,

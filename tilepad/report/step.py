@@ -17,7 +17,7 @@ from tilepad.mapping import MappingMethod
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
 from tilepad.views.boxes import Ints, ints
-from tilepad_simulator import Span
+from tilepad_simulator import LinkSpan, Span
 from tilepad_simulator.target import MAX_TILES
 
 __all__ = ["Part", "StepProfile"]
@@ -129,6 +129,8 @@ class StepProfile:
     """What takes longest: its `activity`, `tile` and `cycles`, and `what` is moved."""
     spans: tuple[Span, ...] = attrs.field(validator=attrs.validators.min_len(1))
     """One for each IPU that takes part. The properties below are of the one that ends last."""
+    link_spans: tuple[LinkSpan, ...] = ()
+    """When each link that it uses, the host's included, is busy with it."""
     memory_bytes: dict[str, int] = dict_field(CATEGORIES)
     """On the fullest tile, by category."""
     packed: dict[str, bytes] = attrs.field(hash=False, repr=False)

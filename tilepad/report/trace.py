@@ -14,7 +14,7 @@ _LOOPING = "further rounds, or waiting"
 
 
 def trace(profile: "Profile") -> dict[str, Any]:
-    """A track for each IPU, with a slice for each step's first run and its phases within it."""
+    """A track for each IPU and link, with a slice for each step's first run, and for its phases."""
     about = {"target": str(profile.target), "note": "simulated, not measured on hardware"}
     return {"traceEvents": list(_events(profile)), "displayTimeUnit": "ns", "otherData": about}
 
@@ -24,21 +24,30 @@ def _events(profile: "Profile") -> Iterator[Event]:
         # Perfetto keeps whole nanoseconds. Rounding the ends first keeps slices nested.
         return round(cycle * 1e9 / profile.target.clock_hz) / 1000
 
-    def slices(name: str, ipu: int, start: int, stop: int, **args: Any) -> Iterator[Event]:
-        """One slice of an IPU's track, unless it would be empty."""
+    def slices(name: str, track: int, start: int, stop: int, **args: Any) -> Iterator[Event]:
+        """One slice of a track, unless it would be empty."""
         if stop > start:
             begins, ends = microseconds(start), microseconds(stop)
             args["cycles"] = stop - start
-            yield _event("X", name, tid=1 + ipu, ts=begins, dur=round(ends - begins, 3), args=args)
+            yield _event(
+                "X", name, tid=1 + track, ts=begins, dur=round(ends - begins, 3), args=args
+            )
 
     yield _event("M", "process_name", args={"name": f"simulated {profile.target}"})
-    for ipu in range(profile.target.ipus):
-        yield _event("M", "thread_name", tid=1 + ipu, args={"name": f"IPU {ipu}"})
+    links = sorted({span.link for step in profile.steps for span in step.link_spans})
+    tracks = [*(f"IPU {ipu}" for ipu in range(profile.target.ipus)), *links]
+    for track, name in enumerate(tracks):
+        yield _event("M", "thread_name", tid=1 + track, args={"name": name})
     looping_since: dict[int, int] = {}
     for step in profile.steps:
         now = microseconds(step.start_cycle)
         yield _event("C", "fullest tile", ts=now, args={"bytes": step.peak_bytes})
         about = {"runs": step.runs, "bound": step.explain()}
+        for use in step.link_spans:
+            times = use.start_cycle, use.end_cycle
+            yield from slices(
+                step.title, tracks.index(use.link), *times, busy_cycles=use.busy_cycles
+            )
         for span in step.spans:
             ipu, start = span.ipu, span.start_cycle
             yield from slices(_LOOPING, ipu, looping_since.pop(ipu, start), start)
