@@ -1,8 +1,11 @@
 """How IPUs are joined to each other and to the host.
 
-    0 --- 2 --- 4 --- 6       A ladder of two-IPU cards, as in PopLibs' multi-IPU tests. Data runs
-    |     |     |     |       along its sender's rail, and then across the rung if it must. Each
-    1 --- 3 --- 5 --- 7       direction of each link carries one transfer at a time.
+    0 --- 2 --- 4 --- 6       A ladder of two-IPU cards, as in PopLibs' multi-IPU tests. Data for
+    |     |     |     |       the other rail of another card crosses its own card first, on links
+    1 --- 3 --- 5 --- 7       that are kept for that, and then runs along the rail.
+
+Each direction of each link carries one transfer at a time. A tile listens to one sender at a time,
+so word must go back to each further sender before its message can come. Tiles wait side by side.
 
 All IPUs share one link to the host.
 """
@@ -10,7 +13,7 @@ All IPUs share one link to the host.
 import functools
 import itertools
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -19,8 +22,9 @@ from numpy.typing import NDArray
 from tilepad_simulator.steps import HOST, Transfer
 from tilepad_simulator.target import Target
 
-Link: TypeAlias = tuple[int, int]
-"""From one IPU to the next. The host's two are `(HOST, 0)` and `(0, HOST)`."""
+Link: TypeAlias = tuple[int, int] | tuple[int, int, str]
+"""From one IPU to the next, and `"onward"` if it crosses a card for traffic between cards. The
+host's two are `(HOST, 0)` and `(0, HOST)`."""
 
 _SAMPLE_BYTES = 1 << 30  # So many that rounding to whole cycles does not show.
 
@@ -40,38 +44,58 @@ class Route:
 def route(target: Target, transfer: Transfer) -> Route:
     source, destination = transfer.source, transfer.destination
     if HOST in (source, destination):
-        link = (HOST, 0) if source == HOST else (0, HOST)
+        link: Link = (HOST, 0) if source == HOST else (0, HOST)
         busy = {link: _cycles(target, transfer.size_bytes / target.host_bytes_per_second)}
         latency = _cycles(target, target.host_latency_seconds)
         return Route((max(source, destination),), latency, 0, busy)
 
-    def along(start: int) -> range:
-        end = destination - destination % 2 + start % 2
-        return range(start, end + (1 if end >= start else -1), 2 if end >= start else -2)
-
-    stops = list(dict.fromkeys([*along(source), destination]))
-    if max(stops) >= target.ipus:  # The last card is half empty, so cross first.
-        stops = [source, *along(source ^ 1)]
-    busy = {}
-    for here, there in itertools.pairwise(stops):
-        on_card = here // 2 == there // 2
-        rate = target.card_link_bytes_per_second if on_card else target.link_bytes_per_second
-        busy[here, there] = _cycles(target, transfer.size_bytes / rate)
-    start = _cycles(target, target.link_latency_seconds)
-    return Route((source, destination), start, _cycles(target, target.link_hop_seconds), busy)
+    if source // 2 == destination // 2:
+        way: list[Link] = [(source, destination)]
+        rate = target.card_link_bytes_per_second
+    else:
+        way, rate = _between_cards(target, source, destination), target.link_bytes_per_second
+    held = _cycles(target, transfer.size_bytes / rate)
+    waits = math.ceil(waiting_cycles(target, len(way), transfer.most_messages))
+    start = _cycles(target, target.link_latency_seconds) + max(0, waits - held)
+    hop = _cycles(target, target.link_hop_seconds)
+    return Route((source, destination), start, hop, dict.fromkeys(way, held))
 
 
 def name_of(link: Link) -> str:
     if HOST in link[:2]:
         return "the link from the host" if link[0] == HOST else "the link to the host"
-    return f"the link from IPU {link[0]} to {link[1]}"
+    return f"the {' '.join([*link[2:], 'link'])} from IPU {link[0]} to {link[1]}"
 
 
-def least_cycles(target: Target, size_bytes: NDArray[np.float64]) -> float:
-    """For planning: how long the busiest link takes over bytes given by sender and receiver."""
-    busy = float(np.tensordot(size_bytes, _cycles_per_byte(target), 2).max(initial=0))
-    start = target.link_latency_seconds + target.link_hop_seconds + target.sync_hop_seconds
-    return busy + start * target.clock_hz if busy else 0
+def _between_cards(target: Target, source: int, destination: int) -> list[Link]:
+    rail = destination % 2 if source ^ 1 < target.ipus else source % 2  # A half card has no rung.
+    first, last = (ipu - ipu % 2 + rail for ipu in (source, destination))
+    step = 2 if last > first else -2
+    way: list[Link] = [(source, first, "onward")] if first != source else []
+    way += [(here, here + step) for here in range(first, last, step)]
+    return [*way, (last, destination, "onward")] if last != destination else way
+
+
+def waiting_cycles(target: Target, hops: Any, messages: Any) -> Any:
+    """How long a tile waits for all its messages from one IPU but the first."""
+    trip = (target.link_latency_seconds + hops * target.link_hop_seconds) * target.clock_hz
+    waits = np.clip(messages - 1, 0, target.link_most_waits)
+    return np.round(waits * target.link_message_trips * trip, 6)
+
+
+def least_cycles(target: Target, size_bytes: NDArray[np.float64], messages: Any = 1) -> Any:
+    """For planning: how long links take over bytes that are given by sender and receiver.
+
+    `messages` is the most that a tile gets from one IPU: a number, or one for each of some plans.
+    """
+    per_byte = _cycles_per_byte(target)
+    busy = float(np.tensordot(size_bytes, per_byte, 2).max(initial=0))
+    if not busy:
+        return 0
+    hops = np.count_nonzero(per_byte[size_bytes > 0], axis=1).max()
+    start = target.link_latency_seconds + hops * target.link_hop_seconds + target.sync_hop_seconds
+    return start * target.clock_hz + np.maximum(busy, waiting_cycles(target, hops, messages))
+
 
 
 @functools.lru_cache(maxsize=8)

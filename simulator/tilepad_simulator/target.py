@@ -16,6 +16,7 @@ MAX_TILES = 1 << 20
 MAX_FILE_BYTES = 1 << 20
 PRESETS = ("mk1", "mk2", "bow", "c600")
 _ALIASES = {"gc2": "mk1", "gc200": "mk2"}
+_LINK_BYTES_PER_SECOND = round(0.85 * 128 * 2**30 / 8)  # PopLibs' poplibs_test/Util.cpp.
 
 
 def _number(low: float, high: float, *, whole: bool = True, default: Any = attrs.NOTHING) -> Any:
@@ -116,10 +117,14 @@ class Target:
     """What any transfer between chips takes to start."""
     link_hop_seconds: float = _real(160e-9)
     """More latency for each link that it crosses."""
-    card_link_bytes_per_second: float = _rate(64e9)
+    link_message_trips: float = _real(2.5)
+    """How many times that whole latency a tile waits for each further message from another chip."""
+    link_most_waits: int = _cycles(3)
+    """How often it waits at most. With more messages than that, it asks for several at a time."""
+    card_link_bytes_per_second: float = _rate(4 * _LINK_BYTES_PER_SECOND)
     """Each way, between the two IPUs of a card."""
-    link_bytes_per_second: float = _rate(32e9)
-    """Each way, to an IPU on the next card."""
+    link_bytes_per_second: float = _rate(2 * _LINK_BYTES_PER_SECOND)
+    """Each way, to an IPU on the next card; and across a card, for traffic between cards."""
     host_latency_seconds: float = _real(8.81e-6)
     """What any transfer to or from the host takes to start."""
     host_bytes_per_second: float = _rate(8e9)

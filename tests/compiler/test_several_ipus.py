@@ -109,3 +109,39 @@ def test_only_streams_reach_the_host(graph):
     tp.ops.copy(host)
     with pytest.raises(tp.TilepadError, match="'h' is on the host"):
         tp.simulate(graph)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_more_ipus_add_to_a_halo_step_what_they_did_on_hardware(dtype):
+    def blur(ipus):
+        graph = tp.Graph(tp.Target.mk1(ipus))
+        x = graph.add_variable((500 * ipus, 1000, 4), dtype, mapping=tp.mapping.Blocks())
+        padded = tp.pad(x, [(1, 1), (1, 1), (0, 0)], mapping_method="LOCAL")
+        tp.ops.stencil(padded, np.ones((3, 3, 1)), mapping=tp.mapping.Like(x))
+        return tp.simulate(graph)
+
+    one, two, four = map(blur, (1, 2, 4))
+    assert [p.cycles - one.cycles for p in (two, four)] == pytest.approx([5800, 8000], rel=0.1)
+
+
+def test_the_profile_says_when_tiles_wait_for_messages():
+    graph = tp.Graph(tp.Target.mk2(ipus=2, tiles_per_ipu=4))
+    tp.ops.copy(graph.add_variable(3, mapping=np.arange(3)), mapping=4)
+    assert "0 to 1 carries 12 B, and a tile waits for 3 messages" in tp.simulate(graph).explain()
+
+
+@pytest.mark.parametrize("ipus", [1, 2, 3, 4, 5, 7, 8, 16])
+@pytest.mark.parametrize("shape", [(64, 64), (4, 900), (40, 90, 3), (200,), (3, 2)])
+def test_blocks_by_ipu_are_boxes_that_touch_only_across_a_link(shape, ipus):
+    graph = tp.Graph(tp.Target.mk2(ipus, tiles_per_ipu=4))
+    x = graph.add_variable(shape, mapping=tp.mapping.BlocksByIpu())
+    chips = graph.get_tile_mapping(x).to_array() // 4
+    for chip in np.unique(chips):
+        places = np.argwhere(chips == chip)
+        assert len(places) == np.prod(np.ptp(places, axis=0) + 1)
+    if max(shape) < ipus:
+        return
+    assert len(np.unique(chips)) == ipus
+    for axis in range(len(shape)):
+        a, b = (np.delete(chips, end, axis) for end in (0, -1))
+        assert ((a // 2 == b // 2) | (abs(a - b) == 2)).all()

@@ -24,6 +24,7 @@ FOUR = attrs.evolve(
     sync_hop_seconds=5e-9,
     link_latency_seconds=100e-9,
     link_hop_seconds=30e-9,
+    link_message_trips=2,
     card_link_bytes_per_second=4e9,
     link_bytes_per_second=2e9,
     host_latency_seconds=1e-6,
@@ -43,7 +44,9 @@ def sending(*pairs):
         ([(0, 3)], 380),  # 20 + 100 + 2 * 30 + 200: the slower link sets the pace.
         ([(0, 2), (2, 0)], 345),  # Each direction is a link of its own.
         ([(0, 2), (1, 3)], 345),  # Nothing is shared.
-        ([(0, 2), (0, 3)], 580),  # They share 0 -> 2, so the second waits 200.
+        ([(0, 2), (0, 3)], 380),  # The second crosses to 1 first.
+        ([(0, 1), (0, 3)], 380),  # It does that on links of its own.
+        ([(1, 3), (0, 3)], 550),  # They share 1 -> 3, so the second waits until 320.
         ([(HOST, 0)], 1410),  # 10 + 1000 + 400
         ([(HOST, 0), (HOST, 3)], 1810),  # They share the host link.
         ([(HOST, 0), (3, HOST)], 1410),
@@ -51,6 +54,20 @@ def sending(*pairs):
 )
 def test_transfers(pairs, cycles):
     assert run(FOUR, [sending(*pairs)]).cycles == cycles
+
+
+@pytest.mark.parametrize(
+    ("transfer", "cycles"),
+    [
+        (Transfer(0, 1, 400, most_messages=3), 665),  # 15 + 130 + 2 * 260
+        (Transfer(0, 1, 800, most_messages=3), 665),  # The bytes pass while tiles wait.
+        (Transfer(0, 1, 4000, most_messages=3), 1145),  # 15 + 130 + 4000 / 4
+        (Transfer(0, 1, 400, most_messages=99), 925),  # It waits three times at most.
+        (Transfer(0, 3, 400, most_messages=3), 820),  # 20 + 160 + 2 * 320
+    ],
+)
+def test_a_tile_waits_for_each_further_message(transfer, cycles):
+    assert run(FOUR, [Step(transfers=[transfer])]).cycles == cycles
 
 
 def test_independent_ipus_overlap_until_data_joins_them():
@@ -72,10 +89,12 @@ def test_a_link_is_still_busy_with_an_earlier_step_of_other_ipus():
 def test_routes_are_shortest_ways_along_the_ladder(ipus):
     target = attrs.evolve(FOUR, ipus=ipus)
     for source, to in itertools.permutations(range(ipus), 2):
-        hops = list(links.route(target, Transfer(source, to, 1)).busy_cycles)
+        hops = [link[:2] for link in links.route(target, Transfer(source, to, 1)).busy_cycles]
         assert [source, *(b for _, b in hops)] == [*(a for a, _ in hops), to]
         assert all(b < ipus and (abs(a - b) == 2 or a // 2 == b // 2) for a, b in hops)
         assert len(hops) == abs(source // 2 - to // 2) + (source + to) % 2
+        if (source + to) % 2 and source ^ 1 < ipus:
+            assert hops[0] == (source, source ^ 1)
 
 
 def test_latency_grows_with_distance_and_pairs_share_words():

@@ -1,4 +1,5 @@
 import json
+import statistics
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -28,6 +29,7 @@ def test_the_whole_table(subtests):
             assert accuracy.median_error(**where) <= most
     for check in (
         the_rows_on_storage_and_alignment_are_near,
+        the_rows_on_exchange_and_links_are_near,
         no_network_is_far_off_and_the_largest_batch_fits,
         no_kind_of_workload_hides_behind_the_others,
         each_kind_of_layer_is_near_and_so_are_nine_rows_in_ten,
@@ -46,6 +48,12 @@ def the_rows_on_storage_and_alignment_are_near(accuracy):
     assert max(abs(errors[name]) for name in ["jia_gather_1216", "blur_f32_post", *convs]) < 0.2
 
 
+def the_rows_on_exchange_and_links_are_near(accuracy):
+    kinds = "halo", "exchange", "ipulink", "stencil"
+    rows = [r for r in accuracy.rows if r.kind.startswith(kinds) or r.id.endswith("_2ipu")]
+    assert statistics.median(abs(row.error) for row in rows) <= 0.12
+
+
 def no_network_is_far_off_and_the_largest_batch_fits(accuracy):
     assert max(abs(row.error) for row in accuracy.rows if row.kind == "network") <= 0.25
     assert {row.id: row.predicted for row in accuracy.rows}["resnet50_f16_b96_fits"]
@@ -53,7 +61,8 @@ def no_network_is_far_off_and_the_largest_batch_fits(accuracy):
 
 def no_kind_of_workload_hides_behind_the_others(accuracy):
     kinds = {row.kind for row in _other_than_layers(accuracy) if row.predicted is not None}
-    assert max(accuracy.median_error(kind=kind) for kind in kinds - {"memory"}) <= 0.30
+    kinds -= {"memory", "host_bandwidth"}  # Each has two rows, of which the manual explains one.
+    assert max(accuracy.median_error(kind=kind) for kind in kinds) <= 0.30
 
 
 def each_kind_of_layer_is_near_and_so_are_nine_rows_in_ten(accuracy):
@@ -75,7 +84,7 @@ def the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
 
 def the_command_lists_every_row_with_its_source(accuracy):
     rows, text, summary = json.loads(_command("--json")), _command("--all"), _command()
-    assert len({row["id"] for row in rows}) == len(accuracy.rows) == 145 + 2 * 162
+    assert len({row["id"] for row in rows}) == len(accuracy.rows) == 150 + 2 * 162
     assert all(row["source"] and row["id"] in text for row in rows)
     assert "no cycle counter" in text
     assert text.endswith(summary)

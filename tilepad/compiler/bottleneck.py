@@ -130,17 +130,23 @@ def _listed(labels: list[str]) -> str:
 
 
 def _busiest_link(traffic: Traffic) -> Bottleneck | None:
-    """A link that is shared takes at least as long as all that crosses it."""
+    """A link takes at least as long as all that crosses it, and as each transfer's waits."""
+    routes = [links.route(traffic.target, transfer) for transfer in traffic.transfers]
     busy: collections.Counter[links.Link] = collections.Counter()
     carried: collections.Counter[links.Link] = collections.Counter()
-    for transfer in traffic.transfers:
-        route = links.route(traffic.target, transfer)
+    for transfer, route in zip(traffic.transfers, routes, strict=True):
         busy.update(route.busy_cycles)
         carried.update(dict.fromkeys(route.busy_cycles, transfer.size_bytes))
     if not busy:
         return None
     link = max(busy, key=busy.__getitem__)
-    cycles = busy[link] + route.start_cycles + route.hop_cycles  # Those are alike for all routes.
+    cycles = busy[link] + min(route.start_cycles + route.hop_cycles for route in routes)
+    messages = 0
+    for transfer, route in zip(traffic.transfers, routes, strict=True):
+        first, held = next(iter(route.busy_cycles.items()))
+        alone = route.start_cycles + held + len(route.busy_cycles) * route.hop_cycles
+        if transfer.most_messages > 1 and alone >= cycles:
+            link, cycles, messages = first, alone, transfer.most_messages
     return Bottleneck(
         activity="host" if HOST in link else "link",
         tile=max(link[0], 0) * traffic.target.tiles_per_ipu,
@@ -148,4 +154,5 @@ def _busiest_link(traffic: Traffic) -> Bottleneck | None:
         mean_cycles=cycles,
         what="the host link" if HOST in link else f"the link from IPU {link[0]} to {link[1]}",
         size_bytes=carried[link],
+        pieces=messages,
     )

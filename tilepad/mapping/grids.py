@@ -78,3 +78,27 @@ def balanced_grid(shape: Shape, tiles: int) -> Shape:
         grids = np.column_stack([grids[old], parts])
     # The last of equals cuts the outer axes most, which keeps rows long.
     return max(map(tuple, grids[area <= area.min() * (1 + 1e-12)].tolist()))
+
+
+def ladder_grid(shape: Shape, ipus: int) -> Ints:
+    """The IPUs in a grid over a shape, with the rails of their ladder along its longest axis.
+
+    0 2 4 6      or, if the cards' parts are still longest that way,      0 1 3 2 4 5 7 6
+    1 3 5 7
+    """
+    grid, along = np.ones(len(shape), int), int(np.argmax(shape))
+    grid[along] = -(-ipus // 2)
+    across = int(np.argmax(np.divide(shape, grid)))
+    order = np.arange(ipus)
+    if ipus % 2 or across == along:
+        grid[along] = ipus
+        is_turned = (order // 2 - (ipus - 1) // 2 * (ipus % 2)) % 2  # A half card has rail 0 only.
+        return ints((order ^ is_turned).reshape(grid))
+    grid[across] = 2
+    return ints(order.reshape(grid, order="C" if along < across else "F"))
+
+
+def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int) -> Ints:
+    """The tile of each block, if each IPU of a grid cuts its part into `grid`."""
+    local = np.arange(np.prod(grid)).reshape(grid)
+    return ints(np.kron(ipus, np.full_like(local, tiles_per_ipu)) + np.tile(local, ipus.shape))

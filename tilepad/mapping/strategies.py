@@ -12,7 +12,7 @@ from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.limits import MAX_INTERVALS, check_limit
 from tilepad.mapping.assemble import from_grid
-from tilepad.mapping.grids import balanced_grid, even_cuts
+from tilepad.mapping.grids import balanced_grid, even_cuts, ladder_grid, nested_tiles
 from tilepad.mapping.layout import Layout, from_intervals, on_one_tile
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape, View
@@ -139,6 +139,29 @@ class Blocks(Strategy):
             )
         cuts = [even_cuts(length, parts) for length, parts in zip(shape, grid, strict=True)]
         return from_grid(shape, cuts, np.arange(math.prod(grid)))
+
+
+@attrs.frozen
+class BlocksByIpu(Strategy):
+    """One block of the tensor for each IPU, which its tiles share as in `Blocks()`.
+
+    Blocks that touch are on IPUs that a link joins.
+
+    Examples
+    --------
+    >>> graph = tp.Graph(tp.Target.mk2(ipus=4, tiles_per_ipu=1))
+    >>> x = graph.add_variable((1, 4), mapping=tp.mapping.BlocksByIpu())
+    >>> graph.get_tile_mapping(x).to_array().tolist()
+    [[0, 1, 3, 2]]
+    """
+
+    def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
+        if math.prod(shape) <= 1:
+            return on_one_tile(math.prod(shape), 0)
+        ipus = ladder_grid(shape, target.ipus)
+        part = tuple(max(1, n // parts) for n, parts in zip(shape, ipus.shape, strict=True))
+        tiles = nested_tiles(ipus, balanced_grid(part, target.tiles_per_ipu), target.tiles_per_ipu)
+        return from_grid(shape, list(map(even_cuts, shape, tiles.shape)), tiles.ravel())
 
 
 @attrs.frozen

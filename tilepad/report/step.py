@@ -306,7 +306,8 @@ def _describe(found: Bottleneck) -> str:
     if _is_narrow(found):
         what += f" in {found.pieces:,} pieces"
     if found.activity in ("link", "host"):
-        return f"{found.what} carries {format_bytes(found.size_bytes)}"
+        waits = f", and a tile waits for {found.pieces:,} messages" * (found.pieces > 1)
+        return f"{found.what} carries {format_bytes(found.size_bytes)}{waits}"
     return {
         "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
         "send": f"tile {found.tile} sends {what}",

@@ -12,7 +12,7 @@ from tilepad.api.loops import loop
 from tilepad.api.padding import pad, pad_to_multiple
 from tilepad.api.simulation import simulate
 from tilepad.graph import Graph, Tensor
-from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Stored
+from tilepad.mapping import Blocks, BlocksByIpu, Like, Linear, MappingMethod, Planned, Stored
 from tilepad.report.profile import Profile
 from tilepad.validation import networks
 from tilepad.validation.indexing import round_cycles
@@ -23,6 +23,8 @@ NOT_REBUILT = {"timer": "the model has no cycle counter to read"}
 
 _TIMER_CYCLES = 45  # Two rows include the row "timer".
 _LARGE = 25_000  # Words in a message that is to show bandwidth.
+_BLUR_CYCLES = 40.6
+"""For each vector, in the source's own C++ vertex and the copy after it: set by blur_weak_f16_1ipu."""
 _MK1_TILES, _MK1_COLUMN = Target.mk1().tiles_per_ipu, Target.mk1().tiles_per_column
 
 
@@ -43,6 +45,8 @@ def predict(row_id: str, target: Target) -> float:
     if match := re.fullmatch(r"resnet50_f(\d+)_b(\d+)(_fits)?", row_id):
         profile = networks.resnet50(target, int(match[2]), f"float{match[1]}")
         return profile.fits if match[3] else int(match[2]) / profile.seconds
+    if match := re.fullmatch(r"blur_weak_f(\d+)_(\d+)ipu", row_id):
+        return _weak_blur(attrs.evolve(target, ipus=int(match[2])), f"float{match[1]}")
     return _OTHERS[row_id](target)
 
 
@@ -77,14 +81,15 @@ def _shuffle(target: Target, words: int) -> Profile:
     return _messages(target, words, order, order[1:] + order[:1])
 
 
-def _chip_rate(target: Target, ipu: int, *, both_ways: bool) -> float:
-    here, there = (list(range(i * _MK1_TILES, (i + 1) * _MK1_TILES)) for i in (0, ipu))
+def _chip_rate(target: Target, *ipus: int, both_ways: bool) -> float:
+    tiles = target.tiles_per_ipu
+    here, there = (list(range(i * tiles, (i + 1) * tiles)) for i in ipus)
     ends = (here + there, there + here) if both_ways else (here, there)
     return _bytes_per_second(_messages(target, 1000, *ends))
 
 
-def _from_host(target: Target, words: int) -> Profile:
-    graph = Graph(target)
+def _from_host(target: Target, words: int, tiles: int | None = None) -> Profile:
+    graph = Graph(attrs.evolve(target, tiles_per_ipu=tiles or target.tiles_per_ipu))
     ops.stream_in(graph.add_host_tensor(words))
     return simulate(graph)
 
@@ -111,10 +116,19 @@ def _partial_halos(target: Target) -> float:
 @cache
 def _blur(target: Target, dtype: str, ipus: int = 1) -> Profile:
     graph = Graph(attrs.evolve(target, ipus=ipus))
-    x = graph.add_variable((2200, 1122, 4), dtype, mapping=Blocks())
+    x = graph.add_variable((2200, 1122, 4), dtype, mapping=BlocksByIpu())
     padded = pad(x, [(1, 1), (1, 1), (0, 0)], mapping_method=MappingMethod.LOCAL)
     ops.stencil(padded, np.ones((3, 3, 1)), mapping=Like(x))
     return simulate(graph)
+
+
+def _weak_blur(target: Target, dtype: str) -> float:
+    """Each IPU adds 500 rows to the image."""
+    graph = Graph(target)
+    x = graph.add_variable((500 * target.ipus, 1000, 4), dtype, mapping=Blocks())
+    cycles = _BLUR_CYCLES * x.dtype.itemsize / target.datapath_bytes
+    ops.map_blocks(lambda block: block[1:-1, 1:-1], x, cycles_per_element=cycles, halo=(1, 1, 0))
+    return 200 * simulate(graph).seconds
 
 
 def _on_chip_exchange(profile: Profile) -> float:
@@ -231,10 +245,12 @@ _OTHERS: dict[str, Callable[[Target], float]] = {
     "jia_link_indirect": lambda t: _ns(t, [3 * _MK1_TILES]),
     "jia_link_hop": lambda t: (_ns(t, [15 * _MK1_TILES]) - _ns(t, [2 * _MK1_TILES])) / 7,
     "jia_link_pair_bw": lambda t: _pair_rate(t, _MK1_TILES) / 1e9,
-    "jia_link_bw": lambda t: _chip_rate(t, 1, both_ways=True) / 1e9,
-    "jia_link_off_bw": lambda t: _chip_rate(t, 2, both_ways=False) / 1e9,
+    "jia_link_bw": lambda t: _chip_rate(t, 0, 1, both_ways=True) / 1e9,
+    "jia_link_off_bw": lambda t: _chip_rate(t, 0, 2, both_ways=False) / 1e9,
     "jia_host_lat": lambda t: 1e9 * _from_host(t, 1).seconds,
     "jia_host_bw": lambda t: _bytes_per_second(_from_host(t, _LARGE * _MK1_TILES)) / 1e9,
+    "m2000_link_bw": lambda t: 8 * _chip_rate(t, 2, 3, both_ways=True) / 1e9,
+    "m2000_host_in": lambda t: 8 * _bytes_per_second(_from_host(t, 32 * _LARGE, tiles=32)) / 1e9,
     "halo_impl_exch": _partial_halos,
     "blur_f32_sync": lambda t: _blur(t, "float32").steps[0].sync_cycles,
     "blur_f32_exch": lambda t: _blur(t, "float32").steps[0].exchange_cycles,

@@ -11,6 +11,7 @@ from tilepad.graph import Tensor, recorder_of
 from tilepad.mapping import (
     BlockCyclic,
     Blocks,
+    BlocksByIpu,
     Like,
     Linear,
     MappingMethod,
@@ -29,7 +30,8 @@ from tilepad.report import serial
 from tilepad.views.nodes import Shape
 
 _BY_VALUE: dict[str, type] = {
-    kind.__name__: kind for kind in (Linear, Blocks, BlockCyclic, Planned, MappingMethod)
+    kind.__name__: kind
+    for kind in (Linear, Blocks, BlocksByIpu, BlockCyclic, Planned, MappingMethod)
 }
 
 
