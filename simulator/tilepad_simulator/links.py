@@ -97,7 +97,6 @@ def least_cycles(target: Target, size_bytes: NDArray[np.float64], messages: Any 
     return start * target.clock_hz + np.maximum(busy, waiting_cycles(target, hops, messages))
 
 
-
 @functools.lru_cache(maxsize=8)
 def _cycles_per_byte(target: Target) -> NDArray[np.float64]:
     """By sender, receiver and link."""
