@@ -64,7 +64,7 @@ def route(target: Target, transfer: Transfer) -> Route:
 def name_of(link: Link) -> str:
     if HOST in link[:2]:
         return "the link from the host" if link[0] == HOST else "the link to the host"
-    return f"the {' '.join([*link[2:], 'link'])} from IPU {link[0]} to {link[1]}"
+    return ", ".join([f"the link from IPU {link[0]} to {link[1]}", *link[2:]])
 
 
 def _between_cards(target: Target, source: int, destination: int) -> list[Link]:

@@ -152,7 +152,7 @@ def _busiest_link(traffic: Traffic) -> Bottleneck | None:
         tile=max(link[0], 0) * traffic.target.tiles_per_ipu,
         cycles=cycles,
         mean_cycles=cycles,
-        what="the host link" if HOST in link else f"the link from IPU {link[0]} to {link[1]}",
+        what="the host link" if HOST in link else links.name_of(link),
         size_bytes=carried[link],
         pieces=messages,
     )
