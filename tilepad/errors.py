@@ -120,5 +120,9 @@ class SavedMappingWarning(TilepadError, UserWarning):  # noqa: N818 - it is rais
     """Some entries of a file of mappings were left out, or may be on the wrong tensors."""
 
 
+class SplitError(GraphError):
+    """A batch cannot be shared out among replicas, since some op mixes its samples."""
+
+
 class GradientError(GraphError):
     """A gradient was asked for through something that has none."""

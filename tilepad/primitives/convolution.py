@@ -15,7 +15,7 @@ from tilepad.primitives.contraction import Contraction, Factor, product_dtype
 from tilepad.primitives.problem import Problem, Role
 from tilepad.primitives.windows import Window
 from tilepad.program import Op, Operand
-from tilepad.program.primitive import Gather
+from tilepad.program.primitive import AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape
 
@@ -76,6 +76,10 @@ class Convolution(Sliding):
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         batch, _, *space = self.window.output_shape(inputs[0].shape)
         return (batch, inputs[1].shape[0], *space), product_dtype(inputs[0].dtype)
+
+    def axis_names(self, op: Op) -> AxisNames:
+        x, *others, y = super().axis_names(op)
+        return [["batch", *x[1:]], *others, ["batch", *y[1:]]]
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         """Unfold the input's windows into columns, a slab at a time, and hand them to BLAS."""

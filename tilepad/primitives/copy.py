@@ -7,7 +7,7 @@ import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.program import Delivery, Layouts, Op, Primitive, Stage, Work
-from tilepad.program.primitive import Stream
+from tilepad.program.primitive import AxisNames, Stream
 from tilepad.views.boxes import (
     HEAD,
     TAG,
@@ -22,6 +22,9 @@ class Copy(Primitive):
 
     overlaps: bool = False
     """Whether some element is both read and written."""
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return [[(place, axis) for axis in range(x.ndim)] for place, x in enumerate(op.inputs)] * 2
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         return inputs

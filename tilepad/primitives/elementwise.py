@@ -16,7 +16,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
-from tilepad.program.primitive import Gather
+from tilepad.program.primitive import AxisNames, Gather, from_the_last
 from tilepad.views import nodes
 from tilepad.views.boxes import Boxes, Ints, ints
 from tilepad.views.nodes import Leaf, Shape, View
@@ -75,6 +75,9 @@ class Pointwise(Primitive):
     @abc.abstractmethod
     def cycles(self, op: Op, target: Target, counts: Ints) -> Ints:
         """For tiles that each own `counts` elements of an output."""
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return from_the_last(op)
 
     def reads(
         self, inputs: Sequence[Operand], regions: Boxes, shape: Shape, layouts: Layouts

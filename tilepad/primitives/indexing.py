@@ -33,7 +33,7 @@ from tilepad.primitives.copy import Copy
 from tilepad.primitives.levels import end_to_end, sent_to_owners
 from tilepad.primitives.plannable import Detour, Plannable
 from tilepad.program import Buffer, Delivery, Layouts, Op, Operand, Stage, Work, buffers_of
-from tilepad.program.primitive import Gather
+from tilepad.program.primitive import AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import PITCH, Ints, dense_pitches, ints
 from tilepad.views.nodes import Shape, View, replaced
@@ -172,6 +172,11 @@ class Take(Indexing):
         shape = inputs[0].shape
         return (*shape[: self.axis], *inputs[1].shape, *shape[self.axis + 1 :]), inputs[0].dtype
 
+    def axis_names(self, op: Op) -> AxisNames:
+        table, indices = (x.ndim for x in op.inputs)
+        before, after, listed = range(self.axis), range(self.axis + 1, table), range(-indices, 0)
+        return [[*before, None, *after], listed, [*before, *listed, *after]]
+
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         return [np.asarray(np.take(inputs[0], self._positions(op, inputs[1]), self.axis))]
 
@@ -288,6 +293,12 @@ class Scattering(Indexing):
 
 @attrs.frozen(kw_only=True)
 class ScatterAdd(Scattering):
+    def axis_names(self, op: Op) -> AxisNames:
+        """Cut along the indices, its parts add up to the whole if only one starts from the table."""
+        before, after = range(self.axis), range(self.axis + 1, op.inputs[0].ndim)
+        table = [*before, None, *after]
+        return [table, ["indices"], [*before, "indices", *after], table]
+
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         table, indices, updates = inputs
         sums = widened(table).copy()

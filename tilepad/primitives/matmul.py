@@ -10,7 +10,7 @@ from tilepad.primitives.contraction import Contraction, Factor, product_dtype
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Stage
-from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames
 from tilepad.views import nodes
 from tilepad.views.nodes import Shape
 
@@ -26,6 +26,13 @@ class Matmul(Contraction):
         a, b = inputs[:2]
         batch = nodes.broadcast_shape([a.shape[:-2], b.shape[:-2]])
         return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), product_dtype(a.dtype)
+
+    def axis_names(self, op: Op) -> AxisNames:
+        a, b, *biases = op.inputs
+        left, right = ["rows", "sum"][-a.ndim :], ["sum", "columns"][: b.ndim]
+        result = [*range(2 - max(a.ndim, b.ndim), 0), *left[:-1], *right[1:]]
+        factors = [[*range(2 - a.ndim, 0), *left], [*range(2 - b.ndim, 0), *right]]
+        return [*factors, *(result[len(result) - c.ndim :] for c in biases), result]
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         a, b, *biases = map(widened, inputs)

@@ -10,6 +10,7 @@ The owners of the result compute. If each holds whole rows, that is one step. Ot
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import attrs
 import numpy as np
@@ -22,6 +23,7 @@ from tilepad.primitives.elementwise import lies_as, read_at
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.program import Layouts, Op, Operand, Stage, Work
+from tilepad.program.primitive import AxisNames, from_the_last
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints, join
 from tilepad.views.nodes import Shape
@@ -57,6 +59,16 @@ class Normalization(Plannable):
     has_weight: bool = False
     clears_nans: bool = False
     """For a softmax. If any of a row is NaN then all is, so one test of the row's sum finds them."""
+
+    def axis_names(self, op: Op) -> AxisNames:
+        shape = op.inputs[0].shape
+        rows = [axis for axis in self.kept if self.shape[: axis + 1] == shape[: axis + 1]]
+        return from_the_last(op, but=(a - len(shape) for a in range(len(shape)) if a not in rows))
+
+    def resized(self, op: Op, part: Op) -> Self:
+        lengths = enumerate(zip(op.inputs[0].shape, part.inputs[0].shape, strict=True))
+        shorter = {axis: new for axis, (old, new) in lengths if new != old}
+        return attrs.evolve(self, shape=tuple(shorter.get(*each) for each in enumerate(self.shape)))
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x, *parameters = map(widened, inputs)

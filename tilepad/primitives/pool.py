@@ -16,7 +16,7 @@ from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.reduction import Reduction, ReductionPlan
 from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Stage, Work
-from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames, from_the_last
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape, View
@@ -48,6 +48,9 @@ class Pool(Plannable):
 
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         return self.window.output_shape(inputs[0].shape), inputs[0].dtype
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return from_the_last(op, but=range(-self.window.rank, 0))
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         # One axis at a time, which takes the sum of the kernel's lengths and not their product.

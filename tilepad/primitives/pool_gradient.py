@@ -13,7 +13,7 @@ from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.pool import COMPARING_TAP_WC, TAP_WC, Pool
 from tilepad.program import Layouts, Op, Operand, Stage, Work
-from tilepad.program.primitive import OWNERS_COMPUTE
+from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
@@ -33,6 +33,12 @@ class PoolGradient(Plannable):
 
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         return self.shape, inputs[0].dtype
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return self.pool.axis_names(op)
+
+    def resized(self, op: Op, part: Op) -> Self:
+        return attrs.evolve(self, shape=part.outputs[0].shape)
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         pool, owed = self.pool, widened(inputs[0])

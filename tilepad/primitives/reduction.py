@@ -34,7 +34,7 @@ from tilepad.primitives.levels import (
 )
 from tilepad.primitives.plannable import Plannable
 from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
-from tilepad.program.primitive import OWNERS_COMPUTE, Gather
+from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import (
     Boxes,
@@ -72,6 +72,10 @@ class Reduction(Plannable):
             dtype = np.dtype("uint32" if dtype.kind == "u" else "int32")
         lengths = (n if a in self.kept else 1 for a, n in axes if self.keepdims or a in self.kept)
         return tuple(lengths), dtype
+
+    def axis_names(self, op: Op) -> AxisNames:
+        axes = range(op.inputs[0].ndim)
+        return [axes, axes if self.keepdims else sorted(self.kept)]
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x = widened(inputs[0])

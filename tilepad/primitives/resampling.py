@@ -17,6 +17,7 @@ from tilepad.dtypes import Array, DType
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
+from tilepad.program.primitive import AxisNames, from_the_last
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape, replaced
 from tilepad_simulator.kernels import lanes, stencil_cycles
@@ -75,6 +76,9 @@ class Resampling(Primitive):
         for taps in self.taps:
             shape = replaced(shape, taps.axis, len(taps.sources))
         return shape, inputs[0].dtype
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return from_the_last(op, but=(taps.axis - op.inputs[0].ndim for taps in self.taps))
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x = widened(inputs[0])

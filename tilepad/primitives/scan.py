@@ -9,12 +9,16 @@ from tilepad.dtypes import Array
 from tilepad.primitives.arithmetic import number_of, rounded
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.program import Layouts, Op, Primitive, Stage, Work
+from tilepad.program.primitive import AxisNames, from_the_last
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, lanes
 
 
 @attrs.frozen(kw_only=True)
 class Scan(Primitive):
     axis: int
+
+    def axis_names(self, op: Op) -> AxisNames:
+        return from_the_last(op, but=[self.axis - op.inputs[0].ndim])
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         (x,), is_integer = inputs, number_of(inputs[0].dtype) is Number.INTEGER

@@ -12,7 +12,7 @@ from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.primitives.windows import Window
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
-from tilepad.program.primitive import Gather
+from tilepad.program.primitive import AxisNames, Gather, from_the_last
 from tilepad.views.boxes import Ints, ints, join, rectangles
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
@@ -29,6 +29,10 @@ class Stencil(Primitive):
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         lengths = zip(inputs[0].shape, self.weights.shape, strict=True)
         return tuple(length - taps + 1 for length, taps in lengths), inputs[0].dtype
+
+    def axis_names(self, op: Op) -> AxisNames:
+        taps = enumerate(self.weights.shape, -self.weights.ndim)
+        return from_the_last(op, but=(axis for axis, count in taps if count > 1))
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x, result = widened(inputs[0]), op.outputs[0]

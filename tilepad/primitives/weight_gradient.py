@@ -22,7 +22,7 @@ from tilepad.primitives.contraction import Factor, product_dtype
 from tilepad.primitives.convolution import SPACE_NAMES, Sliding
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.program import Layouts, Op, Operand, Stage
-from tilepad.program.primitive import Gather
+from tilepad.program.primitive import AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
@@ -127,6 +127,10 @@ class WeightGradient(Sliding):
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         x, dy = inputs
         return (dy.shape[1], x.shape[1] // self.groups, *self.window.kernel), product_dtype(x.dtype)
+
+    def axis_names(self, op: Op) -> AxisNames:
+        x, dy, dw = super().axis_names(op)
+        return [["batch", *x[1:]], ["batch", *dy[1:]], dw]
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         x, dy = map(widened, inputs)

@@ -6,7 +6,7 @@ import enum
 import functools
 import hashlib
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import attrs
 
@@ -196,6 +196,18 @@ class Stage:
     """How the work is shared, in words, if the op had a choice."""
 
 
+AxisNames: TypeAlias = Sequence[Sequence[Hashable]]
+"""For each input of an op and then each output, a name for each axis: see `Primitive.axis_names`."""
+
+
+def from_the_last(op: Op, but: Iterable[int] = ()) -> AxisNames:
+    """Axes that run together as in broadcasting, `but` for some, which count back from -1."""
+    unnamed = set(but)
+    return [
+        [None if a in unnamed else a for a in range(-x.ndim, 0)] for x in op.inputs + op.outputs
+    ]
+
+
 @attrs.frozen(kw_only=True)
 class Primitive(abc.ABC):
     """A kind of op. Its fields are its parameters, and its methods are its rules."""
@@ -229,6 +241,18 @@ class Primitive(abc.ABC):
         With `tiles` = 1, this also bounds the sum of all tiles' busy cycles.
         """
         return 0
+
+    def axis_names(self, op: Op) -> AxisNames:
+        """Along which axes the op can be cut into smaller ops like it. By default, along none.
+
+        As in `einsum`, axes of one name run together, and a name that no output has is reduced.
+        An axis named None cannot be cut. One of length 1 is broadcast, whatever its name.
+        """
+        return [[None] * x.ndim for x in op.inputs + op.outputs]
+
+    def resized(self, op: Op, part: Op) -> Self:
+        """The primitive for `part`, which is `op` cut along a named axis."""
+        return self
 
     def without_halos(self) -> Self:
         """The same, as if no window reached past its own stride. Only for costing."""

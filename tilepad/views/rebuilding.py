@@ -30,11 +30,12 @@ def rebuilt(
         elif waiting := [child for child in children(node) if child not in done]:
             pending += [node, *waiting]
         else:
-            done[node] = _over(node, [done[child] for child in children(node)], rounds)
+            done[node] = rebuilt_over(node, [done[child] for child in children(node)], rounds)
     return done[view]
 
 
-def _over(node: View, parts: list[View], rounds: Mapping[Counter, int]) -> View:
+def rebuilt_over(node: View, parts: list[View], rounds: Mapping[Counter, int]) -> View:
+    """One node, with `parts` for its children."""
     if parts == [*children(node)] and node.counters.isdisjoint(rounds):
         return node
     if isinstance(node, Reshaped):

@@ -1,0 +1,80 @@
+"""Replicas: each IPU runs the same program, on its own share of the batch.
+
+The graph keeps the whole batch, and gives the values. What is planned and costed is one replica's
+program, which `report/replicas.py` then lays side by side over the IPUs.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tilepad.errors import SplitError
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.planning.placement import Placement
+from tilepad.planning.rounds import settled
+from tilepad.program import Assignment, Buffer, Program, buffers_of
+from tilepad.splitting.all_reduce import with_all_reduces
+from tilepad.splitting.shares import Share
+
+
+def replicate(graph: Graph, batched: Sequence[Tensor], share: int) -> None:
+    """From now on, cost the graph as replicas that each take `share` samples, on the first IPUs.
+
+    `batched` are the variables whose first axis is the batch. A `SplitError` leaves all as it was.
+    """
+    placement = replicated(graph, batched, share)
+    recorder_of(graph).place_by(placement.placing)
+
+
+def replicated(graph: Graph, batched: Sequence[Tensor], share: int) -> "Replicated":
+    """The graph's placement as `replicate` would leave it, to be costed. The graph is unchanged."""
+    recorder, target = recorder_of(graph), graph.target
+    recorder.check_owns(*batched)
+    if len(lengths := {x.shape[:1] for x in batched}) != 1 or lengths == {()}:
+        shapes = ", ".join(f"{x.label} has shape {x.shape}" for x in batched)
+        raise SplitError(f"replicas need inputs with one batch on their first axis, but {shapes}")
+    if not 0 < share <= (batch := batched[0].shape[0]) <= share * target.ipus:
+        raise SplitError(f"{target.ipus} IPUs cannot take a batch of {batch} in shares of {share}")
+    placement = Replicated(recorder.placement().program, buffers_of(*batched), share)
+    placement.check(())
+    return placement
+
+
+class Replicated(Placement):
+    """Its layouts are those of the replicas together. What has no batch is the first replica's."""
+
+    def __init__(self, program: Program, batched: Sequence[Buffer], samples: int) -> None:
+        super().__init__(program)
+        self._batched, self._samples = batched, samples
+        self.placing = functools.partial(Replicated, batched=batched, samples=samples)
+
+    @functools.cached_property
+    def share(self) -> Share:
+        return Share(self.program, self._batched, self._samples)
+
+    @functools.cached_property
+    def _replica(self) -> Placement:
+        return self._with_all_reduces(Placement(self.share.program))
+
+    def as_costed(self) -> Placement:
+        return self._replica
+
+    def pruned(self, outputs: Iterable[Buffer]) -> Placement:
+        own = (self.share.buffers[buffer] for buffer in outputs if buffer in self.share.buffers)
+        return self._with_all_reduces(Placement(self.share.program).pruned(own))
+
+    def check(self, changes: Sequence[Assignment]) -> None:
+        Placement(self.program).check(changes)
+        self.as_costed()
+
+    def _with_all_reduces(self, placement: Placement) -> Placement:
+        share = self.share
+        return placement.of(with_all_reduces(placement.program, share.partial, share.batched))
+
+    def _needs(self, question: Any) -> list[Any]:
+        return [] if question in self.share.buffers else super()._needs(question)
+
+    def _answer(self, question: Any) -> Any:
+        if (own := self.share.buffers.get(question)) is None:
+            return super()._answer(question)
+        return self.share.spread(question, settled(self._replica).layouts([own])[own])
