@@ -83,9 +83,10 @@ class TaskRun:
         synced = machine.now
         if transfers := self._transfers_of(group, member.ipu):
             yield env.all_of(transfers)
-        link_cycles = machine.now - synced
+        waited = machine.now - synced
+        link_cycles = max(waited, group.outside_cycles)
         exchange_cycles = max(member.port_cycles, link_cycles)
-        yield env.timeout(exchange_cycles - link_cycles + member.compute_cycles)
+        yield env.timeout(exchange_cycles - waited + member.compute_cycles)
 
         if member.is_ipu:
             phases = group.sync_cycles, exchange_cycles, member.compute_cycles

@@ -67,6 +67,8 @@ class Group:
     sync_cycles: int = 0
     routes: dict[int, Route] = attrs.Factory(dict)
     """By rank. Of two that reach a link in the same cycle, the lower goes first."""
+    outside_cycles: int = 0
+    """How long its transfers with IPUs beyond the target last."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -114,6 +116,8 @@ def schedule(target: Target, step: Step, place: int) -> Schedule:
     off_chip = _by_ipu(target, step.off_chip)
     routes, inward, outward = _routes(target, step)
     linked = {ipu for route in routes.values() for ipu in route.ipus}
+    outer_sync_cycles, outside_cycles = step.outside_cycles
+    linked |= set(range(target.ipus) if outside_cycles else ())
     streaming = {route.ipus[0] for route in (inward | outward).values()}
     longest = list(zip(exchange.max(axis=1).tolist(), compute.max(axis=1).tolist(), strict=True))
     busy = {ipu for ipu, cycles in enumerate(longest) if any(cycles)} | streaming
@@ -127,8 +131,9 @@ def schedule(target: Target, step: Step, place: int) -> Schedule:
     groups = [
         Group(
             [member for ipu in ipus for member in members(ipu)],
-            links.sync_cycles(target, ipus) if step.syncs else 0,
+            max(outer_sync_cycles, links.sync_cycles(target, ipus)) if step.syncs else 0,
             {rank: route for rank, route in routes.items() if route.ipus[0] in ipus},
+            outside_cycles,
         )
         for ipus in sorted(map(sorted, partition([*zip(busy), *(r.ipus for r in routes.values())])))
     ]

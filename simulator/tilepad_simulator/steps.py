@@ -68,6 +68,8 @@ class Step:
     """Positive for the tiles that take part in the transfers."""
     syncs: bool = True
     """If not, it starts with no sync, as a step that exchanges nothing may."""
+    outside_cycles: tuple[int, int] = (0, 0)
+    """If the target is one of several replicas that meet: how long their sync and transfers last."""
     buffers: Hashable = None
     """Names a pair of buffers on each IPU. The transfers with the host then run in the background,
     to or from those, and the step itself only waits for one that is full, or free."""

@@ -17,7 +17,7 @@ from tilepad.mapping.layout import FILLED, Layout
 from tilepad.mapping.locate import locate
 from tilepad.mapping.storage import Storage
 from tilepad.program import Buffer, Delivery, Layouts, Op, Stage, Work
-from tilepad.program.primitive import OTHERS, Gather, Stream
+from tilepad.program.primitive import OTHERS, Gather, Stream, Swap
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -53,6 +53,8 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
         idle_cycles = max(idle_cycles, work.idle_cycles)
     transfers = counter.between_chips()
     transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
+    if stage.swap:
+        counter.swap(stage.swap, op.labels[-2])
     read = (*counter.seen, *stage.read_in_place)
     found = counter.by_tensor, counter.between_bands, transfers
     return Traffic(
@@ -198,6 +200,14 @@ class _Counter:
             for ipu, size in by_ipu
             if size
         ]
+
+    def swap(self, swap: Swap, label: str) -> None:
+        counts, size_bytes = self._tally(label), swap.tile_bytes
+        for way in counts[:, SEND], counts[:, RECEIVE]:
+            way[:, BYTES] = way[:, tally.OFF_CHIP_BYTES] = size_bytes
+            way[:, PIECES] = 2 * (size_bytes > 0)
+            way[:, tally.WORDS] = costs.ceil_div(size_bytes, self.target.exchange_word_bytes)
+        counts[:, RECEIVE, tally.BUFFER_BYTES] = size_bytes * swap.is_buffered
 
     def _owners_of_rereads(self, buffer: Buffer, layout: Layout) -> Array:
         """Which tiles may own an element that is read twice: all, unless it is quick to tell."""

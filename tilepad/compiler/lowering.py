@@ -70,6 +70,7 @@ class LoweredStep:
     transfers: tuple[Transfer, ...]
     between_bands: Array
     syncs: bool = True
+    outside_cycles: tuple[int, int] = (0, 0)
 
     @property
     def exchanges(self) -> bool:
@@ -89,6 +90,7 @@ class LoweredStep:
             transfers=self.transfers,
             off_chip=off_chip,
             syncs=self.syncs,
+            outside_cycles=self.outside_cycles,
         )
 
 
@@ -233,6 +235,7 @@ def _step(
         ),
         transfers=tuple(traffic.transfers),
         between_bands=_narrow(traffic.between_bands),
+        outside_cycles=stage.swap.outside_cycles if stage.swap else (0, 0),
     )
 
 

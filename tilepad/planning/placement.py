@@ -67,6 +67,10 @@ class Placement:
         placement._pruned_from = {buffer: self for buffer in dropped if self._planner_of(buffer)}
         return placement
 
+    def as_costed(self) -> "Placement":
+        """What is planned and costed in its place, as one replica is for all."""
+        return self
+
     def of(self, program: Program) -> "Placement":
         """For a program that a pass has made from this one's."""
         placement = Placement(program)

@@ -46,6 +46,7 @@ def settled(
     `rounds_run` has, by counter, all the rounds that each loop with `until` ran; one that it leaves
     out runs once each time. Without it, they run to their counts.
     """
+    placement = placement.as_costed()
     loops = list(loops_in(placement.program.body))
     if not any(loop.counter for loop in loops):
         return placement

@@ -23,8 +23,8 @@ from tilepad.primitives.arithmetic import number_of
 from tilepad.program import Layouts, Op, Primitive, Stage, Work
 from tilepad.program.primitive import Swap
 from tilepad.program.program import Replicas
-from tilepad.views.boxes import Ints
-from tilepad_simulator import Span, Step, Transfer
+from tilepad.views.boxes import Ints, ints
+from tilepad_simulator import Step, Timeline, Transfer
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
 
@@ -44,8 +44,10 @@ def quickest_rounds(replicas: Replicas, size_bytes: int) -> list[Rounds]:
     doubling = [Rounds(1, far, len(range(far, count, 2 * far))) for far in distances]
 
     def cycles(way: list[Rounds]) -> int:
-        spans = (_slowest(replicas, far, size_bytes * chunks // count, 1) for _, far, chunks in way)
-        return sum(rounds.times * span.end_cycle for rounds, span in zip(way, spans, strict=True))
+        return sum(
+            times * _on_links(replicas, far, max(1, size_bytes * chunks // count)).cycles
+            for times, far, chunks in way
+        )
 
     return min([Rounds(count - 1, 1, 1)], doubling, key=cycles)
 
@@ -72,31 +74,35 @@ class Round(Primitive):
             elements = layouts.of_view(y.view).elements_per_tile(target.num_tiles)
             held[number_of(y.dtype), y.dtype.itemsize] += elements
         sent = {kind: ceil_div(n * self.chunks, self.replicas.count) for kind, n in held.items()}
-        tile_bytes = sum(itemsize * counts for (_, itemsize), counts in sent.items())
+        tile_bytes = ints(sum(itemsize * counts for (_, itemsize), counts in sent.items()))
         work = [
             Work([], tiles, elementwise_cycles(target, number, Operation.ADD, counts[tiles]))
             for (number, _), counts in sent.items()
             if self.adds and len(tiles := np.flatnonzero(counts))
         ]
-        messages = int(np.count_nonzero(tile_bytes))
-        span = _slowest(self.replicas, self.distance, int(np.sum(tile_bytes)), messages)
-        swap = Swap(
-            np.asarray(tile_bytes), span.sync_cycles, span.link_cycles, is_buffered=self.adds
-        )
+        span = self.on_links(tile_bytes).spans[0]
+        swap = Swap(tile_bytes, (span.sync_cycles, span.link_cycles), is_buffered=self.adds)
         plan_text = f"{self.chunks} of {self.replicas.count} chunks, {self.distance} round the ring"
         return [Stage(work, swap=swap, read_in_place=op.reads, plan=plan_text)]
 
+    def on_links(self, tile_bytes: Ints) -> Timeline:
+        return _on_links(self.replicas, self.distance, int(tile_bytes.sum()))
 
-def partners(count: int, distance: int) -> list[tuple[int, int]]:
-    """Each IPU with each of the two that it sends half of its chunks to."""
+
+def transfers(replicas: Replicas, distance: int, size_bytes: int) -> list[Transfer]:
+    """Each replica sends half of `size_bytes` each way round."""
+    count = replicas.count
     ring = [*range(0, count, 2), *reversed(range(1, count, 2))]
-    ways = distance, -distance
-    return [(ipu, ring[(at + way) % count]) for at, ipu in enumerate(ring) for way in ways]
+    halves = {distance: size_bytes - size_bytes // 2, -distance: size_bytes // 2}
+    return [
+        Transfer(ipu, ring[(place + way) % count], half)
+        for place, ipu in enumerate(ring)
+        for way, half in halves.items()
+    ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _slowest(replicas: Replicas, distance: int, size_bytes: int, messages: int) -> Span:
-    """A round's sync and transfers, run on the whole machine. The next waits for the last of them."""
-    pairs = partners(replicas.count, distance)
-    step = Step(transfers=[Transfer(*pair, ceil_div(size_bytes, 2), messages) for pair in pairs])
-    return simulator.run(replicas.machine, [step]).spans[0]
+@functools.lru_cache(maxsize=256)
+def _on_links(replicas: Replicas, distance: int, size_bytes: int) -> Timeline:
+    """A round's sync and transfers alone, on the whole machine. All replicas wait for the last."""
+    machine = attrs.evolve(replicas.machine, tiles_per_ipu=1)
+    return simulator.run(machine, [Step(transfers=transfers(replicas, distance, size_bytes))])

@@ -167,6 +167,16 @@ class Stream:
 
 
 @attrs.frozen(eq=False)
+class Swap:
+    """Bytes that each tile sends to two other replicas. It receives as many from two."""
+
+    tile_bytes: Ints
+    outside_cycles: tuple[int, int]
+    """As for the simulator's `Step`."""
+    is_buffered: bool
+
+
+@attrs.frozen(eq=False)
 class Stage:
     """What the tiles read and compute in one step. The compiler counts what that moves."""
 
@@ -176,6 +186,7 @@ class Stage:
     scratch: Sequence[Buffer] = ()
     """Space that the stage writes, such as partial sums. It lasts until a later stage has read it."""
     stream: Stream | None = None
+    swap: Swap | None = None
     read_once: View | None = None
     """A view that holds all that `work` reads, and of which no place is read twice. Optional, and
     only for speed."""

@@ -117,6 +117,14 @@ class Lifetime(NamedTuple):
     """The op or loop that reads it last. None if it lasts to the end."""
 
 
+@attrs.frozen
+class Replicas:
+    """Each of the first `count` IPUs of `machine` runs a program whose own target is one IPU."""
+
+    machine: Target
+    count: int
+
+
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Program:
     """What a graph has recorded. A pass is a function from one of these to another."""
@@ -133,6 +141,8 @@ class Program:
     """Whether ops may be merged when it is costed."""
     memory_share: float = MEMORY_SHARE
     """The most of a tile's memory that a plan's buffers may take."""
+    replicas: Replicas | None = None
+    """If it is the program of one replica, for a share of the batch."""
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
         given = self.assignments.get(buffer)

@@ -17,6 +17,7 @@ from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.program import Item, Loop, Op
 from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
+from tilepad.report.replicas import side_by_side
 from tilepad.report.step import Part, StepProfile, pack
 from tilepad.views.boxes import Ints
 
@@ -53,7 +54,7 @@ def profile_of(compiled: Compiled, report: Callable[[float, str], None]) -> tupl
         memory_bytes=dict(zip(CATEGORIES, peaks, strict=True)),
         **collector.totals,
     )
-    return profile, memory
+    return side_by_side(profile, program), memory
 
 
 def _fuller(first: Ints, second: Ints) -> Ints:

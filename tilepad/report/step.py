@@ -66,7 +66,7 @@ def pack(figures: Array) -> bytes:
     return bytes([width]) + zlib.compress(planes[:width].tobytes(), 1)
 
 
-def _unpack(data: bytes) -> Ints:
+def unpack(data: bytes) -> Ints:
     planes = np.frombuffer(zlib.decompressobj().decompress(data[1:], 8 * MAX_TILES), np.uint8)
     return ints(256 ** np.arange(data[0]) @ planes.reshape(data[0], -1))
 
@@ -185,7 +185,7 @@ class StepProfile:
         They are `compute_cycles`, `port_cycles` (the busier of a tile's two ports), `bytes_sent`,
         `bytes_received`, `link_bytes`, `host_bytes` and `peak_bytes`.
         """
-        return {name: _unpack(data) for name, data in self.packed.items()}
+        return {name: unpack(data) for name, data in self.packed.items()}
 
     @functools.cached_property
     def _last(self) -> Span:
