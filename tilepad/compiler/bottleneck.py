@@ -1,6 +1,7 @@
 """Finding the one thing that most of a step is spent on."""
 
 import collections
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -22,7 +23,7 @@ from tilepad.mapping import MappingMethod
 from tilepad.program import Kind, Layouts, Op, Program
 from tilepad.program.primitive import OTHERS
 from tilepad.views.boxes import Ints
-from tilepad_simulator import HOST, links
+from tilepad_simulator import Target, Transfer, HOST, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
 Cause: TypeAlias = Literal["", "misalignment", "transpose", "idle lanes"]
@@ -63,7 +64,7 @@ def find_bottleneck(traffic: Traffic, op: Op, layouts: Layouts) -> tuple[Bottlen
     tile = int(np.argmax(cycles[activity]))
     longest = int(cycles[activity][tile])
 
-    if (link := _busiest_link(traffic)) and link.cycles > longest:
+    if (link := busiest_link(target, traffic.transfers)) and link.cycles > longest:
         return link, []
     fixed = target.sync_cycles + (target.exchange_latency_cycles if cycles["send"].any() else 0)
     fixed += target.copy_startup_cycles if activity == "copy" else 0
@@ -129,12 +130,12 @@ def _listed(labels: list[str]) -> str:
     return listed if len(labels) < 3 or OTHERS in labels else f"{len(labels)} tensors ({listed})"
 
 
-def _busiest_link(traffic: Traffic) -> Bottleneck | None:
+def busiest_link(target: Target, transfers: Sequence[Transfer]) -> Bottleneck | None:
     """A link takes at least as long as all that crosses it, and as each transfer's waits."""
-    routes = [links.route(traffic.target, transfer) for transfer in traffic.transfers]
+    routes = [links.route(target, transfer) for transfer in transfers]
     busy: collections.Counter[links.Link] = collections.Counter()
     carried: collections.Counter[links.Link] = collections.Counter()
-    for transfer, route in zip(traffic.transfers, routes, strict=True):
+    for transfer, route in zip(transfers, routes, strict=True):
         busy.update(route.busy_cycles)
         carried.update(dict.fromkeys(route.busy_cycles, transfer.size_bytes))
     if not busy:
@@ -142,14 +143,14 @@ def _busiest_link(traffic: Traffic) -> Bottleneck | None:
     link = max(busy, key=busy.__getitem__)
     cycles = busy[link] + min(route.start_cycles + route.hop_cycles for route in routes)
     messages = 0
-    for transfer, route in zip(traffic.transfers, routes, strict=True):
+    for transfer, route in zip(transfers, routes, strict=True):
         first, held = next(iter(route.busy_cycles.items()))
         alone = route.start_cycles + held + len(route.busy_cycles) * route.hop_cycles
         if transfer.most_messages > 1 and alone >= cycles:
             link, cycles, messages = first, alone, transfer.most_messages
     return Bottleneck(
         activity="host" if HOST in link else "link",
-        tile=max(link[0], 0) * traffic.target.tiles_per_ipu,
+        tile=max(link[0], 0) * target.tiles_per_ipu,
         cycles=cycles,
         mean_cycles=cycles,
         what="the host link" if HOST in link else links.name_of(link),

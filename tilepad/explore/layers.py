@@ -9,7 +9,6 @@ import attrs
 
 from tilepad.explore.costed import Costed
 from tilepad.explore.padding_cost import border_bytes, halos
-from tilepad.planning.compiled import Compiled
 from tilepad.program import Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, Part
@@ -124,7 +123,7 @@ def layers_of(whole: Costed, op_types: Mapping[str, str], modules: Mapping[str, 
         ops[layer_of(op)].append(op)
     kinds = dict.fromkeys([*op_types, *spent], "") | dict(op_types)
     rows = (
-        _layer(name, kind, modules.get(name, ""), spent[name], peaks[name], ops[name], compiled)
+        _layer(name, kind, modules.get(name, ""), spent[name], peaks[name], ops[name], whole)
         for name, kind in kinds.items()
     )
     return Layers(tuple(rows), profile)
@@ -141,10 +140,12 @@ def _layer(
     spent: collections.Counter[str],
     peak_bytes: int,
     ops: Sequence[Op],
-    compiled: Compiled,
+    whole: Costed,
 ) -> Layer:
     """`spent` has its cycles in each phase."""
+    compiled, tiles = whole.compiled, whole.profile.target.num_tiles
     target, runs = compiled.program.target, compiled.program.runs
+    copies = compiled.program.copies
     phases = {f"{phase}_cycles": spent[f"{phase}_cycles"] for phase in PHASES}
     cycles = sum(phases.values())
     work_cycles = sum(op.primitive.least_cycles(op, target, 1) for op in ops)
@@ -155,10 +156,10 @@ def _layer(
         module=module,
         cycles=cycles,
         **phases,
-        utilisation=min(1, work_cycles / target.num_tiles / max(1, cycles)),
+        utilisation=min(1, copies * work_cycles / tiles / max(1, cycles)),
         peak_bytes=peak_bytes,
-        padding_bytes=sum(map(border_bytes, ops)),
-        halo_bytes=sum(runs[op] * size_bytes for op, size_bytes, _ in bare),
+        padding_bytes=copies * sum(map(border_bytes, ops)),
+        halo_bytes=copies * sum(runs[op] * size_bytes for op, size_bytes, _ in bare),
         halo_cycles=sum(
             runs[op] * max(0, compiled.lower(op).cycles - steps.cycles) for op, _, steps in bare
         ),

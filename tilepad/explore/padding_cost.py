@@ -143,7 +143,7 @@ def _owed_to(kind: Callable[[Op, Compiled], _Removal], whole: Costed) -> Owed:
     compiled, size_bytes, quicker = whole.compiled, 0, {}
     for op, runs in compiled.program.runs.items():
         if removal := kind(op, compiled):
-            size_bytes += runs * removal[0]
+            size_bytes += compiled.program.copies * runs * removal[0]
             if removal[1].cycles < compiled.lower(op).cycles:
                 quicker[op] = removal[1]
     return Owed(cycles=max(0, _cycles_saved(whole, quicker)), bytes=size_bytes)
@@ -186,10 +186,8 @@ def _owed_to_storage(whole: Costed) -> Owed:
         if stored != layouts.stored:
             others[op] = lower(op, attrs.evolve(layouts, stored=stored), plan)
     held = compiled.layouts([*(b for b in program.buffers if b.is_resident), *program.lifetimes])
-    return Owed(
-        cycles=_cycles_saved(whole, others),
-        bytes=sum(int(held.bytes_per_tile(b).sum()) - b.size_bytes for b in held.stored),
-    )
+    size_bytes = sum(int(held.bytes_per_tile(b).sum()) - b.size_bytes for b in held.stored)
+    return Owed(cycles=_cycles_saved(whole, others), bytes=program.copies * size_bytes)
 
 
 def _packed(layout: Layout) -> Layout:

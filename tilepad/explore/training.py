@@ -193,6 +193,7 @@ def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:
             cycles[_pass_of(part)] += share
 
     memory, roles = whole.compiled.memory, _roles(whole, step)
+    copies = whole.compiled.program.copies
     tile = int(whole.profile.peak_bytes.argmax())
     used = [int(held[:, tile].sum()) for held in memory.by_step()]
     fullest, on_tile = used.index(max(used)), dict.fromkeys(_ROLES, 0)
@@ -206,7 +207,7 @@ def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:
         optimizer=step.optimizer,
         cycles=cycles,
         memory_bytes={**on_tile, "other": max(used) - sum(on_tile.values())},
-        total_bytes={role: max(itertools.accumulate(changes[role])) for role in _ROLES},
+        total_bytes={role: copies * max(itertools.accumulate(changes[role])) for role in _ROLES},
         profile=whole.profile,
     )
 

@@ -157,6 +157,11 @@ class Program:
     def everywhere(self) -> Site:
         return Site.of(self.target)
 
+    @property
+    def copies(self) -> int:
+        """How many times over the machine holds and runs it."""
+        return self.replicas.count if self.replicas else 1
+
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments_of(buffer)[-1].rule, Planned)
 

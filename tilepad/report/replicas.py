@@ -1,6 +1,7 @@
 """The profile of a whole machine, from that of one replica. They are all alike, and keep in step."""
 
 import functools
+from typing import Any
 
 import attrs
 import numpy as np
@@ -41,6 +42,8 @@ def side_by_side(profile: Profile, program: Program) -> Profile:
     for step in profile.steps:
         is_round = step.op == "all_reduce"
         steps.append(on_all(_on_links(step, next(rounds), between) if is_round else step))
+    alike = *_BYTES, "compute_cycles", "exchange_cycles"
+    by_tile: dict[str, Any] = {name: tiled(getattr(profile, name)) for name in alike}
     return attrs.evolve(
         profile,
         target=machine,
@@ -48,7 +51,7 @@ def side_by_side(profile: Profile, program: Program) -> Profile:
         sync_cycles=tiled(profile.sync_cycles, idle=profile.cycles),
         memory_bytes={name: tiled(sizes) for name, sizes in profile.memory_bytes.items()},
         traffic_between_tiles=between,
-        **{n: tiled(getattr(profile, n)) for n in (*_BYTES, "compute_cycles", "exchange_cycles")},
+        **by_tile,
     )
 
 
@@ -73,7 +76,11 @@ def _on_links(step: StepProfile, taken: Round, between: Ints) -> StepProfile:
     sent, tiles = transfers(replicas, taken.distance, step.link_bytes), np.flatnonzero(tile_bytes)
     halves = ints([tile_bytes[tiles] - tile_bytes[tiles] // 2, tile_bytes[tiles] // 2])
     ends = ints([[each.source, each.destination] for each in sent]).T[:, :, None]
-    np.add.at(between, tuple(_bands(replicas, ends, tiles)), step.runs * np.tile(halves, (replicas.count, 1)))
+    np.add.at(
+        between,
+        tuple(_bands(replicas, ends, tiles)),
+        step.runs * np.tile(halves, (replicas.count, 1)),
+    )
     start = step.start_cycle
     link_spans = tuple(
         attrs.evolve(span, start_cycle=start + span.start_cycle, end_cycle=start + span.end_cycle)

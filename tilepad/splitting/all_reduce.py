@@ -7,7 +7,6 @@ import attrs
 from tilepad.primitives.all_reduce import Round, quickest_rounds
 from tilepad.program import Buffer, Item, Loop, Op, Program
 
-
 ALL_REDUCE = "(all-reduce)"
 """The layer that they are in."""
 
@@ -34,7 +33,8 @@ def with_all_reduces(program: Program, partial: Collection[Op], batched: Collect
                 unread.update(item.reads)
                 continue
             if is_held_up and gathered:
-                yield from (*_all_reduce(gathered, program), *waiting)
+                yield from _all_reduce(gathered, program)
+                yield from waiting
                 gathered, waiting, unready, unread = [], [], set(), set()
             if isinstance(item, Loop):
                 yield attrs.evolve(item, body=tuple(reduced(item.body)))

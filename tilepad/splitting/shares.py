@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
-import numpy as np
 
-from tilepad.errors import MappingError, SplitError
+from tilepad.errors import MappingError
+from tilepad.mapping import Planned
 from tilepad.mapping.following import layout_of
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.site import Site
@@ -22,15 +22,14 @@ from tilepad.program import (
     Op,
     Operand,
     Program,
+    Rule,
 )
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.program import Replicas, loops_in, parts_first
 from tilepad.splitting.batches import BatchAxis, Batches, Shaped
 from tilepad.views import nodes
-from tilepad.views.nodes import NEW, Concat, Leaf, Reshaped, Shape, Strided, View, replaced
+from tilepad.views.nodes import NEW, Leaf, Shape, Strided, View, replaced
 from tilepad.views.rebuilding import rebuilt_over
-from tilepad.mapping import Planned
-from tilepad.program import Rule
 
 
 class Share:
@@ -38,7 +37,7 @@ class Share:
 
     def __init__(self, whole: Program, batched: Sequence[Buffer], samples: int) -> None:
         self._whole, self._samples = whole, samples
-        self._batches = Batches(whole, batched)
+        self.batches = Batches(whole, batched)
         self._site = Site.of(attrs.evolve(whole.target, ipus=1))
         self._views: dict[View, View] = {}
         self.buffers: dict[Buffer, Buffer] = {}
@@ -51,7 +50,7 @@ class Share:
         ordered = parts_first(_views_in(whole), whole.assignments)
         given = {v.source: whole.assignments_of(v.source) for v in ordered if isinstance(v, Leaf)}
         for buffer, assignments in given.items():
-            self._batches.tie_mappings(buffer, assignments)
+            self.batches.tie_mappings(buffer, assignments)
         for view in ordered:
             self._views[view] = self._view(view)
         self.program = attrs.evolve(
@@ -65,15 +64,15 @@ class Share:
                 if own is buffer or buffer in whole.assignments
             },
             outputs=frozenset(self.buffers[buffer] for buffer in whole.outputs),
-            replicas=Replicas(whole.target, -(-self._batches.size // samples)),
+            replicas=Replicas(whole.target, -(-self.batches.size // samples)),
         )
         """It has no all-reduces yet."""
 
     def spread(self, buffer: Buffer, layout: Layout) -> Layout:
         """Where a buffer is on the machine, if its stand-in has `layout` in each replica."""
-        if (at := self._batches.axes.get(buffer)) is None:
+        if (at := self.batches.axes.get(buffer)) is None:
             return layout
-        shape, batch, parts = self._shape(buffer), self._batches.size, {}
+        shape, batch, parts = self._shape(buffer), self.batches.size, {}
         for ipu, first in enumerate(range(0, batch, self._samples)):
             there = attrs.evolve(Site.of(self._whole.target, (ipu,)).outward(layout))
             rows = _by_sample(nodes.leaf(there, shape), at, self._samples)
@@ -83,12 +82,12 @@ class Share:
         return layout_of(joined, {there: there for there in parts}, storage)
 
     def _shape(self, whole: Shaped) -> Shape:
-        if (at := self._batches.axes.get(whole)) is None:
+        if (at := self.batches.axes.get(whole)) is None:
             return whole.shape
         return replaced(whole.shape, at.axis, self._scaled(whole.shape[at.axis]))
 
     def _scaled(self, length: int) -> int:
-        return length // self._batches.size * self._samples
+        return length // self.batches.size * self._samples
 
     def _view(self, view: View) -> View:
         """All that it refers to must have been cut."""
@@ -98,24 +97,25 @@ class Share:
                 self.buffers[view.source] = self._buffer(view.source)
             return nodes.leaf(self.buffers[view.source], shape)
         if isinstance(view, Strided):
-            origin, at = view.origin, self._batches.axes.get(view.child)
+            origin, at = view.origin, self.batches.axes.get(view.child)
             origin = replaced(origin, at.axis, self._scaled(origin[at.axis])) if at else origin
-            if shape == parts[0].shape and nodes.is_broadcast(view):  # To a batch of one.
-                if all(a in (i, NEW) for i, a in enumerate(view.axes)) and {*view.steps} == {1}:
-                    return parts[0]
+            in_order = all(a in (i, NEW) for i, a in enumerate(view.axes)) and {*view.steps} == {1}
+            if (
+                in_order and shape == parts[0].shape and not view.moves
+            ):  # A broadcast to one sample.
+                return parts[0]
             return nodes.strided(parts[0], shape, origin, view.axes, view.steps, view.moves)
         return rebuilt_over(attrs.evolve(view, shape=shape), parts, {})
 
     def _buffer(self, buffer: Buffer) -> Buffer:
-        if buffer.kind is Kind.VARIABLE and buffer not in self._batches.axes:
+        is_cut = buffer in self.batches.axes
+        if buffer.kind is Kind.VARIABLE and not is_cut:
             return buffer
         own = attrs.evolve(
             buffer,
             shape=self._shape(buffer),
             rule=Planned(),
-            data=buffer.data
-            if buffer not in self._batches.axes or not np.ndim(buffer.data)
-            else None,
+            data=None if is_cut and buffer.data is not None and buffer.data.ndim else buffer.data,
             nearest=buffer.nearest and self._views[buffer.nearest],
             site=None,
         )
@@ -145,8 +145,8 @@ class Share:
 
     def _first_share(self, layout: Layout, whole: Shaped, label: str) -> Layout:
         """Tiles that were given by their numbers. Each replica does as the first one does."""
-        if at := self._batches.axes.get(whole):
-            rows = _by_sample(nodes.leaf(layout, whole.shape), at, self._batches.size)
+        if at := self.batches.axes.get(whole):
+            rows = _by_sample(nodes.leaf(layout, whole.shape), at, self.batches.size)
             first = nodes.take(rows, at.axis + 1, range(self._samples))
             first = nodes.reshape(first, self._shape(whole))
             storage = _resized(layout.storage or Storage.in_order(whole.shape), first.shape)
@@ -184,9 +184,9 @@ class Share:
             part = attrs.evolve(part, primitive=new)
         else:
             part = attrs.evolve(part, primitive=old.resized(op, part))
-        if self._batches.is_in(op):
+        if self.batches.is_in(op):
             self.batched.add(part)
-        if self._batches.is_reduced_by(op):
+        if self.batches.is_reduced_by(op):
             self.partial.add(part)
         return part
 
