@@ -23,7 +23,7 @@ from tilepad.mapping import MappingMethod
 from tilepad.program import Kind, Layouts, Op, Program
 from tilepad.program.primitive import OTHERS
 from tilepad.views.boxes import Ints
-from tilepad_simulator import Target, Transfer, HOST, links
+from tilepad_simulator import HOST, Target, Transfer, links
 
 Activity: TypeAlias = Literal["sync", "link", "host", "send", "receive", "copy", "fill", "compute"]
 Cause: TypeAlias = Literal["", "misalignment", "transpose", "idle lanes"]
