@@ -38,21 +38,30 @@ class _MixedError(Exception):
 
 
 class Batches:
-    """`batched` have the batch as their first axis."""
+    """`batched` have the batch as their first axis. With none, nothing has it."""
 
     def __init__(self, program: Program, batched: Sequence[Buffer]) -> None:
-        self.size = batched[0].shape[0]
+        self.size = batched[0].shape[0] if batched else 1
         self.axes: dict[Shaped, BatchAxis] = dict.fromkeys(batched, BatchAxis(0))
         """For all that has the batch."""
+        self.mixer: Op | Buffer | None = None
+        """The first op that mixes samples, or else a loop's carry that does. It ends the search."""
         self._ties: dict[Shaped, list[_Tie]] = collections.defaultdict(list)
         self._seen: set[Shaped] = set()
-        for views, names, culprit in _tied_in(program):
+        for culprit, views, names in _tied_in(program) if batched else ():
             try:
                 self._tie(views, names)
             except _MixedError:
-                raise SplitError(
-                    f"{culprit} mixes the samples of the batch, so replicas cannot each take a share"
-                ) from None
+                self.mixer = culprit
+                break
+
+    def check_unmixed(self) -> None:
+        if mixer := self.mixer:
+            kind = mixer.origin[-1] if isinstance(mixer, Op) else "a carry"
+            raise SplitError(
+                f"{mixer.name!r} ({kind}) mixes the samples of the batch, so replicas cannot each "
+                "take a share of it"
+            )
 
     def is_in(self, op: Op) -> bool:
         return any(buffer in self.axes for buffer in op.buffers) or self.is_reduced_by(op)
@@ -122,14 +131,14 @@ class Batches:
                     raise _MixedError
 
 
-def _tied_in(program: Program) -> Iterator[tuple[Sequence[View], AxisNames, str]]:
-    """Views, the names of their axes, and what it is that ties them."""
+def _tied_in(program: Program) -> Iterator[tuple[Op | Buffer, Sequence[View], AxisNames]]:
+    """Each op or carry, with views that it ties and the names of their axes."""
     for op in program.runs:
-        yield from ((*tied, f"{op.name!r} ({op.origin[-1]})") for tied in _tied_by(op))
+        yield from ((op, *tied) for tied in _tied_by(op))
     for carry in (loop.carry for loop in loops_in(program.body)):
         for first, held, last in zip(carry.first, carry.current, carry.next, strict=True):
             views = [first.view, held.view, last.view]
-            yield views, _alike(views), f"the carry {held.label}"
+            yield held, views, _alike(views)
 
 
 def _tied_by(op: Op) -> Iterator[tuple[Sequence[View], AxisNames]]:

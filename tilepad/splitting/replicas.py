@@ -14,6 +14,8 @@ from tilepad.planning.placement import Placement
 from tilepad.planning.rounds import settled
 from tilepad.program import Assignment, Buffer, Program, buffers_of
 from tilepad.splitting.all_reduce import with_all_reduces
+from tilepad.splitting.batches import Batches
+from tilepad.splitting.mixing import unmixed
 from tilepad.splitting.shares import Share
 
 
@@ -30,12 +32,15 @@ def replicated(graph: Graph, batched: Sequence[Tensor], share: int) -> "Replicat
     """The graph's placement as `replicate` would leave it, to be costed. The graph is unchanged."""
     recorder, target = recorder_of(graph), graph.target
     recorder.check_owns(*batched)
-    if len(lengths := {x.shape[:1] for x in batched}) != 1 or lengths == {()}:
-        shapes = ", ".join(f"{x.label} has shape {x.shape}" for x in batched)
-        raise SplitError(f"replicas need inputs with one batch on their first axis, but {shapes}")
-    if not 0 < share <= (batch := batched[0].shape[0]) <= share * target.ipus:
+    batch = batched[0].shape[0] if batched and batched[0].ndim else 1
+    if not 0 < share <= batch <= share * target.ipus:
         raise SplitError(f"{target.ipus} IPUs cannot take a batch of {batch} in shares of {share}")
-    placement = Replicated(recorder.placement().program, buffers_of(*batched), share)
+    batched = batched if share < batch else ()  # One replica takes the program as it is.
+    for x in (x for x in batched if x.shape[:1] != (batch,)):
+        raise SplitError(f"{x.label} has shape {x.shape}, and so no batch of {batch} to share out")
+    program, buffers = recorder.placement().program, buffers_of(*batched)
+    Batches(program, buffers).check_unmixed()
+    placement = Replicated(program, buffers, share)
     placement.check(())
     return placement
 
@@ -50,7 +55,7 @@ class Replicated(Placement):
 
     @functools.cached_property
     def share(self) -> Share:
-        return Share(self.program, self._batched, self._samples)
+        return Share(*unmixed(self.program, self._batched), self._samples)
 
     @functools.cached_property
     def _replica(self) -> Placement:

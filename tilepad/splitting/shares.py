@@ -1,6 +1,6 @@
 """The program of one replica: the same ops, for a share of the batch, on a machine of one IPU."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -33,11 +33,10 @@ from tilepad.views.rebuilding import rebuilt_over
 
 
 class Share:
-    """`samples` of the batch, which is the first axis of each of `batched`."""
+    """So many `samples` of the batch of a program that does not mix them."""
 
-    def __init__(self, whole: Program, batched: Sequence[Buffer], samples: int) -> None:
-        self._whole, self._samples = whole, samples
-        self.batches = Batches(whole, batched)
+    def __init__(self, whole: Program, batches: Batches, samples: int) -> None:
+        self._whole, self.batches, self._samples = whole, batches, samples
         self._site = Site.of(attrs.evolve(whole.target, ipus=1))
         self._views: dict[View, View] = {}
         self.buffers: dict[Buffer, Buffer] = {}
@@ -179,11 +178,11 @@ class Share:
     def _op(self, op: Op) -> Op:
         inputs, outputs = self._operands(op.inputs), self._operands(op.outputs)
         part = attrs.evolve(op, inputs=inputs, outputs=outputs, made_from=(op,), site=None)
-        if isinstance(old := op.primitive, PadBackward):
-            new = PadBackward(padded=self._views[old.padded], source=self.buffers[old.source])
-            part = attrs.evolve(part, primitive=new)
-        else:
-            part = attrs.evolve(part, primitive=old.resized(op, part))
+        primitive = op.primitive.resized(op, part)
+        if isinstance(primitive, PadBackward):
+            padded, source = self._views[primitive.padded], self.buffers[primitive.source]
+            primitive = PadBackward(padded=padded, source=source)
+        part = attrs.evolve(part, primitive=primitive)
         if self.batches.is_in(op):
             self.batched.add(part)
         if self.batches.is_reduced_by(op):
