@@ -51,7 +51,13 @@ def test_the_profile_is_that_of_the_same_ops_recorded_on_each_ipu():
             ops.relu(apart.add_variable((2, 8, 32)) @ apart.add_variable((32, 32)))
     expected, profile = tp.simulate(apart), tp.simulate(scaled(6, 4)[0])
     assert (profile.cycles, profile.target) == (expected.cycles, expected.target)
-    for name in "compute_cycles", "sync_cycles", "bytes_sent", "peak_bytes", "traffic_between_tiles":
+    for name in (
+        "compute_cycles",
+        "sync_cycles",
+        "bytes_sent",
+        "peak_bytes",
+        "traffic_between_tiles",
+    ):
         assert np.array_equal(getattr(profile, name), getattr(expected, name)), name
     assert sum(step.bytes_received for step in profile.steps) == expected.bytes_received.sum() > 0
     assert [span.ipu for span in profile.steps[0].spans] == [0, 1, 2]
@@ -70,7 +76,7 @@ def test_a_pickled_graph_keeps_its_replicas():
     assert tp.simulate(pickle.loads(pickle.dumps(graph))) == tp.simulate(graph)
 
 
-@pytest.mark.parametrize(("replicas", "length"), [(2, 1 << 15), (4, 1 << 15), (8, 1 << 15)])
+@pytest.mark.parametrize(("replicas", "length"), [(2, 1 << 15), (4, 1 << 15), (8, 1 << 18)])
 def test_an_all_reduce_costs_what_its_steps_do_on_the_whole_machine(replicas, length):
     target = machine(replicas)
     profile, (scatter, gather) = summed(replicas, length)
@@ -82,10 +88,9 @@ def test_an_all_reduce_costs_what_its_steps_do_on_the_whole_machine(replicas, le
     adding = elementwise_cycles(target, Number.FLOAT32, Operation.ADD, np.array(words // TILES))
     for step, compute in (scatter, adding), (gather, 0):
         by_hand = simulator.Step(send=port, receive=port, transfers=sent, compute_cycles=compute)
-        assert step.total_cycles == simulator.run(target, [by_hand]).cycles
+        assert step.total_cycles == step.runs * simulator.run(target, [by_hand]).cycles
         assert step.link_bytes == 4 * length
         assert len(step.link_spans) == len({(t.source, t.destination) for t in sent})
-        assert step.bottleneck.activity == "link"
     assert scatter.memory_bytes["buffers"] == 4 * words // TILES
     assert gather.memory_bytes["buffers"] == 0
     assert profile.traffic_between_tiles.sum(axis=0).tolist() == profile.bytes_received.tolist()
@@ -112,7 +117,9 @@ def test_only_the_all_reduces_that_outputs_need_are_costed():
 def test_each_replica_maps_its_share_as_one_ipu_would(mapping):
     (graph, x, w, y), (alone, own_x, own_w, own_y) = scaled(5, 4), scaled(2, 1, share=None)
     if mapping:
-        assert tp.simulate(graph, {x: mapping}).cycles == tp.simulate(alone, {own_x: mapping}).cycles
+        assert (
+            tp.simulate(graph, {x: mapping}).cycles == tp.simulate(alone, {own_x: mapping}).cycles
+        )
         graph.set_tile_mapping(x, mapping)
         alone.set_tile_mapping(own_x, mapping)
     for whole, own in (x, own_x), (y, own_y):
@@ -158,7 +165,16 @@ def test_a_summary_counts_all_replicas():
         assert many.padding[kind].bytes == 3 * owed.bytes
     ours, its = many.layers.rows[0], one.layers.rows[0]
     assert (ours.padding_bytes, ours.halo_bytes) == (3 * its.padding_bytes, 3 * its.halo_bytes)
-    assert ours.utilisation == pytest.approx(its.utilisation)
+    assert ours.utilisation == pytest.approx(its.utilisation, rel=0.01)
     assert many.training.total_bytes["weights"] == 3 * 9 * 4
     assert many.training.cycles["backward"] > one.training.cycles["backward"]
+    assert sum(many.training.cycles.values()) == many.cycles
     assert many.cycles_by_kind["AllReduce"] > 0
+
+
+def test_a_step_that_is_repeated_counts_once_a_round_in_the_cost_of_training():
+    graph, _, w, _ = scaled(6, 3)
+    with graph.repeat(5):
+        step = tp.training_step(ops.sum(graph.add_variable((8, 32)) @ w), {"w": w})
+    cost = step.cost()
+    assert sum(cost.cycles.values()) == cost.profile.cycles

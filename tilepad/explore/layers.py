@@ -13,6 +13,7 @@ from tilepad.program import Op
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES, Part
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
+from tilepad.splitting.all_reduce import ALL_REDUCE
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -122,6 +123,7 @@ def layers_of(whole: Costed, op_types: Mapping[str, str], modules: Mapping[str, 
     for op in compiled.program.runs:
         ops[layer_of(op)].append(op)
     kinds = dict.fromkeys([*op_types, *spent], "") | dict(op_types)
+    kinds |= {ALL_REDUCE: "AllReduce"} if ALL_REDUCE in spent else {}
     rows = (
         _layer(name, kind, modules.get(name, ""), spent[name], peaks[name], ops[name], whole)
         for name, kind in kinds.items()

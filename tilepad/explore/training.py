@@ -189,7 +189,7 @@ def _check(loss: Tensor, parameters: Any, optimizer: Any, learning_rate: Any) ->
 def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:
     cycles = dict.fromkeys(_PASSES, 0)
     for each in whole.profile.steps:
-        for part, share in each.shared_out(each.runs * each.total_cycles):
+        for part, share in each.shared_out(each.total_cycles):
             cycles[_pass_of(part)] += share
 
     memory, roles = whole.compiled.memory, _roles(whole, step)

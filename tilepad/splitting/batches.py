@@ -8,6 +8,7 @@ spreads along the ties both ways, so it also reaches a mask or a broadcast that 
 """
 
 import collections
+import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -31,6 +32,8 @@ class BatchAxis(NamedTuple):
 
 _Tie: TypeAlias = Callable[[Shaped, BatchAxis], Iterable[tuple[Shaped, BatchAxis]]]
 """From where one of its members has the batch, to where the others must have it."""
+_Owner: TypeAlias = Op | Buffer
+"""What a tie is for: an op, or else a carry or a mapping of this buffer."""
 
 
 class _MixedError(Exception):
@@ -44,16 +47,13 @@ class Batches:
         self.size = batched[0].shape[0] if batched else 1
         self.axes: dict[Shaped, BatchAxis] = dict.fromkeys(batched, BatchAxis(0))
         """For all that has the batch."""
-        self.mixer: Op | Buffer | None = None
-        """The first op that mixes samples, or else a loop's carry that does. It ends the search."""
-        self._ties: dict[Shaped, list[_Tie]] = collections.defaultdict(list)
+        self.mixer: _Owner | None = None
+        """An op that mixes samples, or a loop's carry that does. It ends the search."""
+        self._ties: dict[Shaped, list[tuple[_Tie, _Owner]]] = collections.defaultdict(list)
         self._seen: set[Shaped] = set()
-        for culprit, views, names in _tied_in(program) if batched else ():
-            try:
-                self._tie(views, names)
-            except _MixedError:
-                self.mixer = culprit
-                break
+        with contextlib.suppress(_MixedError):
+            for owner, views, names in _tied_in(program) if batched else ():
+                self._tie(views, names, owner)
 
     def check_unmixed(self) -> None:
         if mixer := self.mixer:
@@ -77,61 +77,61 @@ class Batches:
         for given in assignments:
             views = [given.view, *([given.rule.view] if isinstance(given.rule, Follow) else [])]
             try:
-                self._tie(views, _alike(views))
+                self._tie(views, _alike(views), buffer)
             except _MixedError:
                 raise MappingError(
                     f"the mapping of {buffer.label} treats some samples of the batch unlike "
                     "others, and all replicas must be alike"
                 ) from None
 
-    def _tie(self, views: Sequence[View], names: AxisNames) -> None:
-        self._follow(views)
-        self._add(views, _by_name(views, names))
+    def _tie(self, views: Sequence[View], names: AxisNames, owner: _Owner) -> None:
+        for members, tie in *self._beneath(views), (views, _by_name(views, names)):
+            for member in members:
+                self._ties[member].append((tie, owner))
+            self._spread([(tie, owner, member) for member in members if member in self.axes])
 
-    def _follow(self, views: Iterable[View]) -> None:
-        """Tie these to all that lies beneath them."""
+    def _beneath(self, views: Iterable[View]) -> Iterator[tuple[Sequence[Shaped], _Tie]]:
+        """The ties of all the nodes that have not been met before, with their members."""
         pending = list(views)
         while pending:  # Views are too deep to recurse.
             if (view := pending.pop()) in self._seen:
                 continue
             self._seen.add(view)
             pending += children(view)
+            members: list[Shaped] = [view, *children(view)]
             match view:
                 case Leaf(source=buffer):
-                    self._add([view, buffer], _by_place(view, buffer))
+                    yield [view, buffer], _by_place(view, buffer)
                     if buffer.nearest and buffer not in self._seen:
                         self._seen.add(buffer)
-                        padding = [buffer, buffer.nearest]
-                        self._add(padding, _by_name(padding, _alike(padding)))
                         pending.append(buffer.nearest)
-                case Reshaped(child=child):
-                    self._add([view, child], _by_place(view, child))
-                case Strided(child=child):
-                    self._add([view, child], _by_name([view, child], _slice_names(view)))
-                    self._add([view], _by_whole_batches(view, self.size))
-                case Concat(parts=parts):
-                    self._add([view, *parts], _by_name([view, *parts], _alike([view, *parts]), 0))
+                        members = [buffer, buffer.nearest]
+                        yield members, _by_name(members, _alike(members))
+                case Reshaped():
+                    yield members, _by_place(*members)
+                case Strided():
+                    yield members, _by_name(members, _slice_names(view))
+                    yield [view], _by_whole_batches(view, self.size)
+                case Concat():
+                    yield members, _by_name(members, _alike(members), broadcast=0)
 
-    def _add(self, members: Sequence[Shaped], tie: _Tie) -> None:
-        """Keep a tie, and spread the batch as far as it now goes."""
-        for member in members:
-            self._ties[member].append(tie)
-        pending = [(tie, member) for member in members if member in self.axes]
+    def _spread(self, pending: list[tuple[_Tie, _Owner, Shaped]]) -> None:
+        """Take the batch along some ties, from a member of each, and on as far as it goes."""
         while pending:
-            tie, member = pending.pop()
-            for other, found in tie(member, self.axes[member]):
-                if other not in self.axes and not other.shape[found.axis] % (
-                    found.inner * self.size
-                ):
-                    self.axes[other] = found
+            tie, owner, member = pending.pop()
+            self.mixer = owner  # Until the tie turns out to hold.
+            for other, at in tie(member, self.axes[member]):
+                if other not in self.axes and not other.shape[at.axis] % (at.inner * self.size):
+                    self.axes[other] = at
                     onward = self._ties[other].copy()
-                    onward.remove(tie)
-                    pending += [(each, other) for each in onward]
-                elif self.axes.get(other) != found:
+                    onward.remove((tie, owner))
+                    pending += [(*each, other) for each in onward]
+                elif self.axes.get(other) != at:
                     raise _MixedError
+        self.mixer = None
 
 
-def _tied_in(program: Program) -> Iterator[tuple[Op | Buffer, Sequence[View], AxisNames]]:
+def _tied_in(program: Program) -> Iterator[tuple[_Owner, Sequence[View], AxisNames]]:
     """Each op or carry, with views that it ties and the names of their axes."""
     for op in program.runs:
         yield from ((op, *tied) for tied in _tied_by(op))

@@ -1,5 +1,6 @@
 """The program of one replica: the same ops, for a share of the batch, on a machine of one IPU."""
 
+import graphlib
 from collections.abc import Iterable, Iterator
 
 import attrs
@@ -25,7 +26,7 @@ from tilepad.program import (
     Rule,
 )
 from tilepad.program.buffer import PlannedTiles
-from tilepad.program.program import Replicas, loops_in, parts_first
+from tilepad.program.program import Replicas, loops_in
 from tilepad.splitting.batches import BatchAxis, Batches, Shaped
 from tilepad.views import nodes
 from tilepad.views.nodes import NEW, Leaf, Shape, Strided, View, replaced
@@ -46,8 +47,7 @@ class Share:
         self.partial: set[Op] = set()
         """Those that reduce over it, and so give only this replica's part of their results."""
 
-        ordered = parts_first(_views_in(whole), whole.assignments)
-        given = {v.source: whole.assignments_of(v.source) for v in ordered if isinstance(v, Leaf)}
+        ordered, given = _referred_to(whole)
         for buffer, assignments in given.items():
             self.batches.tie_mappings(buffer, assignments)
         for view in ordered:
@@ -123,7 +123,7 @@ class Share:
         return attrs.evolve(own, rule=self._rule(buffer, own.view, buffer, buffer))
 
     def _assignment(self, given: Assignment, buffer: Buffer) -> Assignment:
-        view = self._views.get(given.view) or self._view(given.view)
+        view = self._views[given.view]
         return Assignment(
             view, self._rule(given.view, view, given, buffer), self._site, given.strategy
         )
@@ -188,6 +188,27 @@ class Share:
         if self.batches.is_reduced_by(op):
             self.partial.add(part)
         return part
+
+
+def _referred_to(program: Program) -> tuple[list[View], dict[Buffer, tuple[Assignment, ...]]]:
+    """All views, each after those that it is built from; and the mappings of their buffers."""
+    parts: dict[View, list[View]] = {}
+    given: dict[Buffer, tuple[Assignment, ...]] = {}
+    pending = list(_views_in(program))
+    while pending:
+        if (view := pending.pop()) in parts:
+            continue
+        parts[view] = list(nodes.children(view))
+        if isinstance(view, Leaf):
+            if (buffer := view.source) not in given:
+                given[buffer] = program.assignments_of(buffer)
+                pending += [each.view for each in given[buffer]]
+            leaders = [each.rule.view for each in given[buffer] if isinstance(each.rule, Follow)]
+            pending += leaders
+            parts[view] += [] if buffer in program.assignments else leaders
+            parts[view] += [buffer.nearest] if buffer.nearest else []
+        pending += parts[view]
+    return list(graphlib.TopologicalSorter(parts).static_order()), given
 
 
 def _views_in(program: Program) -> Iterator[View]:
