@@ -33,6 +33,9 @@ MAX_NESTING = 32
 MAX_MOVED_BYTES = 1 << 62
 """Bytes that a whole program moves, so that the count fits in 64 bits."""
 
+MAX_MESSAGES = 2_000_000
+"""Messages received in a simulation of each one. Steps that are alike count once."""
+
 MAX_VERTEX_CYCLES = 10**12
 """Cycles of one custom vertex."""
 

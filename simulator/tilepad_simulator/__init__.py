@@ -10,6 +10,7 @@
 from tilepad_simulator import steps
 from tilepad_simulator.control import period, run
 from tilepad_simulator.errors import ProgramError, TargetError, TilepadError
+from tilepad_simulator.messages import Exchange, Message, exchange
 from tilepad_simulator.steps import Port, Repeat, Step, Transfer
 from tilepad_simulator.target import Target
 from tilepad_simulator.timeline import LinkSpan, Span, Timeline
@@ -19,7 +20,9 @@ HOST = steps.HOST
 
 __all__ = [
     "HOST",
+    "Exchange",
     "LinkSpan",
+    "Message",
     "Port",
     "ProgramError",
     "Repeat",
@@ -30,6 +33,7 @@ __all__ = [
     "TilepadError",
     "Timeline",
     "Transfer",
+    "exchange",
     "period",
     "run",
 ]

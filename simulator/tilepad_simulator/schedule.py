@@ -113,6 +113,8 @@ class Schedule(NamedTuple):
 def schedule(target: Target, step: Step, place: int) -> Schedule:
     ports = (_by_ipu(target, costs.exchange_cycles(target, p)) for p in (step.send, step.receive))
     exchange, compute = np.maximum(*ports), _by_ipu(target, step.compute_cycles)
+    if step.scheduled_cycles is not None:
+        exchange = _by_ipu(target, step.scheduled_cycles)
     off_chip = _by_ipu(target, step.off_chip)
     routes, inward, outward = _routes(target, step)
     linked = {ipu for route in routes.values() for ipu in route.ipus}

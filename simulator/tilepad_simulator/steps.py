@@ -60,6 +60,10 @@ class Step:
     """What each tile sends in the exchange."""
     receive: Port = Port()
     """What each tile receives in the exchange."""
+    scheduled_cycles: Ints | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_per_tile)
+    )
+    """When each tile's ports finish, if `exchange` has worked that out. It replaces those two."""
     compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)
     """How long each tile then computes."""
     transfers: Sequence[Transfer] = ()

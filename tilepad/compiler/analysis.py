@@ -7,6 +7,8 @@ import numpy as np
 
 from tilepad.compiler import counting, operands, tally
 from tilepad.compiler.alignment import Sizes
+from tilepad.compiler.messages import Received, SizedMessage, messages_of, streamed
+from tilepad.compiler.partners import MESSAGES, new_partners
 from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
 from tilepad.compiler.traffic import Traffic
@@ -56,14 +58,32 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     if stage.swap:
         counter.swap(stage.swap, op.labels[-2])
     read = (*counter.seen, *stage.read_in_place)
-    found = counter.by_tensor, counter.between_bands, transfers
+    found = counter.by_tensor, counter.partners, counter.between_bands, transfers
     return Traffic(
         layouts.target, *found, kernel_cycles, read, counter.exchanged, counter.pieces, idle_cycles
     )
 
 
+def list_messages(stage: Stage, layouts: Layouts, op: Op) -> list[SizedMessage]:
+    """What `analyse` counts at the ports, message by message, in the order to prefer them."""
+    received: dict[Buffer, list[Received]] = {}
+    counter = _Counter(layouts, stage, op.name, received)
+    for work in stage.work:
+        counter.add(work)
+    found = [each for b in received for each in messages_of(received[b], b.dtype.itemsize)]
+    return found + (streamed(stage.stream, layouts.target) if stage.stream else [])
+
+
 class _Counter:
-    def __init__(self, layouts: Layouts, stage: Stage, name: str) -> None:
+    def __init__(
+        self,
+        layouts: Layouts,
+        stage: Stage,
+        name: str,
+        received: dict[Buffer, list[Received]] | None = None,
+    ) -> None:
+        self.received = received
+        """If given, this is where the pieces that tiles receive are kept."""
         self.layouts, self.target = layouts, layouts.target
         self.delivery, self.skipped, self.name = stage.delivery, stage.skipped, name
         self.landed_up_to = np.full(self.target.num_tiles, -1)
@@ -71,6 +91,7 @@ class _Counter:
         self.channels: dict[Buffer, Ints] = collections.defaultdict(self.no_channels.copy)
         """For a buffer that kernels read in vectors of channels: how many each tile gathers."""
         self.by_tensor: dict[str, Ints] = {}
+        self.partners = new_partners(self.target.num_tiles)
         self.pieces = 0
         self.exchanged: set[Buffer] = set()
         self.seen: dict[Buffer, tuple[Seen, Array]] = {}
@@ -158,6 +179,7 @@ class _Counter:
         received_before = counts[:, RECEIVE, BYTES].sum()
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
             self.pieces += len(pieces)
+            loads = np.zeros((0 if self.received is None else len(pieces), 2, 3), np.int64)
             reader = counting.count(
                 pieces,
                 seen,
@@ -171,7 +193,11 @@ class _Counter:
                 self.channels.get(buffer, self.no_channels),
                 sites,
                 ints(given),
+                self.partners,
+                loads,
             )
+            if self.received is not None and (kept := loads[:, RECEIVE, BYTES] > 0).any():
+                self.received.setdefault(buffer, []).append(Received(pieces[kept], loads[kept]))
             if reader >= 0:
                 raise MappingError(
                     f"tile {reader} reads {buffer.label} in {self.name!r}, and it is unmapped "
@@ -193,6 +219,7 @@ class _Counter:
         counts = self._tally(label)[:, SEND if stream.to_host else RECEIVE]
         counts[:, BYTES] = counts[:, tally.OFF_CHIP_BYTES] = stream.tile_bytes
         counts[:, PIECES] = stream.tile_bytes > 0
+        self.partners[:, MESSAGES] += counts[:, PIECES]
         counts[:, tally.WORDS] = costs.ceil_div(stream.tile_bytes, self.target.exchange_word_bytes)
         by_ipu = enumerate(stream.tile_bytes.reshape(self.target.ipus, -1).sum(axis=1).tolist())
         return [

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tilepad.compiler.alignment import Sizes, Stretches, count_kinds, nth_kind, units_spanned
 from tilepad.compiler.moves import add_copy, add_even_moves, add_moves, stored_width
+from tilepad.compiler.partners import note_piece
 from tilepad.compiler.seen import Seen, note_read
 from tilepad.compiler.tally import (
     BUFFER_BYTES,
@@ -72,6 +73,8 @@ def count(
     channels: Ints,
     sites: Ints,
     given: Ints,
+    partners: Ints,
+    loads: Ints,
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
@@ -80,6 +83,7 @@ def count(
     `is_tracked` says which tiles may own an element that is read twice. `landed_up_to` holds, for
     each tile, the place after the last that it received into. `channels` holds, for each tile, the
     channels of a buffer that may be kept in slabs, or 0. `given` holds `Sizes`.
+    Unless `loads` is empty, what each piece adds to the two ports is noted there too.
     Returns a tile that reads an unmapped element, or else -1.
     """
     sizes = Sizes(given[0], given[1], given[2], given[3], given[4], given[5], given[6], given[7])
@@ -113,17 +117,22 @@ def count(
             in_source = Stretches(elements, length * itemsize, row)
             as_received = stretches if may_land else in_source
             as_sent = as_received if stretches.last_row < row else in_source  # With slack, if any.
-            _add_fragments(tally, owner, SEND, pieces, i, as_sent, sent, sizes)
-            _add_fragments(tally, tile, RECEIVE, pieces, i, as_received, received, sizes)
+            _add_fragments(tally, loads, owner, SEND, pieces, i, as_sent, sent, sizes)
+            words = _add_fragments(
+                tally, loads, tile, RECEIVE, pieces, i, as_received, received, sizes
+            )
             between_bands[sites[owner, _BAND], sites[tile, _BAND]] += received * itemsize
             if sites[owner, _IPU] == sites[tile, _IPU]:
-                _add_distance(tally, owner, tile, sites, sizes.columns)
+                apart = _add_distance(tally, owner, tile, sites, sizes.columns)
             else:
+                apart = 0
                 between_ipus[sites[owner, _IPU], sites[tile, _IPU]] += arrived * itemsize
                 tally[owner, SEND, OFF_CHIP_BYTES] += arrived * itemsize
                 tally[tile, RECEIVE, OFF_CHIP_BYTES] += received * itemsize
                 link_messages[tile, sites[owner, _IPU]] += last_readers[owner] != tile
                 last_readers[owner] = tile
+            if received:
+                note_piece(partners, owner, tile, words, apart)
             if paired:
                 tally[tile, RECEIVE, PAIRED_BYTES] += paired * itemsize
                 tally[pair, RECEIVE, PAIRED_BYTES] += paired * itemsize
@@ -134,7 +143,10 @@ def count(
                 add_moves(tally, tile, pieces, i, stretches, received, True, sizes)
                 if stretches.width == size:
                     place = pieces[i, HEAD, PLACE]
-                    tally[tile, RECEIVE, FREE_SWITCHES] += place == landed_up_to[tile]
+                    is_free = place == landed_up_to[tile]
+                    tally[tile, RECEIVE, FREE_SWITCHES] += is_free
+                    if len(loads):
+                        loads[i, RECEIVE, PIECES] -= is_free
                     landed_up_to[tile] = place + elements
         elif delivery == _STAGED:
             add_even_moves(tally, tile, COPY, size, size, sizes)
@@ -192,6 +204,7 @@ def _is_in_place(pieces: Boxes, i: int, stretches: Stretches, sizes: Sizes) -> b
 @outline
 def _add_fragments(
     tally: Ints,
+    loads: Ints,
     tile: int,
     activity: int,
     pieces: Boxes,
@@ -199,23 +212,28 @@ def _add_fragments(
     stretches: Stretches,
     elements: int,
     sizes: Sizes,
-) -> None:
-    """For `elements` of a piece. The exchange moves all the aligned words that a stretch touches."""
+) -> int:
+    """For `elements` of a piece. Returns their words: all the aligned ones that a stretch touches."""
     word, fragments, words = sizes.word_bytes, 0, 0
     if not elements:
-        return
+        return 0
     for kind in range(count_kinds(pieces, i, stretches.last_row, sizes.itemsize, word)):
         many, source, _ = nth_kind(pieces, i, stretches.last_row, sizes.itemsize, word, kind)
         fragments += many
         words += many * units_spanned(source, stretches.width, word)
-    tally[tile, activity, BYTES] += elements * sizes.itemsize
-    tally[tile, activity, PIECES] += share(fragments, elements, stretches.elements)
-    tally[tile, activity, WORDS] += share(words, elements, stretches.elements)
+    fragments = share(fragments, elements, stretches.elements)
+    words = share(words, elements, stretches.elements)
+    for measure, amount in (BYTES, elements * sizes.itemsize), (PIECES, fragments), (WORDS, words):
+        tally[tile, activity, measure] += amount
+        if len(loads):
+            loads[i, activity, measure] = amount
+    return words
 
 
 @inline
-def _add_distance(tally: Ints, sender: int, receiver: int, sites: Ints, columns: int) -> None:
+def _add_distance(tally: Ints, sender: int, receiver: int, sites: Ints, columns: int) -> int:
     apart = abs(sites[sender, _COLUMN] - sites[receiver, _COLUMN])
     apart = min(apart, columns - apart)
     tally[sender, SEND, COLUMNS] = max(tally[sender, SEND, COLUMNS], apart)
     tally[receiver, RECEIVE, COLUMNS] = max(tally[receiver, RECEIVE, COLUMNS], apart)
+    return int(apart)

@@ -69,6 +69,8 @@ class LoweredStep:
     """The fields of the send `Port` and the receive `Port`, and then `Step.off_chip`."""
     transfers: tuple[Transfer, ...]
     between_bands: Array
+    messages: int
+    """At least this many are received."""
     syncs: bool = True
     outside_cycles: tuple[int, int] = (0, 0)
 
@@ -236,6 +238,7 @@ def _step(
         transfers=tuple(traffic.transfers),
         between_bands=_narrow(traffic.between_bands),
         outside_cycles=stage.swap.outside_cycles if stage.swap else (0, 0),
+        messages=traffic.messages,
     )
 
 

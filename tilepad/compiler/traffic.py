@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from tilepad.compiler import tally
+from tilepad.compiler.partners import MESSAGES
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.program import Buffer
 from tilepad.views.boxes import Ints
@@ -19,6 +20,8 @@ class Traffic:
     target: Target
     by_tensor: dict[str, Ints]
     """A tally for each tensor read, by its label: see `tilepad.compiler.tally`."""
+    partners: Ints
+    """See `tilepad.compiler.partners`."""
     between_bands: Ints
     transfers: list[Transfer]
     kernel_cycles: Ints
@@ -50,6 +53,10 @@ class Traffic:
             COPY: costs.copy_cycles(self.target, self._moves(COPY)),
             FILL: costs.fill_cycles(self.target, self._moves(FILL), itemsize),
         }
+
+    @property
+    def messages(self) -> int:
+        return int(self.partners[:, MESSAGES].sum())
 
     def port(self, activity: int) -> Port:
         counts = self.total[activity]

@@ -301,6 +301,8 @@ class Profile(Tabular):
             lengths = {len(figures) for step in profile.steps for figures in step.by_tile.values()}
             if lengths - {profile.target.num_tiles}:
                 raise ValueError("a step's figures are not one a tile")
+            for step in (step for step in profile.steps if step.packed_messages):
+                step.timelines  # noqa: B018 - so that damage shows now
             return profile
 
     def save_html(self, path: PathLike) -> None:
@@ -326,7 +328,7 @@ class Profile(Tabular):
         Parameters
         ----------
         path
-            The file to write. It has a track for each IPU.
+            The file to write. It has a track for each IPU, and for each tile that has a timeline.
 
         Examples
         --------

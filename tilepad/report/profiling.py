@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
 import tilepad_simulator as simulator
@@ -14,18 +15,22 @@ from tilepad.compiler.memory import CATEGORIES, Memory
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
 from tilepad.planning.compiled import Compiled, SharedStep
+from tilepad.planning.exchanges import Scheduled
 from tilepad.program import Item, Loop, Op
 from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
 from tilepad.report.replicas import side_by_side
-from tilepad.report.step import Part, StepProfile, pack
+from tilepad.report.step import PackedMessages, Part, StepProfile, pack
 from tilepad.views.boxes import Ints
 
 _BYTES = ("bytes_sent", "bytes_received", "link_bytes", "host_bytes")
 
 
-def profile_of(compiled: Compiled, report: Callable[[float, str], None]) -> tuple[Profile, Memory]:
-    program, collector = compiled.program, _Collector(compiled, report)
+def profile_of(
+    compiled: Compiled, report: Callable[[float, str], None], exchanges: Iterable[Scheduled] = ()
+) -> tuple[Profile, Memory]:
+    """`exchanges` are those of the steps, if their messages have been scheduled."""
+    program, collector = compiled.program, _Collector(compiled, report, exchanges)
     # Rounds that a loop ran only at some times go last, where they shift no step's first run.
     uneven = (loop for loop in loops_in(program.body) if loop.extra)
     late = (simulator.Repeat(loop.extra, compiled.for_machine(loop.body)) for loop in uneven)
@@ -65,7 +70,13 @@ def _fuller(first: Ints, second: Ints) -> Ints:
 class _Collector:
     """Steps are lowered one at a time and then let go, so a long program takes little memory."""
 
-    def __init__(self, compiled: Compiled, report: Callable[[float, str], None]) -> None:
+    def __init__(
+        self,
+        compiled: Compiled,
+        report: Callable[[float, str], None],
+        exchanges: Iterable[Scheduled],
+    ) -> None:
+        self._exchanges = iter(exchanges)
         self._compiled, self._program, self._report = compiled, compiled.program, report
         tiles = compiled.program.target.num_tiles
         self.steps: list[tuple[dict[str, Any], int]] = []
@@ -82,11 +93,12 @@ class _Collector:
                 continue
             for op, part in item.parts:
                 self.memory.setdefault(op, []).append(part.memory)
-            self._collect(item)
-            yield item.whole.for_machine()
+            scheduled, step = next(self._exchanges, None), item.whole.for_machine()
+            self._collect(item, scheduled)
+            yield attrs.evolve(step, scheduled_cycles=scheduled.tile_cycles) if scheduled else step
             self._report(len(self.memory) / len(self._program.runs), "")
 
-    def _collect(self, shared: SharedStep) -> None:
+    def _collect(self, shared: SharedStep, scheduled: Scheduled | None) -> None:
         step, op, shares = shared.whole, shared.dearest, shared.shares()
         runs, blamed = self._program.runs[op], [op.labels[i] for i in step.blamed]
         sums = {name: int(step.by_tile[name].sum()) for name in _BYTES}
@@ -110,4 +122,7 @@ class _Collector:
             "bottleneck": blaming(step.bottleneck, blamed, op, self._program),
             "packed": {name: pack(figures) for name, figures in step.by_tile.items()},
         }
+        if scheduled:
+            uses = {name: pack(figures) for name, figures in scheduled.uses.items()}
+            fields["packed_messages"] = PackedMessages(self._program.target.tiles_per_ipu, uses)
         self.steps.append((fields | sums, len(shared.parts)))

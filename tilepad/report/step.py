@@ -12,15 +12,17 @@ import numpy as np
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.dtypes import Array
-from tilepad.errors import LabelError
+from tilepad.errors import InputError, LabelError
+from tilepad.limits import MAX_MESSAGES
 from tilepad.mapping import MappingMethod
 from tilepad.program.primitive import OWNERS_COMPUTE
 from tilepad.report.tables import format_bytes, format_share
+from tilepad.report.timeline import USES, Activity, timelines
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import LinkSpan, Span
 from tilepad_simulator.target import MAX_TILES
 
-__all__ = ["Part", "StepProfile"]
+__all__ = ["Activity", "Part", "StepProfile"]
 
 PHASES = ("sync", "exchange", "compute")
 
@@ -62,13 +64,22 @@ def dict_field(keys: Sequence[str], **options: Any) -> Any:
 def pack(figures: Array) -> bytes:
     """Tiles are much alike, so their figures compress well; best with like bytes side by side."""
     planes = figures.astype("<i8").view(np.uint8).reshape(-1, 8).T
-    width = max(1, -(-int(figures.max()).bit_length() // 8))
+    width = max(1, -(-int(figures.max(initial=0)).bit_length() // 8))
     return bytes([width]) + zlib.compress(planes[:width].tobytes(), 1)
 
 
-def unpack(data: bytes) -> Ints:
-    planes = np.frombuffer(zlib.decompressobj().decompress(data[1:], 8 * MAX_TILES), np.uint8)
+def unpack(data: bytes, most: int = MAX_TILES) -> Ints:
+    planes = np.frombuffer(zlib.decompressobj().decompress(data[1:], 8 * most), np.uint8)
     return ints(256 ** np.arange(data[0]) @ planes.reshape(data[0], -1))
+
+
+@attrs.frozen
+class PackedMessages:
+    tiles_per_ipu: int
+    uses: dict[str, bytes] = dict_field(USES)
+
+    def unpacked(self) -> dict[str, Ints]:
+        return {name: unpack(data, 2 * MAX_MESSAGES) for name, data in self.uses.items()}
 
 
 @attrs.frozen
@@ -135,6 +146,8 @@ class StepProfile:
     """On the fullest tile, by category."""
     packed: dict[str, bytes] = attrs.field(hash=False, repr=False)
     """`by_tile`, compressed."""
+    packed_messages: PackedMessages | None = attrs.field(default=None, repr=False)
+    """What `timelines` is made from, or None if the messages were not scheduled."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -186,6 +199,18 @@ class StepProfile:
         `bytes_received`, `link_bytes`, `host_bytes` and `peak_bytes`.
         """
         return {name: unpack(data) for name, data in self.packed.items()}
+
+    @functools.cached_property
+    def timelines(self) -> dict[int, tuple[Activity, ...]]:
+        """For each tile that does anything: each message that it sends or receives, and its compute.
+
+        They are in order of their starts. It takes `tp.simulate(graph, detail="messages")`.
+        """
+        if not (found := self.packed_messages):
+            raise InputError('tiles have timelines only from simulate(graph, detail="messages")')
+        return timelines(
+            found.unpacked(), self.spans, self.by_tile["compute_cycles"], found.tiles_per_ipu
+        )
 
     @functools.cached_property
     def _last(self) -> Span:

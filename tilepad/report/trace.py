@@ -14,7 +14,10 @@ _LOOPING = "further rounds, or waiting"
 
 
 def trace(profile: "Profile") -> dict[str, Any]:
-    """A track for each IPU and link, with a slice for each step's first run, and for its phases."""
+    """A track for each IPU and link, with a slice for each step's first run, and for its phases.
+
+    If messages were scheduled, each tile has one too, and a second for what it sends meanwhile.
+    """
     about = {"target": str(profile.target), "note": "simulated, not measured on hardware"}
     return {"traceEvents": list(_events(profile)), "displayTimeUnit": "ns", "otherData": about}
 
@@ -38,6 +41,19 @@ def _events(profile: "Profile") -> Iterator[Event]:
     tracks = [*(f"IPU {ipu}" for ipu in range(profile.target.ipus)), *links]
     for track, name in enumerate(tracks):
         yield _event("M", "thread_name", tid=1 + track, args={"name": name})
+    used: dict[int, str] = {}
+    for step in (step for step in profile.steps if step.packed_messages):
+        for tile, activities in step.timelines.items():
+            for each in activities:
+                is_sent, start, stop = each.kind == "send", each.start_cycle, each.end_cycle
+                track = len(tracks) + 2 * tile + is_sent
+                used[track] = f"tile {tile}" + " sends" * is_sent
+                moved = (
+                    {"bytes": each.size_bytes, "tiles": each.partners} if each.size_bytes else {}
+                )
+                yield from slices(each.kind, track, start, stop, step=step.title, **moved)
+    for track in sorted(used):
+        yield _event("M", "thread_name", tid=1 + track, args={"name": used[track]})
     looping_since: dict[int, int] = {}
     for step in profile.steps:
         now = microseconds(step.start_cycle)

@@ -1,0 +1,208 @@
+"""The SimPy model of one exchange, message by message.
+
+    tile 0 sends    |aaaaaa|bbb|              b is for tiles 1 and 2, so it waits for
+    tile 1 receives    |aaaaaa|bbb|           both, though tile 2 has been idle
+    tile 2 receives    |cc|...|bbb|
+
+Each tile has a send port and a receive port, and a message takes all its ports at once. Whenever
+ports fall idle, the one with most left to do chooses first. It takes the first of its messages
+whose other ports are idle too. That is list scheduling, with the order of the list as given.
+"""
+
+import collections
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+import simpy
+from simpy.events import ProcessGenerator
+
+from tilepad_simulator import costs
+from tilepad_simulator.errors import ProgramError
+from tilepad_simulator.steps import HOST, Ints, Port
+from tilepad_simulator.target import Target
+
+
+@attrs.frozen
+class Message:
+    """One transmission, to any number of tiles."""
+
+    sender: int
+    """A tile, or `HOST`."""
+    receivers: tuple[int, ...]
+    """Other tiles; or none, if it is for the host."""
+    words: int
+    """How many words it takes."""
+    sent_fragments: int = 1
+    """The control instructions that it takes at its sender."""
+    received_fragments: int = 1
+    """Those at each receiver."""
+
+
+class Exchange(NamedTuple):
+    """Each use of a port by a message: one entry in each array, by message and then sender first."""
+
+    message: Ints
+    """Its place among those given."""
+    tile: Ints
+    """Whose port it is."""
+    is_sent: Ints
+    """1 for a send port, and 0 for a receive port."""
+    start_cycle: Ints
+    """When the first word passes the port, counted from the end of the sync."""
+    end_cycle: Ints
+    """When the last has passed."""
+
+
+def exchange(target: Target, messages: Iterable[Message]) -> Exchange:
+    """Schedule every message of one exchange. Links are left to `run`.
+
+    Parameters
+    ----------
+    target
+        The machine.
+    messages
+        Where a port has a choice, it takes the earliest of these.
+
+    Returns
+    -------
+    Exchange
+        When each message passed each of its ports.
+
+    Raises
+    ------
+    ProgramError
+        If a message does not suit the machine.
+
+    Examples
+    --------
+    >>> from tilepad_simulator import Message, Target, exchange
+    >>> found = exchange(Target.mk2(), [Message(1, (0,), words=9), Message(2, (0,), words=9)])
+    >>> found.tile.tolist(), found.end_cycle.tolist()
+    ([1, 0, 2, 0], [10, 69, 20, 79])
+    """
+    message, tile, is_sent, delay, cycles = _uses(target, list(messages))
+    fabric = _Fabric()
+    flights: dict[int, _Flight] = collections.defaultdict(_Flight)
+    for number, at, way, late, held in np.column_stack(
+        [message, tile, is_sent, delay, cycles]
+    ).tolist():
+        flights[number].add(fabric.tiles[at][way], late, held)
+    fabric.run()
+    start = np.array([each.departure for each in flights.values()], np.int64)[message] + delay
+    return Exchange(message, tile, is_sent, start, start + cycles)
+
+
+def _uses(target: Target, messages: list[Message]) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """For each use of a port: the message, the tile and the way; how long after the message has left
+    it reaches the port; and how long it holds that.
+    """
+    rows = []
+    for number, each in enumerate(messages):
+        sender, receivers, tiles = each.sender, each.receivers, _tiles(target, each)
+        # The sender of a multicast may listen to itself, so it completes its pair.
+        is_paired = len(receivers) > 1 and all(tile ^ 1 in tiles for tile in receivers)
+        if sender != HOST:
+            rows.append((number, sender, 1, sender, each.words, each.sent_fragments, 0))
+        load = each.words, each.received_fragments, each.words * is_paired
+        rows += [(number, tile, 0, sender, *load) for tile in receivers]
+    table = np.array(rows, np.int64).reshape(-1, 7).T
+    message, tile, is_sent, source, words, fragments, paired = table
+    alone = costs.port_cycles(target, Port(words=words, fragments=fragments))
+    cycles = costs.port_cycles(target, Port(words=words, fragments=fragments, paired_words=paired))
+    # A pair takes its words twice as fast, but cannot have the last before that has been sent.
+    delay = costs.latency_cycles(target, _columns_apart(target, source, tile)) + alone - cycles
+    return message, tile, is_sent, np.where(is_sent, 0, delay), cycles
+
+
+def _tiles(target: Target, message: Message) -> set[int]:
+    ends = [*message.receivers] + [message.sender] * (message.sender != HOST)
+    tiles = set(ends)
+    if not ends or len(tiles) < len(ends) or min(ends) < 0 or max(ends) >= target.num_tiles:
+        raise ProgramError(f"{message} does not join different tiles of {target.num_tiles:,}")
+    return tiles
+
+
+def _columns_apart(target: Target, senders: Ints, receivers: Ints) -> Ints:
+    """Round the ring of columns; 0 for what comes from off the chip."""
+    ipus, local = np.divmod([senders, receivers], target.tiles_per_ipu)
+    apart = abs(np.subtract(*local // target.tiles_per_column))
+    ring = costs.ceil_div(target.tiles_per_ipu, target.tiles_per_column)
+    return np.where(ipus[0] == ipus[1], np.minimum(apart, ring - apart), 0)
+
+
+@attrs.define(eq=False)
+class _Port:
+    waiting: dict["_Flight", None] = attrs.Factory(dict)
+    """Its messages that have yet to leave, in order."""
+    cycles_left: int = 0
+    is_idle: bool = True
+    clear_at: int = 0
+    """When the last word of its latest message will have passed."""
+    turn: simpy.Event = attrs.field(init=False)
+    """Happens when a message takes it, and gives the cycles for which it is taken."""
+
+
+@attrs.define(eq=False)
+class _Flight:
+    """A message on its way."""
+
+    uses: list[tuple[_Port, int, int]] = attrs.Factory(list)
+    """Each of its ports, with the delay until it gets there and the cycles that it takes there."""
+    awaited: _Port | None = None
+    """The port that it last found busy. It looks there first, which is quick for a wide multicast."""
+    departure: int = 0
+
+    def add(self, port: _Port, delay: int, cycles: int) -> None:
+        self.uses.append((port, delay, cycles))
+        port.waiting[self] = None
+        port.cycles_left += cycles
+
+    def may_leave(self) -> bool:
+        if self.awaited is None or self.awaited.is_idle:
+            self.awaited = next((port for port, _, _ in self.uses if not port.is_idle), None)
+        return self.awaited is None
+
+    def leave(self, now: int) -> None:
+        """From a nearer sender than the last, it is held back so as not to run into that one's tail."""
+        self.departure = max(now, *(port.clear_at - delay for port, delay, _ in self.uses))
+        for port, delay, cycles in self.uses:
+            del port.waiting[self]
+            port.is_idle, port.clear_at = False, self.departure + delay + cycles
+            port.cycles_left -= cycles
+            port.turn.succeed(self.departure + cycles - now)
+
+
+class _Fabric:
+    """The tiles' processes, and the one that starts their messages."""
+
+    def __init__(self) -> None:
+        self.env = simpy.Environment()
+        self.tiles: dict[int, tuple[_Port, _Port]] = collections.defaultdict(
+            lambda: (_Port(), _Port())
+        )
+        """The receive port and the send port of each tile that takes part."""
+        self._fallen_idle: list[_Port] = []
+
+    def run(self) -> None:
+        self.env.run(self.env.all_of([self.env.process(self._tile(t)) for t in sorted(self.tiles)]))
+
+    def _tile(self, tile: int) -> ProcessGenerator:
+        yield self.env.all_of([self.env.process(self._port(port)) for port in self.tiles[tile]])
+
+    def _port(self, port: _Port) -> ProcessGenerator:
+        while port.waiting:
+            port.is_idle, port.turn = True, self.env.event()
+            if not self._fallen_idle:
+                self.env.process(self._start_messages())
+            self._fallen_idle.append(port)
+            cycles = yield port.turn
+            yield self.env.timeout(cycles)
+
+    def _start_messages(self) -> ProcessGenerator:
+        yield self.env.timeout(0)  # Until all the ports that fall idle in this cycle have done so.
+        ports, self._fallen_idle = self._fallen_idle, []
+        for port in sorted(ports, key=lambda port: -port.cycles_left):
+            if port.is_idle and (flight := next(filter(_Flight.may_leave, port.waiting), None)):
+                flight.leave(int(self.env.now))
