@@ -7,7 +7,7 @@ import numpy as np
 
 from tilepad.compiler import counting, operands, tally
 from tilepad.compiler.alignment import Sizes
-from tilepad.compiler.messages import Received, SizedMessage, messages_of, streamed
+from tilepad.compiler.messages import Received, SizedMessage, messages_of, outside
 from tilepad.compiler.partners import MESSAGES, new_partners
 from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
@@ -71,7 +71,12 @@ def list_messages(stage: Stage, layouts: Layouts, op: Op) -> list[SizedMessage]:
     for work in stage.work:
         counter.add(work)
     found = [each for b in received for each in messages_of(received[b], b.dtype.itemsize)]
-    return found + (streamed(stage.stream, layouts.target) if stage.stream else [])
+    if stream := stage.stream:
+        found += outside(stream.tile_bytes, layouts.target, is_sent=stream.to_host)
+    if swap := stage.swap:
+        for is_sent in True, False:
+            found += outside(swap.tile_bytes, layouts.target, is_sent=is_sent, fragments=2)
+    return found
 
 
 class _Counter:

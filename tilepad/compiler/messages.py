@@ -15,7 +15,6 @@ import numpy as np
 
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND, WORDS
 from tilepad.dtypes import Array
-from tilepad.program.primitive import Stream
 from tilepad.views.boxes import HEAD, OWNER, TAG, Boxes, Ints, ints
 from tilepad.views.stretches import stretches
 from tilepad_simulator import HOST, Message, Target
@@ -36,13 +35,18 @@ class SizedMessage(NamedTuple):
     size_bytes: int
 
 
-def streamed(stream: Stream, target: Target) -> list[SizedMessage]:
+def outside(
+    tile_bytes: Ints, target: Target, *, is_sent: bool, fragments: int = 1
+) -> list[SizedMessage]:
+    """A message for each tile, whose other end is the host or another replica."""
     found = []
-    for tile in np.flatnonzero(stream.tile_bytes).tolist():
-        size_bytes = int(stream.tile_bytes[tile])
+    for tile in np.flatnonzero(tile_bytes).tolist():
+        sender, receivers = (tile, ()) if is_sent else (HOST, (tile,))
+        size_bytes = int(tile_bytes[tile])
         words = -(-size_bytes // target.exchange_word_bytes)
-        message = Message(tile, (), words) if stream.to_host else Message(HOST, (tile,), words)
-        found.append(SizedMessage(message, size_bytes))
+        found.append(
+            SizedMessage(Message(sender, receivers, words, fragments, fragments), size_bytes)
+        )
     return found
 
 

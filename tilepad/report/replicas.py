@@ -34,6 +34,8 @@ def side_by_side(profile: Profile, program: Program) -> Profile:
             step,
             spans=tuple(attrs.evolve(step.spans[0], ipu=ipu) for ipu in range(count)),
             packed={name: repacked(data) for name, data in step.packed.items()},
+            packed_messages=step.packed_messages
+            and attrs.evolve(step.packed_messages, replicas=count),
             **{name: count * getattr(step, name) for name in _BYTES},
         )
 

@@ -20,7 +20,7 @@ from tilepad.report.tables import format_bytes, format_share
 from tilepad.report.timeline import USES, Activity, timelines
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import LinkSpan, Span
-from tilepad_simulator.target import MAX_TILES
+from tilepad_simulator.target import MAX_IPUS, MAX_TILES
 
 __all__ = ["Activity", "Part", "StepProfile"]
 
@@ -77,9 +77,16 @@ def unpack(data: bytes, most: int = MAX_TILES) -> Ints:
 class PackedMessages:
     tiles_per_ipu: int
     uses: dict[str, bytes] = dict_field(USES)
+    replicas: int = attrs.field(default=1, validator=attrs.validators.le(MAX_IPUS))
+    """On how many IPUs the same messages pass, if those of the first stand for all."""
 
     def unpacked(self) -> dict[str, Ints]:
-        return {name: unpack(data, 2 * MAX_MESSAGES) for name, data in self.uses.items()}
+        own = {name: unpack(data, 2 * MAX_MESSAGES) for name, data in self.uses.items()}
+        uses = {name: np.tile(column, self.replicas) for name, column in own.items()}
+        replica = np.repeat(np.arange(self.replicas), len(own["tile"]))
+        uses["tile"] += replica * self.tiles_per_ipu
+        uses["message"] += replica * len(own["message"])
+        return uses
 
 
 @attrs.frozen

@@ -27,7 +27,7 @@ class Activity:
     size_bytes: int = 0
     """The payload of a message."""
     partners: tuple[int, ...] = ()
-    """The tiles that a message goes to, or the one that it comes from; none for the host."""
+    """The tiles that a message goes to, or the one that sent it; none for the host or a replica."""
 
 
 def timelines(
