@@ -178,3 +178,12 @@ def test_a_step_that_is_repeated_counts_once_a_round_in_the_cost_of_training():
         step = tp.training_step(ops.sum(graph.add_variable((8, 32)) @ w), {"w": w})
     cost = step.cost()
     assert sum(cost.cycles.values()) == cost.profile.cycles
+
+
+def test_a_search_makes_replicas_fit():
+    graph = tp.Graph(machine(2))
+    x, w = graph.add_variable((2, 50_000)), graph.add_variable(150_000, mapping=0)
+    replicate(graph, [x], 1)
+    x * w[:50_000]
+    assert not tp.simulate(graph, allow_overflow=True).fits
+    assert tp.optimize(graph, effort=0.02, progress=False).profile.fits

@@ -34,7 +34,9 @@ def advice_for(
         advice["dtype=float16"] = f"it halves what tiles hold and exchange, such as {wide}"
     if whole.profile.fits:
         return advice | dict(_for_speed(whole))
-    weight_bytes = resident_bytes - sum(b.size_bytes for b in buffers_of(*inputs))
+    samples = -(-batch // whole.compiled.program.copies)  # Those of one replica.
+    input_bytes = sum(b.size_bytes for b in buffers_of(*inputs)) * samples // max(1, batch)
+    weight_bytes = resident_bytes - input_bytes
     if state_bytes := sum(b.size_bytes for b in state):
         advice["optimizer=sgd"] = (
             f"Adam's state takes {format_bytes(state_bytes)}, and SGD has none"
@@ -43,11 +45,11 @@ def advice_for(
         weight_bytes += state_bytes + sum(
             g.size * g.dtype.itemsize for g in step.gradients.values()
         )
-    return advice | dict(_to_fit(whole, weight_bytes, batch))
+    return advice | dict(_to_fit(whole, weight_bytes, samples))
 
 
 def _for_speed(whole: Costed) -> _Advice:
-    program, profile, target = whole.compiled.program, whole.profile, whole.profile.target
+    program, profile, target = whole.compiled.program, whole.profile, whole.compiled.program.target
     narrow, wide = (
         macs_per_cycle(target, Number.FLOAT16, sums) for sums in (Number.FLOAT16, Number.FLOAT32)
     )
@@ -75,7 +77,7 @@ def _for_speed(whole: Costed) -> _Advice:
 
 
 def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
-    program, profile, target = whole.compiled.program, whole.profile, whole.profile.target
+    program, profile, target = whole.compiled.program, whole.profile, whole.compiled.program.target
     capacity, ipu_bytes = target.bytes_per_tile, target.bytes_per_tile * target.tiles_per_ipu
     held_bytes = max(program.held_bytes)
     if batch > 1 and weight_bytes + (held_bytes - weight_bytes) / batch < ipu_bytes * target.ipus:

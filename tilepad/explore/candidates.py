@@ -27,31 +27,40 @@ _MOST_HALVINGS = 6  # Of the number of tiles.
 
 
 def strategies(
-    x: Tensor, storage: Storage, rng: np.random.Generator, draws: int, *, shifted: bool = False
+    shape: Shape,
+    tiles: int,
+    storage: Storage,
+    rng: np.random.Generator,
+    draws: int,
+    *,
+    shifted: bool = False,
 ) -> list[Strategy]:
     """Grids, grains, offsets and fewer tiles: the plain ones, and then some drawn at random."""
-    tiles, space = x.graph.target.num_tiles, storage.space_shape
-    found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(x.shape, tiles, rng, draws))]
+    space = storage.space_shape
+    found: list[Strategy] = [Blocks(), Linear(), *map(Blocks, _grids(shape, tiles, rng, draws))]
     # Padding shifts a result against its source, which a shift by one tile can make up for.
     rows = [math.prod(space[axis:]) for axis in range(len(space), 0, -1)]
     offsets = (0, 1, -1) if shifted else (0,)
     found += [Linear(grain, 1, offset) for offset in offsets for grain in rows]
-    found.append(Blocks((1,) * x.ndim))
+    found.append(Blocks((1,) * len(shape)))
     fewer = max(1, int(tiles / 2 ** rng.uniform(0.5, _MOST_HALVINGS)))
-    found += map(Blocks, _grids(x.shape, fewer, rng, 1)[-1:])
-    found += [Linear(min_elements=-(-x.size // fewer)), Linear(offset=int(rng.integers(tiles)))]
+    found += map(Blocks, _grids(shape, fewer, rng, 1)[-1:])
+    found += [
+        Linear(min_elements=-(-math.prod(shape) // fewer)),
+        Linear(offset=int(rng.integers(tiles))),
+    ]
     return list(dict.fromkeys(found))
 
 
-def neighbours(x: Tensor, now: Blocks) -> Iterator[Strategy]:
-    """Grids a little taller or wider than the one that `x` has."""
-    tiles, axes = x.graph.target.num_tiles, [a for a, n in enumerate(x.shape) if n > 1]
-    parts = now.grid or balanced_grid(x.shape, tiles)
+def neighbours(shape: Shape, tiles: int, now: Blocks) -> Iterator[Strategy]:
+    """Grids a little taller or wider than the present one."""
+    axes = [a for a, n in enumerate(shape) if n > 1]
+    parts = now.grid or balanced_grid(shape, tiles)
     for more, fewer in itertools.permutations(axes, 2):
         for factor in _ASPECTS if parts[fewer] > 1 else ():
             grid = list(parts)
-            grid[fewer] = _even(x.shape[fewer], min(grid[fewer] - 1, round(grid[fewer] / factor)))
-            grid[more] = _even(x.shape[more], tiles // (math.prod(grid) // grid[more]))
+            grid[fewer] = _even(shape[fewer], min(grid[fewer] - 1, round(grid[fewer] / factor)))
+            grid[more] = _even(shape[more], tiles // (math.prod(grid) // grid[more]))
             yield Blocks(tuple(grid))
 
 

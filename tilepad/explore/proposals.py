@@ -129,7 +129,8 @@ class Proposals:
         for buffer in sorted(self.free, key=lambda buffer: -buffer.size):
             tensor, best = self.free[buffer], self.scorer.best
             if best.score.excess_bytes:
-                others = best.peak_bytes - best.placement.layouts([buffer]).bytes_per_tile(buffer)
+                own = best.placement.layouts([buffer]).bytes_per_tile(buffer)
+                others = best.peak_bytes - own[: len(best.peak_bytes)]  # Or the first replica's.
                 self.offer({tensor: candidates.where_there_is_room(tensor, others)})
             if best.score.excess_bytes or buffer in used:
                 self.offer({tensor: Planned()})
@@ -164,7 +165,8 @@ class Proposals:
                 self.offer({result: strategy, x: other} | dict.fromkeys(padded, method))
 
     def _strategies(self, tensor: Tensor, draws: int) -> list[MappingLike]:
-        found = candidates.strategies(tensor, self._storage(tensor), self.rng, draws, shifted=True)
+        seen = self.scorer.best.placement.seen_by_strategies(tensor.view)
+        found = candidates.strategies(*seen, self._storage(tensor), self.rng, draws, shifted=True)
         return [self._keeping_storage(tensor, strategy) for strategy in found]
 
     def _storage(self, x: Tensor) -> Storage:
@@ -214,14 +216,13 @@ class Proposals:
         largest = max((self._as_read.get(t, t) for t in members), key=lambda tensor: tensor.size)
         family = [tensor for tensor in members if tensor.ndim == largest.ndim]
         storage = self._storage(largest)
-        untried: Iterable[Strategy] = candidates.strategies(
-            largest, storage, self.rng, _FAMILY_DRAWS
-        )
+        seen = self.scorer.best.placement.seen_by_strategies(largest.view)
+        untried: Iterable[Strategy] = candidates.strategies(*seen, storage, self.rng, _FAMILY_DRAWS)
         cycles: dict[Strategy, float] = {}
         while fresh := [strategy for strategy in dict.fromkeys(untried) if strategy not in cycles]:
             cycles |= {strategy: self._alike(family, strategy) for strategy in fresh}
             best = min((s for s in cycles if isinstance(s, Blocks)), key=cycles.__getitem__)
-            untried = candidates.neighbours(largest, best)
+            untried = candidates.neighbours(*seen, best)
 
     def _alike(self, family: Sequence[Tensor], strategy: Strategy) -> float:
         """`strategy` for all; and the same, with each result laid over what its op reads."""

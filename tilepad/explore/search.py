@@ -169,10 +169,10 @@ def optimize(
         raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
     whole = {b for x in fixed for b, boxes in resolve_whole(x.view) if covers(boxes, b.size)}
     fixed = [x for x in fixed if any(b.kind is not Kind.HOST for b in buffers_of(x))]
-    program = recorder.placement().program
+    program = recorder.placement().as_costed().program
     bounds.check_can_fit(recorder.placement(), whole)
     baseline = simulate(graph, allow_overflow=True)
-    size = max(1, len(program.runs) / 2) * graph.target.ipus
+    size = max(1, len(program.runs) / 2) * program.target.ipus
     budget, scorer = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(size), None
 
     def simulated(trial: Trial) -> tuple[dict[Tensor, MappingLike], Profile]:

@@ -27,7 +27,7 @@ from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Progr
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
-from tilepad.views.nodes import View
+from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
@@ -70,6 +70,11 @@ class Placement:
     def as_costed(self) -> "Placement":
         """What is planned and costed in its place, as one replica is for all."""
         return self
+
+    def seen_by_strategies(self, view: View) -> tuple[Shape, int]:
+        """The shape that a strategy for a view would place, and on how many tiles."""
+        sites = (self.program.site_of(buffer) for buffer in sources(view)[:1])
+        return view.shape, next(sites, self.program.everywhere).target.num_tiles
 
     def of(self, program: Program) -> "Placement":
         """For a program that a pass has made from this one's."""

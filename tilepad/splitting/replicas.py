@@ -17,6 +17,7 @@ from tilepad.splitting.all_reduce import with_all_reduces
 from tilepad.splitting.batches import Batches
 from tilepad.splitting.mixing import unmixed
 from tilepad.splitting.shares import Share
+from tilepad.views.nodes import Leaf, Shape, View
 
 
 def replicate(graph: Graph, batched: Sequence[Tensor], share: int) -> None:
@@ -63,6 +64,10 @@ class Replicated(Placement):
 
     def as_costed(self) -> Placement:
         return self._replica
+
+    def seen_by_strategies(self, view: View) -> tuple[Shape, int]:
+        whole = view.source if isinstance(view, Leaf) and view.shape == view.source.shape else view
+        return self.share.shape_of(whole), self.target.tiles_per_ipu
 
     def pruned(self, outputs: Iterable[Buffer]) -> Placement:
         own = (self.share.buffers[buffer] for buffer in outputs if buffer in self.share.buffers)

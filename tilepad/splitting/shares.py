@@ -71,7 +71,7 @@ class Share:
         """Where a buffer is on the machine, if its stand-in has `layout` in each replica."""
         if (at := self.batches.axes.get(buffer)) is None:
             return layout
-        shape, batch, parts = self._shape(buffer), self.batches.size, {}
+        shape, batch, parts = self.shape_of(buffer), self.batches.size, {}
         for ipu, first in enumerate(range(0, batch, self._samples)):
             there = attrs.evolve(Site.of(self._whole.target, (ipu,)).outward(layout))
             rows = _by_sample(nodes.leaf(there, shape), at, self._samples)
@@ -80,7 +80,7 @@ class Share:
         storage = _resized(layout.storage or Storage.in_order(shape), buffer.shape)
         return layout_of(joined, {there: there for there in parts}, storage)
 
-    def _shape(self, whole: Shaped) -> Shape:
+    def shape_of(self, whole: Shaped) -> Shape:
         if (at := self.batches.axes.get(whole)) is None:
             return whole.shape
         return replaced(whole.shape, at.axis, self._scaled(whole.shape[at.axis]))
@@ -90,7 +90,7 @@ class Share:
 
     def _view(self, view: View) -> View:
         """All that it refers to must have been cut."""
-        shape, parts = self._shape(view), [self._views[part] for part in nodes.children(view)]
+        shape, parts = self.shape_of(view), [self._views[part] for part in nodes.children(view)]
         if isinstance(view, Leaf):
             if view.source not in self.buffers:
                 self.buffers[view.source] = self._buffer(view.source)
@@ -112,7 +112,7 @@ class Share:
             return buffer
         own = attrs.evolve(
             buffer,
-            shape=self._shape(buffer),
+            shape=self.shape_of(buffer),
             rule=Planned(),
             data=None if is_cut and buffer.data is not None and buffer.data.ndim else buffer.data,
             nearest=buffer.nearest and self._views[buffer.nearest],
@@ -147,7 +147,7 @@ class Share:
         if at := self.batches.axes.get(whole):
             rows = _by_sample(nodes.leaf(layout, whole.shape), at, self.batches.size)
             first = nodes.take(rows, at.axis + 1, range(self._samples))
-            first = nodes.reshape(first, self._shape(whole))
+            first = nodes.reshape(first, self.shape_of(whole))
             storage = _resized(layout.storage or Storage.in_order(whole.shape), first.shape)
             own = layout_of(first, {layout: layout}, storage)
             layout = (
