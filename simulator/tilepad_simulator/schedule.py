@@ -128,7 +128,7 @@ def schedule(target: Target, step: Step, place: int) -> Schedule:
         waiting = _narrow(np.where(off_chip[ipu], exchange[ipu], -1)) if ipu in linked else None
         yield Member(ipu, *longest[ipu], off_chip_ports=waiting)
         if ipu in streaming:
-            yield Member(ipu, *longest[ipu], buffer=_Buffer(step.buffers, ipu, is_inner=True))
+            yield Member(ipu, longest[ipu][0], buffer=_Buffer(step.buffers, ipu, is_inner=True))
 
     groups = [
         Group(

@@ -15,7 +15,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import check_writable
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
-from tilepad.planning.rounds import settled
+from tilepad.planning.io_tiles import arranged
 from tilepad.program import Kind, buffers_of
 from tilepad.program.program import loops_in
 from tilepad.report.profile import Profile
@@ -97,10 +97,10 @@ def run(
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs are given as {{tensor: array}}, not a {type(inputs)}")
     placement = recorder_of(graph).placement(mappings)
-    profile = checked_profile(settled(placement, {}))  # What does not fit is refused first.
+    profile = checked_profile(arranged(placement, {}))  # What does not fit is refused first.
     values = evaluate(graph, inputs, progress=progress)
     if values.rounds_run:
-        profile = checked_profile(settled(placement, values.rounds_run))
+        profile = checked_profile(arranged(placement, values.rounds_run))
     stopping = (loop for loop in loops_in(placement.program.body) if loop.until)
     rounds_run = tuple(values.rounds_run[loop.counter] for loop in stopping)
     return Result(profile, rounds_run, graph, values)

@@ -8,13 +8,13 @@ from tilepad.compiler.overflow import overflow_error
 from tilepad.errors import InputError
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
-from tilepad.limits import check_simulated, needs_memory
+from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
-from tilepad.planning.compiling import compiled
+from tilepad.planning.compiling import check_sizes, compiled
+from tilepad.planning.io_tiles import arranged
 from tilepad.planning.exchanges import scheduled_exchanges
 from tilepad.planning.placement import Placement
-from tilepad.planning.rounds import settled
-from tilepad.program import Kind, Program, buffers_of
+from tilepad.program import buffers_of
 from tilepad.report.profile import Profile
 from tilepad.report.profiling import profile_of
 from tilepad.report.progress import progress_bar
@@ -83,7 +83,7 @@ def simulate(
         recorder.check_owns(*(outputs := as_tensors(outputs)))
         placement = placement.pruned(buffers_of(*outputs))
     return checked_profile(
-        settled(placement), allow_overflow=allow_overflow, progress=progress, detail=detail
+        arranged(placement), allow_overflow=allow_overflow, progress=progress, detail=detail
     )
 
 
@@ -108,12 +108,3 @@ def checked_profile(
     if not (allow_overflow or profile.fits):
         raise overflow_error(program, memory)
     return profile
-
-
-def check_sizes(program: Program) -> None:
-    for buffer in program.buffers:
-        if buffer.kind is not Kind.HOST:
-            check_simulated(buffer.size, buffer.label, program.target)
-    for op in program.runs:
-        for x in op.inputs:
-            check_simulated(x.size, f"an input of {op.name!r}", program.target)

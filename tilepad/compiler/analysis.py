@@ -49,12 +49,12 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     counter = _Counter(layouts, stage, op.name)
     kernel_cycles = np.zeros(layouts.target.num_tiles, np.int64)
     idle_cycles = 0
+    with_host = counter.stream(stage.stream, op.labels[0]) if stage.stream else []
     for work in stage.work:
         np.add.at(kernel_cycles, work.tiles, work.cycles)
         counter.add(work)
         idle_cycles = max(idle_cycles, work.idle_cycles)
-    transfers = counter.between_chips()
-    transfers += counter.stream(stage.stream, op.labels[0]) if stage.stream else []
+    transfers = counter.between_chips() + with_host
     if stage.swap:
         counter.swap(stage.swap, op.labels[-2])
     read = (*counter.seen, *stage.read_in_place)

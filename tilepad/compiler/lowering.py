@@ -48,6 +48,8 @@ class StepMemory(NamedTuple):
     """Equal for steps that share their code: an op's rounds, and the same step of like ops."""
     state_bytes: Array
     """The state of its vertices. That points at the op's own buffers, so no other op shares it."""
+    stream_bytes: Array | None = None
+    """The buffers of a stream in the background."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -216,7 +218,9 @@ def _step(
     buffer_bytes = received[BUFFER_BYTES]
     if stage.gathers_in_strips:
         buffer_bytes = np.minimum(buffer_bytes, received[BYTES])
-    read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(traffic, op, layouts)
+    hidden = stage.stream if stage.stream and stage.stream.in_background else None
+    awaited = attrs.evolve(traffic, transfers=[]) if hidden else traffic
+    read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(awaited, op, layouts)
     return LoweredStep(
         plan=stage.plan,
         kernel_cycles=_narrow(traffic.kernel_cycles),
@@ -230,6 +234,7 @@ def _step(
             code_bytes=_narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
             code_key=code_key,
             state_bytes=_narrow(target.vertex_state_bytes * vertices),
+            stream_bytes=_narrow(2 * hidden.tile_bytes) if hidden else None,
         ),
         by_tile={name: _narrow(figures) for name, figures in by_tile.items()},
         ports=_narrow(

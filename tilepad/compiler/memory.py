@@ -10,13 +10,14 @@ import numpy as np
 from tilepad.compiler.lowering import StepMemory
 from tilepad.dtypes import Array
 from tilepad.errors import GraphError
+from tilepad.primitives.copy import Streaming
 from tilepad.program import Buffer, Kind, Layouts, Op, Program
 from tilepad.views.boxes import Ints, ints
 
 CATEGORIES = (
     "variables", "constants", "padding", "results", "buffers", "exchange code", "vertex state",
 )  # fmt: skip
-"""Buffers are those for received data and for partial sums."""
+"""Buffers are those for received data, for partial sums, and for streams."""
 _BUFFERS = CATEGORIES.index("buffers")
 _CATEGORY_OF = {Kind.VARIABLE: 0, Kind.CONSTANT: 1, Kind.PADDING: 2, Kind.RESULT: 3}
 
@@ -73,7 +74,8 @@ class Memory:
         for place in range(max(1, len(self.steps))):
             for buffer, sign in changes[place]:
                 held[_CATEGORY_OF[buffer.kind]] += sign * self.layouts.bytes_per_tile(buffer)
-            held[_BUFFERS] = self.steps[place][1].buffer_bytes if self.steps else 0
+            held[_BUFFERS] = self._stream_bytes
+            held[_BUFFERS] += self.steps[place][1].buffer_bytes if self.steps else 0
             yield held.copy()
 
     def peak_bytes(self) -> Ints:
@@ -88,6 +90,8 @@ class Memory:
         if self.steps:
             in_transit = int(self.steps[step][1].buffer_bytes[tile])
             occupants["buffers for data in transit and partial results"] = in_transit
+        if self._stream_bytes[tile]:
+            occupants["buffers for streams"] = int(self._stream_bytes[tile])
         return occupants
 
     @functools.cached_property
@@ -96,6 +100,15 @@ class Memory:
         code = ((step.code_key, step.code_bytes) for _, step in self.steps)
         state = (((op, step.code_key), step.state_bytes) for op, step in self.steps)
         return {"exchange code": self._shared(code), "vertex state": self._shared(state)}
+
+    @functools.cached_property
+    def _stream_bytes(self) -> Ints:
+        """A stream in the background may use its buffers at any time."""
+        return self._shared(
+            (op.primitive.buffers, step.stream_bytes)
+            for op, step in self.steps
+            if isinstance(op.primitive, Streaming) and step.stream_bytes is not None
+        )
 
     def _shared(self, sizes: Iterable[tuple[Hashable, Array]]) -> Ints:
         """The sum on each tile, where sizes with the same key take the room of the largest."""

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tilepad.api.simulation import check_sizes
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
-from tilepad.planning.rounds import settled
+from tilepad.planning.io_tiles import arranged
 from tilepad.report.profile import Profile
 from tilepad.report.profiling import profile_of
 from tilepad.report.progress import progress_bar
@@ -24,8 +23,8 @@ def costed(
     graph: Graph, mappings: Mapping[Tensor, MappingLike] | None, *, progress: bool = False
 ) -> Costed:
     """It need not fit."""
-    placement = settled(recorder_of(graph).placement(mappings))
-    check_sizes(placement.program)
+    placement = arranged(recorder_of(graph).placement(mappings))
+    compiling.check_sizes(placement.program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):
         compiled = compiling.compiled(placement)
         return Costed(compiled, profile_of(compiled, report)[0])

@@ -11,8 +11,8 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
+from tilepad.planning.io_tiles import arranged
 from tilepad.planning.placement import Placement
-from tilepad.planning.rounds import settled
 from tilepad.program import Op
 from tilepad.views.boxes import Ints
 
@@ -90,7 +90,7 @@ class Scorer:
         return Trial(mappings, placement, Score(int(excess), costs.cycles), costs.by_op, peak_bytes)
 
     def _costs(self, placement: Placement) -> _Costs:
-        compiled = compiling.compiled(settled(placement))
+        compiled = compiling.compiled(arranged(placement))
         program, by_op = compiled.program, collections.defaultdict[Op, float](float)
         an_op = _EFFORT_A_FUSED_OP if program.fuses else _EFFORT_AN_OP
         self.effort += _EFFORT_A_TRIAL + an_op * len(compiled.placement.program.runs)

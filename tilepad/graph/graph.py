@@ -40,6 +40,9 @@ class Graph:
     memory_share
         The most of a tile's memory that the buffers of a conv or matmul may take, as Poplar's
         `availableMemoryProportion` is. Less makes room for tensors, and takes more rounds.
+    io_tiles
+        How many tiles of each IPU that streams are set aside, so that streams overlap with compute.
+        By default some are if that is quicker and fits; with 0, none are.
 
     Examples
     --------
@@ -57,6 +60,7 @@ class Graph:
         fuse: bool = False,
         partials: DTypeLike | None = None,
         memory_share: float = MEMORY_SHARE,
+        io_tiles: int | None = None,
     ) -> None:
         if not isinstance(target, Target):
             raise ArgumentTypeError(f"a Graph needs a target such as Target.mk2(), not {target!r}")
@@ -67,6 +71,12 @@ class Graph:
             raise DTypeError(f"partials are float16 or float32, not {self._partials}")
         if not isinstance(memory_share, int | float | np.floating) or not 0 < memory_share <= 1:
             raise GraphError(f"memory_share must be over 0 and at most 1, not {memory_share!r}")
+        self._io_tiles = None if io_tiles is None else as_int(io_tiles, "io_tiles")
+        if not 0 <= (self._io_tiles or 0) < target.tiles_per_ipu:
+            raise GraphError(
+                f"io_tiles must be at least 0, and leave some of an IPU's {target.tiles_per_ipu:,} "
+                f"tiles to compute; it is {io_tiles!r}"
+            )
         self._target, self._fuse, self._memory_share = target, bool(fuse), float(memory_share)
         self._recorder = Recorder(self)
 
@@ -89,6 +99,11 @@ class Graph:
     def memory_share(self) -> float:
         """The most of a tile's memory that the buffers of a conv or matmul may take."""
         return self._memory_share
+
+    @property
+    def io_tiles(self) -> int | None:
+        """How many tiles of each IPU that streams are set aside, or None if that is left open."""
+        return self._io_tiles
 
     @property
     def tensors(self) -> Tensors:

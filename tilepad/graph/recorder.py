@@ -20,6 +20,7 @@ from tilepad.mapping.layout import Layout
 from tilepad.mapping.site import Site
 from tilepad.passes.mappings import reassigned, remap
 from tilepad.planning.growing import GrowingPlacement, NeedsPlanError
+from tilepad.planning.io_tiles import arranged
 from tilepad.planning.placement import Placement, check_stored
 from tilepad.planning.rounds import settled
 from tilepad.program import (
@@ -159,6 +160,7 @@ class Recorder:
             assignments,
             fuses=self._graph.fuse,
             memory_share=self._graph.memory_share,
+            io_tiles=self._graph.io_tiles,
         )
         for rewrite in self._passes:
             program = rewrite(program)
@@ -168,9 +170,10 @@ class Recorder:
         if self._placing is not Placement:
             return self.placement().snapshot(view)
         with self._lock, contextlib.suppress(NeedsPlanError):
-            if not (self._has_indices or self._passes):
+            may_stream = self.counts[Kind.HOST.value] and not self.is_in_loop
+            if not (self._has_indices or self._passes or may_stream):
                 return self._mappings.snapshot(view)
-        return settled(self.placement()).snapshot(view)
+        return (settled if self.is_in_loop else arranged)(self.placement()).snapshot(view)
 
     def remapped(self, placement: Placement, mappings: Mapping[Tensor, MappingLike]) -> Placement:
         changes = self._as_changes(mappings, placement.program)

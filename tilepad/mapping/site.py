@@ -89,6 +89,13 @@ class Site:
         layout = layout if self.is_whole else self.outward(layout)
         return bringing_storage(layout, view) if isinstance(strategy, Stored) else layout
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019 - A site is a small value.
+    def within(self, rest: "Site | None") -> "Site":
+        """Itself, with no more tiles of each IPU than `rest` has, if the two share any IPU."""
+        if rest is None or not self.share_in(rest) or self.tiles_per_ipu <= rest.tiles_per_ipu:
+            return self
+        return Site(self.machine, self.ipus, rest.tiles_per_ipu)
+
     def share_in(self, other: "Site") -> float:
         """The share of its IPUs that another site has too."""
         return len(set(self.ipus).intersection(other.ipus)) / len(self.ipus)

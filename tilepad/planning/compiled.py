@@ -13,6 +13,7 @@ from tilepad.compiler.merging import merged, quickened, weight
 from tilepad.mapping.layout import Layout
 from tilepad.planning.choosing import Choice
 from tilepad.planning.placement import Placement
+from tilepad.primitives.copy import Streaming
 from tilepad.program import Buffer, Item, Layouts, Loop, Op, Program
 from tilepad.views.boxes import Ints
 
@@ -26,6 +27,13 @@ class SharedStep(NamedTuple):
     @property
     def dearest(self) -> Op:
         return max(self.parts, key=lambda part: weight(part[1]))[0]
+
+    def for_machine(self) -> simulator.Step:
+        """A stream never joins the step before it, so only the first part can be one."""
+        step, first = self.whole.for_machine(), self.parts[0][0].primitive
+        if isinstance(first, Streaming):
+            return attrs.evolve(step, buffers=first.buffers, host_data=first.host_data)
+        return step
 
     def shares(self) -> dict[Op, float]:
         """How its cycles are put down to the ops that were recorded."""
@@ -102,7 +110,7 @@ class Compiled:
             if isinstance(each, Loop):
                 yield simulator.Repeat(each.count, self.for_machine(each.body, lower_op))
             else:
-                yield each.whole.for_machine()
+                yield each.for_machine()
 
     def cycles(self, lower_op: Callable[[Op], Lowered] | None = None) -> int:
         """Of the whole program."""

@@ -179,6 +179,10 @@ class Placement:
     def _part(self, buffer: Buffer, assignment: Assignment) -> Part:
         """A view, and the layout that an assignment gives it."""
         view, site = assignment.view, assignment.site or self.program.everywhere
+        if (rest := self.program.beside_io_tiles) and (assignment.site or assignment.strategy):
+            site = site.within(rest)
+            if assignment.strategy:
+                return view, site.place(assignment.strategy, view, buffer.dtype, buffer.label)
         match assignment.rule:
             case Follow(leader, unless_piled, storage):
                 layout = self._of_view(leader, True, storage)

@@ -1,19 +1,21 @@
 """Moving elements: between tiles, and to and from the host."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import attrs
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.program import Delivery, Layouts, Op, Primitive, Stage, Work
+from tilepad.mapping.layout import from_intervals
+from tilepad.program import Buffer, Delivery, Layouts, Op, Primitive, Stage, Work
 from tilepad.program.primitive import AxisNames, Stream
 from tilepad.views.boxes import (
     HEAD,
     TAG,
+    Ints,
     sizes,
 )
-from tilepad_simulator import Target
+from tilepad_simulator import Target, costs
 
 
 @attrs.frozen(kw_only=True)
@@ -56,6 +58,13 @@ class Streaming(Primitive):
     needs_anchors = True
     follows_site = False
     to_host: bool
+    io_tiles: int = 0
+    """If it runs in the background: how many tiles, at the end of each IPU, are set aside."""
+    note: str = ""
+    """Or else why it does not."""
+    buffers: Hashable = attrs.field(default=None, eq=False)
+    host_data: tuple[Hashable, ...] = attrs.field(default=(), eq=False)
+    """These two are as in the simulator's `Step`."""
 
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         return inputs
@@ -65,5 +74,40 @@ class Streaming(Primitive):
         elements = np.zeros(layouts.target.num_tiles, np.int64)
         for regions in layouts.regions(on_tiles.view):
             np.add.at(elements, regions[:, HEAD, TAG], sizes(regions))
-        stream = Stream(elements * on_tiles.dtype.itemsize, self.to_host)
-        return [Stage([], stream=stream, read_in_place=op.reads if self.to_host else ())]
+        tile_bytes, read = elements * on_tiles.dtype.itemsize, op.reads if self.to_host else ()
+        if self.io_tiles:
+            return [attrs.evolve(self._handing_over(op, layouts, tile_bytes), read_in_place=read)]
+        stream = Stream(tile_bytes, self.to_host)
+        return [Stage([], stream=stream, read_in_place=read, plan=self.note)]
+
+    def _handing_over(self, op: Op, layouts: Layouts, tile_bytes: Ints) -> Stage:
+        """The exchange with the tiles set aside, where the tiles' shares lie end to end, in words."""
+        target, word = layouts.target, layouts.target.exchange_word_bytes
+        words = costs.ceil_div(tile_bytes, word)
+        near, far = (_in_order(op, word * each) for each in (words, self._aside(words, target)))
+        source, destination = (near, far) if self.to_host else (far, near)
+        work = (Work([(source.view, regions)]) for regions in layouts.regions(destination.view))
+        stream = Stream(self._aside(tile_bytes, target), self.to_host, in_background=True)
+        seconds = target.host_latency_seconds + tile_bytes.sum() / target.host_bytes_per_second
+        plan = (
+            f"the host link takes {seconds * target.clock_hz:,.0f} cycles in the background, with "
+            f"{self.io_tiles:,} of an IPU's tiles set aside"
+        )
+        return Stage(work, Delivery.RESULT, stream=stream, read_once=source.view, plan=plan)
+
+    def _aside(self, by_tile: Ints, target: Target) -> Ints:
+        """Each IPU's total, shared evenly among its tiles that are set aside."""
+        shares = np.zeros((target.ipus, target.tiles_per_ipu), np.int64)
+        totals = by_tile.reshape(target.ipus, -1).sum(axis=1, keepdims=True)
+        shares[:, -self.io_tiles :] = np.diff(
+            totals * np.arange(self.io_tiles + 1) // self.io_tiles
+        )
+        return shares.ravel()
+
+
+def _in_order(op: Op, tile_bytes: Ints) -> Buffer:
+    """So many bytes on each tile, under the name of the tensor that the op streams."""
+    tiles = np.flatnonzero(tile_bytes)
+    layout = from_intervals(np.append(0, np.cumsum(tile_bytes[tiles])), tiles)
+    scratch = op.scratch((int(tile_bytes.sum()),), np.dtype(np.uint8), layout)
+    return attrs.evolve(scratch, copy_of=op.buffers[0])

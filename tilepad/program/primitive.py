@@ -164,6 +164,8 @@ class Stream:
 
     tile_bytes: Ints
     to_host: bool
+    in_background: bool = False
+    """Whether the tiles are set aside for it. Each then keeps two buffers of its bytes."""
 
 
 @attrs.frozen(eq=False)

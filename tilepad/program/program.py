@@ -143,6 +143,10 @@ class Program:
     """The most of a tile's memory that a plan's buffers may take."""
     replicas: Replicas | None = None
     """If it is the program of one replica, for a share of the batch."""
+    io_tiles: int | None = None
+    """How many tiles to set aside for streams, if that was said."""
+    beside_io_tiles: Site | None = None
+    """Once some are set aside: the IPUs that stream, and the tiles that those have left."""
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
         given = self.assignments.get(buffer)
@@ -151,7 +155,8 @@ class Program:
     def site_of(self, buffer: Buffer) -> Site:
         """Where a strategy would put a buffer."""
         given = self.assignments.get(buffer)
-        return (given[0].site if given else None) or buffer.site or self.everywhere
+        site = (given[0].site if given else None) or buffer.site or self.everywhere
+        return site.within(self.beside_io_tiles) if self.beside_io_tiles else site
 
     @functools.cached_property
     def everywhere(self) -> Site:

@@ -93,7 +93,7 @@ class _Collector:
                 continue
             for op, part in item.parts:
                 self.memory.setdefault(op, []).append(part.memory)
-            scheduled, step = next(self._exchanges, None), item.whole.for_machine()
+            scheduled, step = next(self._exchanges, None), item.for_machine()
             self._collect(item, scheduled)
             yield attrs.evolve(step, scheduled_cycles=scheduled.tile_cycles) if scheduled else step
             self._report(len(self.memory) / len(self._program.runs), "")

@@ -46,6 +46,9 @@ _REMEDIES = {
         "8 or 16 output channels at once, so try channel counts that fill it"
     ),
 }
+_THROUGH_IO_TILES = (
+    "the stream passes through the tiles set aside, so more of those would be quicker"
+)
 _NOTABLE_SHARE = 0.15
 _MOST_NAMES = 4
 
@@ -315,7 +318,8 @@ class StepProfile:
         share = format_share(min(found.cycles, self.cycles), self.cycles)
         is_planned = self.plan not in ("", OWNERS_COMPUTE)
         plan = f". Plan: {self.plan}" if self.plan else ""
-        advice = _advise(found, is_planned)
+        is_hidden = self.host_bytes and not self.link_cycles
+        advice = _THROUGH_IO_TILES if is_hidden else _advise(found, is_planned)
         return f"{_describe(found)}: {share} of this step; {advice}{self._rest()}{plan}"
 
     def _rest(self) -> str:
