@@ -237,5 +237,14 @@ def test_a_graph_has_no_public_name_for_the_compiler(graph):
     assert {name for name in dir(graph) if not name.startswith("_")} == {
         "on_ipus",
         *("add_constant", "add_host_tensor", "add_variable", "get_tile_mapping", "naming"),
-        *("fuse", "memory_share", "partials", "repeat", "set_tile_mapping", "target", "tensors"),
+        *(
+            "fuse",
+            "memory_share",
+            "io_tiles",
+            "partials",
+            "repeat",
+            "set_tile_mapping",
+            "target",
+            "tensors",
+        ),
     }

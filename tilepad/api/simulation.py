@@ -11,8 +11,8 @@ from tilepad.graph.tensor import as_tensors
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.compiling import check_sizes, compiled
-from tilepad.planning.io_tiles import arranged
 from tilepad.planning.exchanges import scheduled_exchanges
+from tilepad.planning.io_tiles import arranged
 from tilepad.planning.placement import Placement
 from tilepad.program import buffers_of
 from tilepad.report.profile import Profile

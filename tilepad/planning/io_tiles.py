@@ -7,7 +7,7 @@ they are kept if that is quicker and fits.
 import collections
 import contextlib
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -54,7 +54,7 @@ class _Streams:
     def __init__(self, placement: Placement) -> None:
         self._placement, self._program = placement, placement.program
         self._target, self._host_data = placement.target, host_data(placement.program)
-        self._buffers = {op: self._name_of_buffers(op) for op in _worth_hiding(self._program)}
+        self._buffers = _worth_hiding(self._program)
         """For each stream that would run in the background."""
 
     def best(self) -> Placement:
@@ -86,11 +86,6 @@ class _Streams:
         if overflows:
             return self._plain("the program would not fit on the rest")
         return overlapped if (False, cycles) < _score(plain) else self._plain("that is no quicker")
-
-    def _name_of_buffers(self, op: Op) -> Hashable:
-        """A stream in a loop has its own. Others take turns with those of their size."""
-        (x,), is_repeated = op.inputs, self._program.runs[op] > 1
-        return op.recorded if is_repeated else (op.primitive, x.size * x.dtype.itemsize)
 
     def _streamed(self, plain: Placement) -> Iterator[tuple[Hashable, int, np.ndarray]]:
         """For each stream to hide: its buffers, how often it runs, and its bytes on each IPU."""
@@ -187,21 +182,46 @@ class _Streams:
         return self._placement.of(attrs.evolve(self._program, body=body, beside_io_tiles=rest))
 
 
-def _worth_hiding(program: Program) -> Collection[Op]:
-    """The streams in loops; or, with none, those that have some compute to hide behind."""
-    streams = [op for op in program.runs if _is_stream(op) and op.inputs[0].size]
+def _worth_hiding(program: Program) -> dict[Op, Hashable]:
+    """The streams in loops; or, with none, those that have some compute to hide behind.
+
+    Any that share buffers with those come too. Each has the name of its buffers.
+    """
+    names = dict(_names_of_buffers(program))
     work = [place for op, place in program.places.items() if not _is_stream(op)]
 
     def can_hide(op: Op) -> bool:
-        assert isinstance(op.primitive, Streaming)
-        return (
-            program.places[op] < work[-1] if op.primitive.to_host else program.places[op] > work[0]
-        )
+        place = program.places[op]
+        return bool(work) and (place < work[-1] if _way(op)[0] else place > work[0])
 
-    found = [op for op in streams if program.runs[op] > 1] or [
-        op for op in streams if work and can_hide(op)
-    ]
-    return found or (streams if program.io_tiles else [])
+    hidden = {name for op, name in names.items() if program.runs[op] > 1}
+    hidden = hidden or {name for op, name in names.items() if can_hide(op)}
+    hidden = hidden or set(names.values() if program.io_tiles else ())
+    return {op: name for op, name in names.items() if name in hidden}
+
+
+def _names_of_buffers(program: Program) -> Iterator[tuple[Op, Hashable]]:
+    """So that a loop is like its rounds written out, a host tensor has a pair for each direction.
+
+    Tensors that are streamed only once share one. Streams with no compute between them never do.
+    """
+    streams = {op: _way(op) for op in program.runs if _is_stream(op) and op.inputs[0].size}
+    runs, in_a_row = collections.Counter[Hashable](), collections.Counter[Hashable]()
+    for op, way in streams.items():
+        runs[way] += program.runs[op]
+    for op in program.runs:
+        if op in streams:
+            name = streams[op] if runs[streams[op]] > 1 else streams[op][0]
+            in_a_row[name] += 1
+            yield op, (name, in_a_row[name])
+        else:
+            in_a_row.clear()
+
+
+def _way(op: Op) -> tuple[bool, tuple[Buffer, ...]]:
+    """Whether a stream goes to the host, and its tensors there."""
+    assert isinstance(op.primitive, Streaming)
+    return op.primitive.to_host, op.writes if op.primitive.to_host else op.reads
 
 
 def _free_of(used: Ints | list[int], ipus: tuple[int, ...], tiles_per_ipu: int) -> int:
