@@ -93,6 +93,7 @@ def test_an_all_reduce_costs_what_its_steps_do_on_the_whole_machine(replicas, le
         assert len(step.link_spans) == len({(t.source, t.destination) for t in sent})
     assert scatter.memory_bytes["buffers"] == 4 * words // TILES
     assert gather.memory_bytes["buffers"] == 0
+    assert "a larger batch" in gather.explain()
     assert profile.traffic_between_tiles.sum(axis=0).tolist() == profile.bytes_received.tolist()
 
 

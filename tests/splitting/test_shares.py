@@ -7,6 +7,7 @@ import tilepad as tp
 from tests.splitting.lockstep import assert_replicas_agree
 from tilepad import ops
 from tilepad.errors import SplitError
+from tilepad.graph import recorder_of
 from tilepad.splitting.replicas import replicate
 
 
@@ -150,3 +151,15 @@ def test_shares_that_cannot_be_taken_are_refused(shapes, share):
     graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4, ipus=2))
     with pytest.raises(SplitError, match="batch of 4"):
         replicate(graph, [graph.add_variable(shape) for shape in shapes], share)
+
+
+@pytest.mark.parametrize("net", [convolutional, attention, tokens])
+def test_every_tensor_lies_as_at_that_batch_and_stays_there_under_its_snapshot(net):
+    many, one = built(net, 5, 4, trains=False, share=2)[0], built(net, 2, 1, trains=False)[0]
+    snapshots = {x: many.get_tile_mapping(x) for x in recorder_of(many).declared}
+    for (x, snapshot), own in zip(snapshots.items(), recorder_of(one).declared, strict=True):
+        tiles = snapshot.to_array()
+        assert np.array_equal(tiles[tiles < 4], one.get_tile_mapping(own).to_array().ravel())
+        assert tiles.max() // 4 == (0 if x.shape == own.shape else 2)
+    expected = tp.simulate(one, {x: one.get_tile_mapping(x) for x in recorder_of(one).declared})
+    assert tp.simulate(many, snapshots).cycles == expected.cycles

@@ -1,6 +1,7 @@
 """The program of one replica: the same ops, for a share of the batch, on a machine of one IPU."""
 
 import graphlib
+import math
 from collections.abc import Iterable, Iterator
 
 import attrs
@@ -76,9 +77,9 @@ class Share:
             there = attrs.evolve(Site.of(self._whole.target, (ipu,)).outward(layout))
             rows = _by_sample(nodes.leaf(there, shape), at, self._samples)
             parts[there] = nodes.take(rows, at.axis + 1, range(min(self._samples, batch - first)))
-        joined = nodes.reshape(nodes.concat([*parts.values()], at.axis + 1), buffer.shape)
-        storage = _resized(layout.storage or Storage.in_order(shape), buffer.shape)
-        return layout_of(joined, {there: there for there in parts}, storage)
+        joined = nodes.concat([*parts.values()], at.axis + 1)
+        storage = _stored_alike(layout, shape, buffer.shape, at, self._samples)
+        return layout_of(nodes.reshape(joined, storage.shape), {p: p for p in parts}, storage)
 
     def shape_of(self, whole: Shaped) -> Shape:
         if (at := self.batches.axes.get(whole)) is None:
@@ -147,9 +148,8 @@ class Share:
         if at := self.batches.axes.get(whole):
             rows = _by_sample(nodes.leaf(layout, whole.shape), at, self.batches.size)
             first = nodes.take(rows, at.axis + 1, range(self._samples))
-            first = nodes.reshape(first, self.shape_of(whole))
-            storage = _resized(layout.storage or Storage.in_order(whole.shape), first.shape)
-            own = layout_of(first, {layout: layout}, storage)
+            storage = _stored_alike(layout, whole.shape, self.shape_of(whole), at, self.batches.size)
+            own = layout_of(nodes.reshape(first, storage.shape), {layout: layout}, storage)
             layout = (
                 attrs.evolve(own, storage=storage) if layout.storage and not own.storage else own
             )
@@ -226,6 +226,20 @@ def _by_sample(view: View, at: BatchAxis, samples: int) -> View:
     """With the batch's axis split in three, of which the middle one counts the samples."""
     before, (length, *after) = view.shape[: at.axis], view.shape[at.axis :]
     return nodes.reshape(view, (*before, length // samples // at.inner, samples, at.inner, *after))
+
+
+def _stored_alike(layout: Layout, old: Shape, new: Shape, at: BatchAxis, samples: int) -> Storage:
+    """A layout's storage, for another batch than its `samples`. It may be that of a reshape."""
+    stride = at.inner * math.prod(old[at.axis + 1 :])
+    storage = layout.storage or Storage.in_order(old)
+    if storage.shape == old:
+        return _resized(storage, new)
+    for axis, length in enumerate(storage.shape):
+        within = math.prod(storage.shape[axis + 1 :])
+        if not (stride % within or length * within % (stride * samples)):
+            length = length * new[at.axis] // old[at.axis]
+            return _resized(storage, replaced(storage.shape, axis, length))
+    return Storage.in_order(new)
 
 
 def _resized(storage: Storage, shape: Shape) -> Storage:
