@@ -94,6 +94,7 @@ MIXERS = {
     "matmul": lambda x: x @ x.transpose(),
     "take": lambda x: ops.take(x, x.graph.add_constant([1, 0]), 0),
     "exp": lambda x: ops.exp(x[0]),
+    "like": lambda x: ops.exp(x[0], mapping=tp.mapping.Like(x[0])),
     "tanh": lambda x: ops.tanh(x[::-1]),
     "sin": lambda x: ops.sin(x.reshape(6, 4)),
     "cos": lambda x: ops.cos(tp.pad(x, 1)),
@@ -163,3 +164,11 @@ def test_every_tensor_lies_as_at_that_batch_and_stays_there_under_its_snapshot(n
         assert tiles.max() // 4 == (0 if x.shape == own.shape else 2)
     expected = tp.simulate(one, {x: one.get_tile_mapping(x) for x in recorder_of(one).declared})
     assert tp.simulate(many, snapshots).cycles == expected.cycles
+
+
+def test_empty_tensors_cost_no_traffic():
+    graph, x = mixing_graph()
+    replicate(graph, [x], 2)
+    ops.exp(x[:, :0])
+    ops.exp(x[:0])
+    assert not tp.simulate(graph).link_bytes.any()

@@ -320,6 +320,8 @@ class StepProfile:
         plan = f". Plan: {self.plan}" if self.plan else ""
         is_hidden = self.host_bytes and not self.link_cycles
         advice = _THROUGH_IO_TILES if is_hidden else _advise(found, is_planned)
+        if self.op == "all_reduce":
+            advice = "a larger batch makes all-reduces count for less"
         return f"{_describe(found)}: {share} of this step; {advice}{self._rest()}{plan}"
 
     def _rest(self) -> str:

@@ -74,7 +74,7 @@ class Batches:
 
     def tie_mappings(self, buffer: Buffer, assignments: Iterable[Assignment]) -> None:
         """Find the batch in the views that a buffer is mapped through, and in those that it follows."""
-        for given in assignments:
+        for given in assignments if buffer.size else ():
             views = [given.view, *([given.rule.view] if isinstance(given.rule, Follow) else [])]
             try:
                 self._tie(views, _alike(views), buffer)

@@ -96,9 +96,7 @@ def _kept_apart(op: Op, program: Program, batches: Batches) -> Program:
         *(resharing(own[b], b) for b in copied if b in op.writes),
     ]
     # A result that lay beside an input no longer can.
-    followers = (
-        b for b in copied if b in made and b.has_default_rule and isinstance(b.rule, Follow)
-    )
+    followers = (b for b in copied if b in made and isinstance(b.rule, Follow))
     linear = {b: (Assignment(b.view, Planned()),) for b in followers}
     return attrs.evolve(
         program,

@@ -148,7 +148,9 @@ class Share:
         if at := self.batches.axes.get(whole):
             rows = _by_sample(nodes.leaf(layout, whole.shape), at, self.batches.size)
             first = nodes.take(rows, at.axis + 1, range(self._samples))
-            storage = _stored_alike(layout, whole.shape, self.shape_of(whole), at, self.batches.size)
+            storage = _stored_alike(
+                layout, whole.shape, self.shape_of(whole), at, self.batches.size
+            )
             own = layout_of(nodes.reshape(first, storage.shape), {layout: layout}, storage)
             layout = (
                 attrs.evolve(own, storage=storage) if layout.storage and not own.storage else own
