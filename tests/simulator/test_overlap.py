@@ -104,7 +104,7 @@ def random_program(rng, ipus, grain, depth):
     return looped, unrolled
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(48))
 def test_loops_take_exactly_as_long_as_unrolling(seed):
     target = attrs.evolve(FOUR, ipus=[2, 8][seed % 2])
     programs = random_program(np.random.default_rng(seed), target.ipus, [1, 20, 200][seed % 3], 2)

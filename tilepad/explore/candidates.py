@@ -10,6 +10,7 @@ from tilepad.graph import Tensor
 from tilepad.mapping import Blocks, Like, Linear, Strategy, TileMapping
 from tilepad.mapping.grids import all_grids, balanced_grid
 from tilepad.mapping.layout import from_intervals
+from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
 from tilepad.padding import EdgePadder
 from tilepad.views.boxes import Ints, ints
@@ -64,9 +65,10 @@ def neighbours(shape: Shape, tiles: int, now: Blocks) -> Iterator[Strategy]:
             yield Blocks(tuple(grid))
 
 
-def where_there_is_room(x: Tensor, held_bytes: Ints) -> TileMapping:
-    """A stretch for each tile, in proportion to what it has left beside `held_bytes`."""
+def where_there_is_room(x: Tensor, held_bytes: Ints, site: Site) -> TileMapping:
+    """A stretch for each tile of a site, in proportion to what it has left beside `held_bytes`."""
     room = np.maximum(x.graph.target.bytes_per_tile - held_bytes, 1e-3)
+    room *= np.isin(np.arange(len(room)), site.tiles)
     cuts = ints(np.rint(np.append(0, np.cumsum(room)) / room.sum() * x.size))
     layout = from_intervals(np.unique(cuts), np.flatnonzero(np.diff(cuts)))
     return TileMapping(x.shape, len(room), layout)

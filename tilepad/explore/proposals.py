@@ -2,18 +2,30 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from tilepad.errors import LimitError
+from tilepad.errors import LimitError, MappingError
 from tilepad.explore import candidates, storages
+from tilepad.explore.dealing import Deal, as_dealt, deals
 from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Planned, Strategy
+from tilepad.mapping import (
+    Blocks,
+    Like,
+    Linear,
+    MappingMethod,
+    Planned,
+    Stored,
+    Strategy,
+    TileMapping,
+)
 from tilepad.mapping.forms import MappingLike
+from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage, storage_of
 from tilepad.planning.choosing import can_lay_out
 from tilepad.program import Buffer, Kind, Op, buffers_of
@@ -57,10 +69,12 @@ class Proposals:
         offer: Callable[[Mappings], float],
         seed: int,
     ) -> None:
-        self.scorer, self.offer, self.rng = scorer, offer, np.random.default_rng(seed)
+        self.scorer, self._offer, self.rng = scorer, offer, np.random.default_rng(seed)
         recorder = recorder_of(graph)
         self.declared = recorder.declared
-        self._program = scorer.best.placement.program
+        self._dealt: dict[Buffer, Site] = {}
+        """The IPUs that each tensor was given, by the best of the `deals` that helped."""
+        self._program = scorer.best.given.program
         held = {x.operand: x for xs in (*recorder.tensors_of.values(), self.declared) for x in xs}
         self.ops = []
         for op in self._program.runs:  # One that a pass has made may have operands that are new.
@@ -111,6 +125,67 @@ class Proposals:
         for tensors, strategy, method in itertools.product(groups, (Blocks(), Linear()), methods):
             yield dict.fromkeys(tensors, strategy) | dict.fromkeys(self.padded, method)
 
+    def deals(self) -> Iterator[Deal]:
+        """Replicas have none, since each is on one IPU."""
+        best = self.scorer.best
+        if best.given.as_costed() is best.given:
+            ops = self._program.runs
+            yield from deals(
+                self._program,
+                {op: sum(map(best.cycles_by_op.__getitem__, op.recorded)) for op in ops},
+            )
+
+    def deal_out(self, deal: Deal) -> None:
+        """Try each op's tensors on its IPUs. Later strategies for them keep to those, if that helps."""
+        sites = {
+            b: deal[op] for op in reversed(self._program.runs) if op in deal for b in op.buffers
+        }
+        # What was made on other IPUs stays there.
+        sites = {
+            b: site for b, site in sites.items() if site.share_in(self._program.site_of(b)) == 1
+        }
+        for strategy in Blocks(), Linear():
+            mappings = dict.fromkeys(self.padded, MappingMethod.LOCAL) | as_dealt(
+                self._program, deal, sites, self.free, strategy
+            )
+            if self.scorer.offer_afresh(mappings) is self.scorer.best:
+                self._dealt = sites
+
+    def offer(self, changes: Mappings) -> float:
+        """Try a change, with each strategy on the IPUs that its tensor was dealt."""
+        try:
+            changes = {x: self._where_dealt(x, mapping) for x, mapping in changes.items()}
+        except MappingError:  # Such as a grid for more tiles than those have.
+            return math.inf
+        return self._offer(changes)
+
+    def _where_dealt(self, x: Tensor, mapping: MappingLike) -> MappingLike:
+        tiles = mapping.mapping if isinstance(mapping, Stored) else mapping
+        if (
+            isinstance(mapping, Strategy)
+            and isinstance(tiles, Strategy)
+            and (site := self._site(x))
+        ):
+            layout = site.place(mapping, x.view, x.dtype, x.label)
+            return TileMapping(x.shape, site.machine.num_tiles, layout)
+        return mapping
+
+    def _site(self, x: Tensor) -> Site | None:
+        """That which a tensor was dealt, while it is still there."""
+        placement = self.scorer.best.placement
+        for buffer in (b for b in buffers_of(x)[:1] if b in self._dealt):
+            site = self._dealt[buffer].within(placement.program.beside_io_tiles)
+            return site if site.holds(placement.layouts([buffer])[buffer]) else None
+        return None
+
+    def _seen_by_strategies(self, x: Tensor) -> tuple[Shape, int]:
+        site = self._site(x)
+        return (
+            (x.shape, len(site.tiles))
+            if site
+            else self.scorer.best.placement.seen_by_strategies(x.view)
+        )
+
     def round(self) -> None:
         """One pass: over whole families, then the costliest ops, and then the largest tensors."""
         self.offer(self._planned())
@@ -119,6 +194,11 @@ class Proposals:
         for family in self.families:
             self._together(family)
             self._store(family)
+        if dealt := self._dealt:  # A better grid over all the IPUs may yet beat the deal.
+            self._dealt = {}
+            for family in self.families:
+                self._together(family)
+            self._dealt = dealt
         for op in self._costliest_first():
             for x, method in itertools.product(op.inputs, METHODS):
                 if x in self.padded:
@@ -131,7 +211,8 @@ class Proposals:
             if best.score.excess_bytes:
                 own = best.placement.layouts([buffer]).bytes_per_tile(buffer)
                 others = best.peak_bytes - own[: len(best.peak_bytes)]  # Or the first replica's.
-                self.offer({tensor: candidates.where_there_is_room(tensor, others)})
+                site = best.placement.program.site_of(buffer)
+                self.offer({tensor: candidates.where_there_is_room(tensor, others, site)})
             if best.score.excess_bytes or buffer in used:
                 self.offer({tensor: Planned()})
                 self._store([tensor])
@@ -165,7 +246,7 @@ class Proposals:
                 self.offer({result: strategy, x: other} | dict.fromkeys(padded, method))
 
     def _strategies(self, tensor: Tensor, draws: int) -> list[MappingLike]:
-        seen = self.scorer.best.placement.seen_by_strategies(tensor.view)
+        seen = self._seen_by_strategies(tensor)
         found = candidates.strategies(*seen, self._storage(tensor), self.rng, draws, shifted=True)
         return [self._keeping_storage(tensor, strategy) for strategy in found]
 
@@ -216,7 +297,7 @@ class Proposals:
         largest = max((self._as_read.get(t, t) for t in members), key=lambda tensor: tensor.size)
         family = [tensor for tensor in members if tensor.ndim == largest.ndim]
         storage = self._storage(largest)
-        seen = self.scorer.best.placement.seen_by_strategies(largest.view)
+        seen = self._seen_by_strategies(largest)
         untried: Iterable[Strategy] = candidates.strategies(*seen, storage, self.rng, _FAMILY_DRAWS)
         cycles: dict[Strategy, float] = {}
         while fresh := [strategy for strategy in dict.fromkeys(untried) if strategy not in cycles]:

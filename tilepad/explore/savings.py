@@ -12,6 +12,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.storage import Storage
+from tilepad.planning.io_tiles import with_io_tiles
 from tilepad.program import buffers_of
 from tilepad.report.profile import Profile
 
@@ -50,7 +51,7 @@ def weigh(graph: Graph, found: Found, fixed: Sequence[Tensor]) -> tuple[Found, l
 
 
 def _homes(graph: Graph, mappings: Mappings, tensors: Sequence[Tensor]) -> list[TileMapping]:
-    placement = recorder_of(graph).placement(mappings)
+    placement = with_io_tiles(recorder_of(graph).placement(mappings))
     return [placement.snapshot(x.view) for x in tensors]
 
 
@@ -58,7 +59,7 @@ def _changes(
     graph: Graph, mappings: Mappings, undone: set[Tensor]
 ) -> Iterator[tuple[Tensor, str, MappingLike]]:
     """Each tensor that `mappings` store anew, how, and a mapping that gives it its old storage."""
-    before, after = recorder_of(graph).placement(), recorder_of(graph).placement(mappings)
+    before, after = (with_io_tiles(recorder_of(graph).placement(m)) for m in (None, mappings))
     mapped = set(buffers_of(*mappings))
     declared = recorder_of(graph).declared.items()
     for x in (x for x, buffer in declared if buffer in mapped and x not in undone):

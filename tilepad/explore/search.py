@@ -35,6 +35,7 @@ Ending = Literal["converged", "out of budget", "interrupted"]
 _EFFORT_FOR_TWO_OPS = 3.0
 _IDLE_ROUNDS = 3
 _JUMPS = 100
+_LEAST_DEALS = 2
 _MOST_ROWS = 20
 _MOST_ALIKE = 4
 """If more tensors than this get one mapping, they are counted and not named."""
@@ -184,9 +185,7 @@ def optimize(
             scorer = Scorer(graph, fixed)
             search = _Search(scorer, budget, report)
             stopped = search.run(Proposals(graph, whole, scorer, search.offer, seed))
-        # Scores leave out the overlap of IPUs, so on several a stock mapping may yet be best.
-        rivals = search.stock if graph.target.ipus > 1 else []
-        finalists = [simulated(trial) for trial in (scorer.best, *rivals)]
+        finalists = [simulated(scorer.best)]
     except KeyboardInterrupt:
         stopped, finalists = "interrupted", [simulated(scorer.best)] if scorer else []
     finalists.insert(0, ({}, baseline))
@@ -226,12 +225,17 @@ class _Search:
     scorer: Scorer
     budget: float
     report: Callable[[float, str], None]
-    stock: list[Trial] = attrs.Factory(list)
 
     def run(self, proposals: Proposals) -> Ending:
         for mappings in proposals.stock():
             with contextlib.suppress(MappingError, LimitError):
-                self.stock.append(self.scorer.offer_afresh(mappings))
+                self.scorer.offer_afresh(mappings)
+            self._report()
+        for tried, deal in enumerate(proposals.deals()):
+            if tried >= _LEAST_DEALS and self.scorer.effort > self.budget / 2:
+                break
+            with contextlib.suppress(MappingError, LimitError):
+                proposals.deal_out(deal)
             self._report()
         idle_rounds = 0
         with contextlib.suppress(_OutOfBudgetError):
@@ -264,7 +268,8 @@ class _Search:
 def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
     """A trial's mappings, with each `Like` a snapshot, so that they can be saved."""
     return {
-        tensor: without_like(mapping, trial.placement) for tensor, mapping in trial.mappings.items()
+        tensor: without_like(mapping, tensor, trial.placement)
+        for tensor, mapping in trial.mappings.items()
     }
 
 

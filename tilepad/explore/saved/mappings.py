@@ -12,6 +12,7 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.rules import check_mappings
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping.forms import MappingLike
+from tilepad.planning.io_tiles import with_io_tiles
 from tilepad.program import buffers_of
 from tilepad.report import serial
 from tilepad.report.files import PathLike, reading_json, write_json
@@ -52,17 +53,17 @@ def nameable(mappings: Mapping[Tensor, MappingLike], graph: Graph) -> dict[Tenso
     for tensor, buffer in catalogue.buffers.items():
         if buffer in beneath and not placement.program.is_planned(buffer):
             kept.pop(tensor, None)
-            kept[tensor] = placement.snapshot(tensor.view)
+            kept[tensor] = with_io_tiles(placement).snapshot(tensor.view)
     return kept
 
 
 def _entries(given: Mapping[Tensor, MappingLike]) -> Iterator[dict[str, Any]]:
     check_tensors(*given)
     graph = next(iter(given)).graph
-    placement, catalogue = recorder_of(graph).placement(given), Catalogue(graph)
+    placement, catalogue = with_io_tiles(recorder_of(graph).placement(given)), Catalogue(graph)
     identities = Identities(catalogue)
     for tensor, mapping in nameable(given, graph).items():
-        data = values.to_data(values.without_like(mapping, placement), tensor, placement)
+        data = values.to_data(values.without_like(mapping, tensor, placement), tensor, placement)
         identity = identities.describe(tensor)
         key = "view" if isinstance(identity, ViewId) else "buffer"
         is_inner = tensor not in catalogue.declared or catalogue.is_shared(tensor.name)

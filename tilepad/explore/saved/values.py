@@ -35,12 +35,14 @@ _BY_VALUE: dict[str, type] = {
 }
 
 
-def without_like(mapping: MappingLike, placement: Placement) -> MappingLike:
-    """The same mapping, with a snapshot in place of any `Like`."""
+def without_like(mapping: MappingLike, tensor: Tensor, placement: Placement) -> MappingLike:
+    """The same mapping for `tensor`, with a snapshot in place of any `Like`."""
     if isinstance(mapping, Stored):
-        return attrs.evolve(mapping, mapping=without_like(mapping.mapping, placement))
+        return attrs.evolve(mapping, mapping=without_like(mapping.mapping, tensor, placement))
     if isinstance(mapping, Like):
-        return placement.snapshot(mapping.tensor.view, anchored=True)
+        # A tensor that keeps to part of the machine is not on its leader's very tiles.
+        is_free = all(placement.program.site_of(buffer).is_whole for buffer in buffers_of(tensor))
+        return placement.snapshot((mapping.tensor if is_free else tensor).view, anchored=True)
     return mapping
 
 
