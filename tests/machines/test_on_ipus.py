@@ -113,6 +113,25 @@ def test_each_layer_stays_on_its_ipus_wherever_its_operands_are(seed):
         assert computing <= sites[layer]
 
 
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("name", sorted(LAYERS.keys() - {"resize", "take", "zeros"}))
+def test_all_of_an_operand_from_elsewhere_crosses_the_link_first(name, fuse):
+    alone = tp.simulate(chain(machine(1), ["conv"], [None] * 2, fuse)[0])
+    profile = tp.simulate(chain(machine(2), ["conv", name], [0, 0, 1], fuse)[0])
+    assert profile.link_bytes.sum() >= VALUES.nbytes
+    first = next(step for step in profile.steps if step.link_bytes)
+    assert first.start_cycle == alone.cycles
+
+
+def test_a_table_from_elsewhere_is_not_read_where_it_lies():
+    graph = tp.Graph(machine(2))
+    with graph.on_ipus(0):
+        table = graph.add_variable((600, 64))
+    with graph.on_ipus(1):
+        O.take(table, graph.add_variable(8, "int32"), 0)
+    assert tp.simulate(graph).link_bytes.sum() >= 600 * 64 * 4
+
+
 def test_blocks_on_different_ipus_run_side_by_side():
     def cycles(sites):
         graph = tp.Graph(machine(2))

@@ -9,12 +9,10 @@ import pytest
 import tilepad as tp
 import tilepad.onnx
 import tilepad_simulator as simulator
+from tests.splitting.replicating import replicate
 from tilepad import ops
-from tilepad.api.simulation import checked_profile
 from tilepad.errors import MappingError
 from tilepad.mapping import Blocks, Linear, Stored
-from tilepad.planning.rounds import settled
-from tilepad.splitting.replicas import replicate, replicated
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
 
 TILES = 4
@@ -62,13 +60,6 @@ def test_the_profile_is_that_of_the_same_ops_recorded_on_each_ipu():
     assert sum(step.bytes_received for step in profile.steps) == expected.bytes_received.sum() > 0
     assert [span.ipu for span in profile.steps[0].spans] == [0, 1, 2]
     assert np.array_equal(sum(s.by_tile["bytes_sent"] for s in profile.steps), expected.bytes_sent)
-
-
-def test_a_share_is_costed_without_changing_the_graph():
-    graph, x, *_ = scaled(6, 4, share=None)
-    before = tp.simulate(graph)
-    assert checked_profile(settled(replicated(graph, [x], 2))) == tp.simulate(scaled(6, 4)[0])
-    assert tp.simulate(graph) == before
 
 
 def test_a_pickled_graph_keeps_its_replicas():
@@ -157,8 +148,7 @@ def test_a_summary_counts_all_replicas():
             <float[1, 1, 3, 3] w = {{1, 2, 3, 4, 5, 6, 7, 8, 9}}> {{
                 [conv] y = Conv<pads = [1, 1, 1, 1]>(x, w)
             }}""")
-        model = tilepad.onnx.load(net, machine(ipus), trainable=True)
-        replicate(model.graph, [model.inputs["x"]], 1)
+        model = tilepad.onnx.load(net, machine(ipus), split="replicas", trainable=True)
         return model.with_training_step().summary()
 
     many, one = summary(3, 3), summary(1, 1)

@@ -5,10 +5,11 @@ import pytest
 
 import tilepad as tp
 from tests.splitting.lockstep import assert_replicas_agree
+from tests.splitting.replicating import replicate
 from tilepad import ops
-from tilepad.errors import SplitError
 from tilepad.graph import recorder_of
-from tilepad.splitting.replicas import replicate
+from tilepad.program import buffers_of
+from tilepad.splitting.batches import Batches
 
 
 def convolutional(x, weights):
@@ -116,9 +117,7 @@ def test_an_op_that_mixes_samples_is_named_and_one_replica_takes_it(name):
     with graph.on_ipus(0):
         y = MIXERS[name](x)
     before = tp.simulate(graph)
-    with pytest.raises(SplitError, match=f"'{y.name}' .* mixes the samples"):
-        replicate(graph, [x], 2)
-    assert tp.simulate(graph) == before
+    assert Batches(recorder_of(graph).placement().program, buffers_of(x)).mixer.name == y.name
     replicate(graph, [x], 4)
     assert tp.simulate(graph).cycles == before.cycles
 
@@ -145,13 +144,6 @@ def test_loops_and_their_carries_are_cut():
         return tp.simulate(graph).cycles
 
     assert cycles(6, 3) == cycles(2, 1)
-
-
-@pytest.mark.parametrize(("shapes", "share"), [([4, 3], 2), ([4], 0), ([4], 1), ([4], 5)])
-def test_shares_that_cannot_be_taken_are_refused(shapes, share):
-    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4, ipus=2))
-    with pytest.raises(SplitError, match="batch of 4"):
-        replicate(graph, [graph.add_variable(shape) for shape in shapes], share)
 
 
 @pytest.mark.parametrize("net", [convolutional, attention, tokens])

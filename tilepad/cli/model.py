@@ -12,6 +12,7 @@ from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
 from tilepad.explore.savings import gains_by_layer
 from tilepad.explore.search import Optimized, tables_of_changes
+from tilepad.explore.splits import SPLITS
 from tilepad.graph import Graph, recorder_of
 from tilepad.ops.optimizers import OPTIMIZERS
 from tilepad.primitives.contraction import Contraction
@@ -40,6 +41,11 @@ _MOST_GAINS = 5
     help="The most of a tile's memory that the buffers of a conv or matmul may take.",
 )
 @click.option("--fuse/--no-fuse", default=True, show_default=True, help="Merge ops.")
+@click.option(
+    "--split",
+    type=click.Choice(SPLITS, case_sensitive=False),
+    help="How several IPUs share it; by default, the way of highest throughput that fits.",
+)
 @click.option("--layers", "all_layers", is_flag=True, help="Also print the table of layers.")
 @click.option(
     "--train",
@@ -58,6 +64,7 @@ def model(
     partials: str | None,
     memory_share: float,
     fuse: bool,
+    split: str | None,
     all_layers: bool,
     train: bool,
     optimizer: str | None,
@@ -79,7 +86,15 @@ def model(
     target = parse_target(options.target, options.ipus)
     compiling = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
     loaded = build(
-        source, target, sizes, dtype, {}, trainable=train, batch_statistics=train, **compiling
+        source,
+        target,
+        sizes,
+        dtype,
+        {},
+        trainable=train,
+        batch_statistics=train,
+        split=split,
+        **compiling,
     )
     loaded = loaded.with_training_step(optimizer=optimizer or "sgd") if train else loaded
     _check_partials(loaded.graph)

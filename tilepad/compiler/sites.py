@@ -1,8 +1,8 @@
 """Ops that run on part of the machine.
 
-A primitive never knows of sites. It sees one as a whole machine, with any operands from elsewhere
-folded onto it, and says what each tile reads. Those reads are then counted from where the operands
-really are.
+A primitive never knows of sites. One that chooses its tiles sees a site as a whole machine, with
+any operands from elsewhere folded onto it, and says what each tile reads. Those reads are then counted
+from where the operands really are. Any other runs where its result is, and so on the site already.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import attrs
 
 from tilepad.mapping.site import Site
-from tilepad.program import Kind, Layouts, Op, Stage, Work
+from tilepad.program import Buffer, Kind, Layouts, Op, Stage, Work
 from tilepad.program.primitive import Gather
 from tilepad.views.boxes import HEAD, TAG
-from tilepad.views.resolve import Query
+from tilepad.views.nodes import unpadded
+from tilepad.views.resolve import Query, sources
 
 _Read = TypeVar("_Read", bound=Query | Gather)
 
@@ -40,12 +41,28 @@ def seen_from(site: Site, op: Op, layouts: Layouts) -> tuple[Op, Layouts]:
 
 def stages_of(op: Op, layouts: Layouts, plan: Any) -> tuple[Iterable[Stage], Layouts]:
     """An op's stages in the machine's tile numbers, and the layouts to count them with."""
-    site = running_site(op, layouts)
+    site = running_site(op, layouts) if op.primitive.chooses_tiles else None
     if site is None:
         return op.primitive.stages(op, layouts, plan), layouts
-    own = op.primitive.stages(*seen_from(site, op, layouts), plan)
+    _, folded = there = seen_from(site, op, layouts)
+    foreign = {buffer for buffer in op.buffers if not site.holds(layouts[buffer])}
+    own = _with_fetches(op.primitive.stages(*there, plan), op, folded, foreign)
     stages = (attrs.evolve(stage, work=_outward(site, stage.work)) for stage in own)
     return stages, attrs.evolve(layouts, site=site)
+
+
+def _with_fetches(
+    stages: Iterable[Stage], op: Op, folded: Layouts, foreign: set[Buffer]
+) -> Iterator[Stage]:
+    """What a stage would read where it lies may only seem to be there, and must come first."""
+    for stage in stages:
+        if lacking := foreign.intersection(stage.read_in_place):
+            views = {unpadded(x.view): None for x in op.inputs if lacking & {*sources(x.view)}}
+            regions = ((view, boxes) for view in views for boxes in folded.regions(view))
+            reads = [(view, boxes[boxes[:, HEAD, TAG] >= 0]) for view, boxes in regions]
+            yield Stage([Work(reads)], writes_outputs=False, plan="fetching from other IPUs")
+            foreign = foreign - lacking
+        yield stage
 
 
 def _outward(site: Site, work: Iterable[Work]) -> Iterator[Work]:

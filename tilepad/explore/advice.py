@@ -83,8 +83,14 @@ def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
     if batch > 1 and weight_bytes + (held_bytes - weight_bytes) / batch < ipu_bytes * target.ipus:
         yield "a smaller batch", f"the weights take only {format_bytes(weight_bytes)} in all"
 
-    if (ipus := math.ceil(held_bytes / ipu_bytes)) > target.ipus:
-        held, room = format_bytes(held_bytes), format_bytes(ipu_bytes)
+    if profile.target.ipus > target.ipus and weight_bytes > ipu_bytes / 2:
+        yield (
+            "split=pipeline",
+            f"each replica holds all {format_bytes(weight_bytes)} of the weights",
+        )
+        return
+    if (ipus := math.ceil(held_bytes / ipu_bytes) * program.copies) > profile.target.ipus:
+        held, room = format_bytes(held_bytes * program.copies), format_bytes(ipu_bytes)
         what = f"{ipus:,} or more IPUs" if ipus <= MAX_IPUS else "a smaller model"
         yield what, f"tensors alone take {held}, and an IPU has {room}"
         return

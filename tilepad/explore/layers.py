@@ -10,15 +10,20 @@ import attrs
 from tilepad.explore.costed import Costed
 from tilepad.explore.padding_cost import border_bytes, halos
 from tilepad.program import Op
+from tilepad.program.labels import layer_of
 from tilepad.report.profile import Profile
-from tilepad.report.step import PHASES, Part
+from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
 from tilepad.splitting.all_reduce import ALL_REDUCE
+from tilepad.splitting.pipelines import HANDOVER
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 __all__ = ["Layer", "Layers"]
+
+_OF_SPLITS = {ALL_REDUCE: "AllReduce", HANDOVER: "Handover"}
+"""The layers that a split adds, with their kinds."""
 
 
 @attrs.frozen(kw_only=True)
@@ -123,16 +128,12 @@ def layers_of(whole: Costed, op_types: Mapping[str, str], modules: Mapping[str, 
     for op in compiled.program.runs:
         ops[layer_of(op)].append(op)
     kinds = dict.fromkeys([*op_types, *spent], "") | dict(op_types)
-    kinds |= {ALL_REDUCE: "AllReduce"} if ALL_REDUCE in spent else {}
+    kinds |= {name: kind for name, kind in _OF_SPLITS.items() if name in spent}
     rows = (
         _layer(name, kind, modules.get(name, ""), spent[name], peaks[name], ops[name], whole)
         for name, kind in kinds.items()
     )
     return Layers(tuple(rows), profile)
-
-
-def layer_of(op: Op | Part) -> str:
-    return (*op.scope, op.name)[0]
 
 
 def _layer(

@@ -207,6 +207,10 @@ class _Borderless(Primitive):
 
     of: Primitive
 
+    @property
+    def chooses_tiles(self) -> bool:
+        return self.of.chooses_tiles
+
     def evaluate(self, op: Op, *inputs: Array) -> Sequence[Array]:
         return self.of.evaluate(op, *inputs)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from tilepad.api.simulation import simulate
 from tilepad.errors import LimitError, MappingError
-from tilepad.explore.layers import layer_of
 from tilepad.explore.scoring import Mappings
 from tilepad.explore.storages import storage_in, stored_anew
 from tilepad.graph import Graph, Tensor, recorder_of
@@ -14,6 +13,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.storage import Storage
 from tilepad.planning.io_tiles import with_io_tiles
 from tilepad.program import buffers_of
+from tilepad.program.labels import layer_of
 from tilepad.report.profile import Profile
 
 Found = tuple[dict[Tensor, MappingLike], Profile]

@@ -11,9 +11,11 @@ from tilepad.explore.advice import advice_for
 from tilepad.explore.costed import Costed
 from tilepad.explore.layers import Layer, Layers
 from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
+from tilepad.explore.splits import Split
 from tilepad.explore.training import STAND_IN_LOSS, TrainingCost, TrainingStep, training_cost_of
 from tilepad.graph import Tensor
 from tilepad.report.profile import Profile
+from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
 
 __all__ = ["Summary"]
@@ -28,6 +30,12 @@ class Summary(Tabular):
 
     batch: int
     """The length of the first input's first axis, or 1 if there is none."""
+    period_cycles: float
+    """From the end of one batch to that of the next. It is less than `cycles` if batches overlap."""
+    split: str | None = None
+    """On several IPUs, how they share the model: "replicas", "pipeline" or "ops"."""
+    split_in_words: str = ""
+    """The same, with its shares or its cuts."""
     layers: Layers
     """A row for each layer."""
     padding: PaddingCost
@@ -54,8 +62,9 @@ class Summary(Tabular):
 
     @property
     def samples_per_second(self) -> float:
-        """With one batch after another. It is infinite for a model that does no work."""
-        return self.batch / self.latency_seconds if self.cycles else math.inf
+        """With an endless supply of batches. It is infinite for a model that does no work."""
+        seconds = self.period_cycles / self.profile.target.clock_hz
+        return self.batch / seconds if self.cycles else math.inf
 
     @property
     def fits(self) -> bool:
@@ -97,6 +106,7 @@ class Summary(Tabular):
             "target": self.profile.target.name,
             **self.profile.record(),
             "batch": self.batch,
+            "split": self.split,
             "samples_per_second": self.samples_per_second if self.cycles else None,
             "latency_seconds": self.latency_seconds,
             "cycles_by_kind": self.cycles_by_kind,
@@ -123,6 +133,9 @@ class Summary(Tabular):
     def _facts(self) -> Table:
         target, memory, cycles = self.profile.target, self.memory_bytes, self.cycles
         peak, capacity, rate = sum(memory.values()), target.bytes_per_tile, self.samples_per_second
+        # Those of the profile are the last IPU's, which in a pipeline mostly waits.
+        steps = self.profile.steps
+        phases = {p: sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
         padding = [
             f"{kind} {format_share(owed.cycles, cycles)} ({format_bytes(owed.bytes)})"
             for kind, owed in self.padding.items()
@@ -135,10 +148,11 @@ class Summary(Tabular):
         ]
         facts = {
             "Simulated": f"{cycles:,} cycles on {target}",
+            **({"Split": self.split_in_words} if self.split else {}),
             "Throughput": f"{rate:,.{0 if rate >= 100 else 2}f} samples a second, in batches of "
             f"{self.batch:,}{'' if self.fits else ', if it did fit'}",
             "Latency": f"{format_seconds(self.latency_seconds)}: "
-            + _listed(self.profile.phase_cycles, lambda part: format_share(part, cycles)),
+            + _listed(phases, lambda part: format_share(part, sum(phases.values()))),
             "Memory": f"{'fits' if self.fits else 'DOES NOT FIT'}: the fullest tile needs "
             f"{format_bytes(peak)} of {format_bytes(capacity)} ({format_share(peak, capacity)})",
             "": _listed(memory, format_bytes),
@@ -184,12 +198,26 @@ class Summary(Tabular):
 
 
 def summary_of(
-    whole: Costed, layers: Layers, inputs: Sequence[Tensor], step: TrainingStep | None
+    whole: Costed,
+    layers: Layers,
+    inputs: Sequence[Tensor],
+    step: TrainingStep | None,
+    split: Split | None,
 ) -> Summary:
     batch = inputs[0].shape[0] if inputs and inputs[0].ndim else 1
     training = training_cost_of(whole, step) if step else None
     advice, padding = advice_for(whole, inputs, batch, step), padding_cost_of(whole)
-    return Summary(batch=batch, layers=layers, padding=padding, advice=advice, training=training)
+    cycles = whole.profile.cycles
+    return Summary(
+        batch=batch,
+        period_cycles=split.period_cycles(whole.compiled, lambda: cycles) if split else cycles,
+        split=split.kind if split else None,
+        split_in_words=str(split or ""),
+        layers=layers,
+        padding=padding,
+        advice=advice,
+        training=training,
+    )
 
 
 def _listed(amounts: Mapping[str, int], spelled: Callable[[int], str]) -> str:

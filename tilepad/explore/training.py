@@ -16,9 +16,9 @@ from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors, check_writable
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.optimizers import OPTIMIZERS
-from tilepad.program import Buffer, Kind, Op, buffers_of
+from tilepad.program import Buffer, Kind, buffers_of
+from tilepad.program.labels import PASSES, pass_of
 from tilepad.report.profile import Profile
-from tilepad.report.step import Part
 from tilepad.report.tables import Table, Tabular, format_bytes, format_share
 
 __all__ = ["TrainingCost", "TrainingStep", "training_step"]
@@ -27,7 +27,6 @@ UPDATE = "(update)"
 """The layer that the optimizer's ops are in."""
 STAND_IN_LOSS = "(loss)"
 """The layer that takes the place of a loss, in a model that is given none."""
-_PASSES = ("forward", "backward", "update")
 _ROLES = ("weights", "activations", "gradients", "optimizer state")
 
 
@@ -187,10 +186,10 @@ def _check(loss: Tensor, parameters: Any, optimizer: Any, learning_rate: Any) ->
 
 
 def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:
-    cycles = dict.fromkeys(_PASSES, 0)
+    cycles = dict.fromkeys(PASSES, 0)
     for each in whole.profile.steps:
         for part, share in each.shared_out(each.total_cycles):
-            cycles[_pass_of(part)] += share
+            cycles[pass_of(part)] += share
 
     memory, roles = whole.compiled.memory, _roles(whole, step)
     copies = whole.compiled.program.copies
@@ -212,16 +211,12 @@ def training_cost_of(whole: Costed, step: TrainingStep) -> TrainingCost:
     )
 
 
-def _pass_of(op: Op | Part) -> str:
-    return "update" if "update" in op.origin else "backward" if "grad" in op.origin else "forward"
-
-
 def _roles(whole: Costed, step: TrainingStep) -> dict[Buffer, str]:
     """What the forward pass first reads or makes is an activation, unless it is a weight."""
     roles: dict[Buffer, str] = collections.defaultdict(lambda: "activations")
     recorded = whole.compiled.placement.program
     for buffer, (_, op) in (whole.compiled.program.first_users | recorded.first_users).items():
-        if _pass_of(op) != "forward" and buffer.kind is not Kind.VARIABLE:
+        if pass_of(op) != "forward" and buffer.kind is not Kind.VARIABLE:
             roles[buffer] = "gradients"
         elif buffer.kind is Kind.CONSTANT:
             roles[buffer] = "weights"

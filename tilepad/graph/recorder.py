@@ -71,7 +71,7 @@ class Recorder:
         self._replaced: list[tuple[Buffer, tuple[Assignment, ...]]] = []
         """The assignments that the present call must put back, if it fails."""
         self._passes: list[Callable[[Program], Program]] = []
-        self._placing: Callable[[Program], Placement] = Placement
+        self.placing: Callable[[Program], Placement] = Placement
         self._bodies: list[tuple[Loop, list[Item]]] = [(Loop(1, ()), [])]
         """The program, and then each loop that is still open, with its body so far."""
         self._has_indices = False
@@ -139,12 +139,12 @@ class Recorder:
     def place_by(self, placing: Callable[[Program], Placement]) -> None:
         """From now on, `placing` says where the program's tensors are, and what is costed."""
         with self.call("place_by"):
-            self._placing = placing
+            self.placing = placing
 
     def placement(self, mappings: Mapping[Tensor, MappingLike] | None = None) -> Placement:
         """The program so far and its layouts, as they would be if `mappings` were set in order."""
         with self._lock:
-            placement = self._placement = self._placement or self._placing(self._program())
+            placement = self._placement = self._placement or self.placing(self._program())
         return placement if mappings is None else self.remapped(placement, mappings)
 
     def _program(self) -> Program:
@@ -167,7 +167,7 @@ class Recorder:
         return program
 
     def snapshot(self, view: View) -> TileMapping:
-        if self._placing is not Placement:
+        if self.placing is not Placement:
             return self.placement().snapshot(view)
         with self._lock, contextlib.suppress(NeedsPlanError):
             may_stream = self.counts[Kind.HOST.value] and not self.is_in_loop
@@ -177,7 +177,7 @@ class Recorder:
 
     def remapped(self, placement: Placement, mappings: Mapping[Tensor, MappingLike]) -> Placement:
         changes = self._as_changes(mappings, placement.program)
-        placement = self._placing(remap(placement.program, changes))
+        placement = self.placing(remap(placement.program, changes))
         placement.check(changes)
         return placement
 
@@ -190,7 +190,7 @@ class Recorder:
 
     def _check(self, changes: Sequence[Assignment]) -> None:
         try:
-            (self._mappings if self._placing is Placement else self.placement()).check(changes)
+            (self._mappings if self.placing is Placement else self.placement()).check(changes)
         except NeedsPlanError:
             self.placement().check(changes)
 

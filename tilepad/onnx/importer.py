@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from tilepad import ops
 from tilepad.dtypes import FLOAT32, Array, as_dtype, is_float
 from tilepad.errors import DTypeError, ModelError
+from tilepad.explore.splits import Splitter, check_split
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.onnx.batches import minding_the_batch
 from tilepad.onnx.inlining import Inliner
@@ -44,6 +45,7 @@ def load(
     partials: DTypeLike | None = None,
     memory_share: float = MEMORY_SHARE,
     fuse: bool = True,
+    split: str | None = None,
     trainable: bool | Collection[str] = False,
     batch_statistics: bool = False,
 ) -> Model:
@@ -61,6 +63,9 @@ def load(
         A float type in which to hold all the model's floats; by default, they keep their own.
     partials, memory_share, fuse
         As for `tp.Graph`, except that a model is fused by default.
+    split
+        How several IPUs share it: "replicas" share out the batch, a "pipeline" shares out the layers,
+        and "ops" lets every op use them all. By default, the one of highest throughput that fits.
     trainable
         Hold the weights as variables, in `model.parameters`; or only the constants of these names.
         They start each run with the model's values, unless `tp.run` is given others.
@@ -90,7 +95,7 @@ def load(
     """
     options = {"partials": partials, "memory_share": memory_share, "fuse": fuse}
     return build(
-        Source.open(model), target, shapes, dtype, {}, trainable, batch_statistics, **options
+        Source.open(model), target, shapes, dtype, {}, trainable, batch_statistics, split, **options
     )
 
 
@@ -102,9 +107,11 @@ def build(
     known: Mapping[str, Array],
     trainable: bool | Collection[str] = False,
     batch_statistics: bool = False,
+    split: str | None = None,
     **options: Any,
 ) -> Model:
     """`known` has values for inputs that are to count as constants. `options` are the graph's."""
+    check_split(split)
     if dtype is not None and not is_float(dtype := as_dtype(dtype)):
         raise DTypeError(f"dtype replaces the model's floats, so it must be one too, not {dtype}")
     inliner = Inliner(source.model)
@@ -144,6 +151,10 @@ def build(
     program = place_inputs(recorder.placement().program, buffers_of(*inputs.values()))
     held = *parameters.values(), *weights.added.values(), *weights.statistics.values()
     recorder.adopt_mappings(place_weights(program, buffers_of(*held)))
+    if graph.target.ipus > 1:
+        recorder.place_by(
+            Splitter(recorder.placement().program, split, buffers_of(*inputs.values()))
+        )
     modules = recorded_modules(source.model)
     return Model(graph, inputs, outputs, net.op_types, modules, parameters, weights.statistics)
 

@@ -10,6 +10,7 @@ from tilepad.dtypes import is_float
 from tilepad.errors import ModelError
 from tilepad.explore.costed import Costed, costed
 from tilepad.explore.layers import Layers, layers_of
+from tilepad.explore.splits import split_of
 from tilepad.explore.summary import Summary, summary_of
 from tilepad.explore.training import STAND_IN_LOSS, UPDATE, TrainingStep, training_step
 from tilepad.graph import Graph, Tensor, recorder_of
@@ -123,7 +124,8 @@ class Model:
         (True, 3, ['Relu'])
         """
         whole = costed(self.graph, mappings, progress=progress)
-        return summary_of(whole, self._layers(whole), list(self.inputs.values()), self.step)
+        inputs, split = list(self.inputs.values()), split_of(self.graph, mappings)
+        return summary_of(whole, self._layers(whole), inputs, self.step, split)
 
     def layers(
         self, mappings: Mapping[Tensor, MappingLike] | None = None, *, progress: bool = False

@@ -36,7 +36,7 @@ def place_weights(program: Program, weights: Iterable[Buffer]) -> Program:
             changes.append(_planned(buffer))
             continue
         size_bytes, site = buffer.size_bytes, program.site_of(buffer)
-        tiles = min(max(1, size_bytes // _BYTES_A_TILE), site.target.num_tiles)
+        tiles = min(max(1, size_bytes // _BYTES_A_TILE), site.tiles_per_ipu)
         first, piled = piles.get(size_bytes, (0, math.inf))
         if piled + size_bytes // tiles > _PILE_SHARE * program.target.bytes_per_tile:
             first, piled, next_tile = next_tile, 0, next_tile + tiles

@@ -117,6 +117,10 @@ class Compiled:
         steps = self.for_machine(self.program.body, lower_op)
         return simulator.run(self.program.target, steps).cycles
 
+    def period(self) -> float:
+        """The cycles from the end of one run to that of the next, if it is run again and again."""
+        return simulator.period(self.program.target, self.for_machine(self.program.body))
+
     def _finished(self, parts: list[tuple[Op, LoweredStep]]) -> Iterator[SharedStep]:
         """The step that `parts` make, if there are any. That empties the list."""
         if parts:

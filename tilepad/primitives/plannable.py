@@ -28,6 +28,10 @@ class Plannable(Primitive):
     packs: ClassVar[int] = 1
     """For stages that set no `Stage.packs`. PopLibs wraps the exchanges of its planned ops in copies."""
 
+    @property
+    def chooses_tiles(self) -> bool:
+        return True
+
     @abc.abstractmethod
     def own_stages(self, op: Op, layouts: Layouts, plan: Any) -> Iterable[Stage]:
         """As `stages`, for an output that is a whole buffer, and is not read."""

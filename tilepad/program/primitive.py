@@ -236,6 +236,11 @@ class Primitive(abc.ABC):
     picks_route: ClassVar[bool] = False
     """Whether it treats a result with a mapping as a destination, which its owners need not compute."""
 
+    @property
+    def chooses_tiles(self) -> bool:
+        """Whether it may give work to tiles other than those that own its result."""
+        return False
+
     def result_type(self, *inputs: Operand) -> tuple[Shape, DType]:
         """The shape and type of a new result: by default, those of the first input."""
         return inputs[0].shape, inputs[0].dtype

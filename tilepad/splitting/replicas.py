@@ -8,42 +8,13 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilepad.errors import SplitError
-from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.planning.placement import Placement
 from tilepad.planning.rounds import settled
-from tilepad.program import Assignment, Buffer, Program, buffers_of
+from tilepad.program import Assignment, Buffer, Program
 from tilepad.splitting.all_reduce import with_all_reduces
-from tilepad.splitting.batches import Batches
 from tilepad.splitting.mixing import unmixed
 from tilepad.splitting.shares import Share
 from tilepad.views.nodes import Leaf, Shape, View
-
-
-def replicate(graph: Graph, batched: Sequence[Tensor], share: int) -> None:
-    """From now on, cost the graph as replicas that each take `share` samples, on the first IPUs.
-
-    `batched` are the variables whose first axis is the batch. A `SplitError` leaves all as it was.
-    """
-    placement = replicated(graph, batched, share)
-    recorder_of(graph).place_by(placement.placing)
-
-
-def replicated(graph: Graph, batched: Sequence[Tensor], share: int) -> "Replicated":
-    """The graph's placement as `replicate` would leave it, to be costed. The graph is unchanged."""
-    recorder, target = recorder_of(graph), graph.target
-    recorder.check_owns(*batched)
-    batch = batched[0].shape[0] if batched and batched[0].ndim else 1
-    if not 0 < share <= batch <= share * target.ipus:
-        raise SplitError(f"{target.ipus} IPUs cannot take a batch of {batch} in shares of {share}")
-    batched = batched if share < batch else ()  # One replica takes the program as it is.
-    for x in (x for x in batched if x.shape[:1] != (batch,)):
-        raise SplitError(f"{x.label} has shape {x.shape}, and so no batch of {batch} to share out")
-    program, buffers = recorder.placement().program, buffers_of(*batched)
-    Batches(program, buffers).check_unmixed()
-    placement = Replicated(program, buffers, share)
-    placement.check(())
-    return placement
 
 
 class Replicated(Placement):
@@ -52,7 +23,6 @@ class Replicated(Placement):
     def __init__(self, program: Program, batched: Sequence[Buffer], samples: int) -> None:
         super().__init__(program)
         self._batched, self._samples = batched, samples
-        self.placing = functools.partial(Replicated, batched=batched, samples=samples)
 
     @functools.cached_property
     def share(self) -> Share:

@@ -1,0 +1,291 @@
+"""How a model is split among IPUs: as its user asked, or in the way of highest throughput that fits."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tilepad.errors import MappingError, SplitError
+from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.mapping.forms import MappingLike
+from tilepad.planning.compiled import Compiled
+from tilepad.planning.compiling import compiled
+from tilepad.planning.placement import Placement
+from tilepad.planning.rounds import settled
+from tilepad.program import Buffer, Kind, Program
+from tilepad.program.labels import layer_of
+from tilepad.program.program import uses
+from tilepad.splitting.batches import Batches
+from tilepad.splitting.cuts import Cutter
+from tilepad.splitting.pipelines import Pipelined
+from tilepad.splitting.replicas import Replicated
+from tilepad_simulator import Target
+from tilepad_simulator.names import suggest
+
+SPLITS = ("ops", "replicas", "pipeline")
+
+_DOUBT = 1.1
+"""A split is costed if it could win with its estimate this many times too high."""
+_LITTLE_WORK = 200_000
+"""Ops times tiles. Up to this, costing takes so little time that every split is tried."""
+_POOR_SHARE = 0.5
+"""Cutting every op is slow to plan and seldom wins, so it is tried only if the others get less than
+this share of the throughput of separate IPUs."""
+_FULL_SHARE, _TIGHTER, _MOST_TIGHTENINGS = 0.75, 0.9, 2
+"""If it can be helped, the tensors of a stage take no more than the first share of its IPU, past which
+plans grow slow. While it does not fit, they are held to less."""
+_SAME_PACE = 1.005
+
+
+@attrs.frozen(kw_only=True)
+class Split:
+    kind: str
+    placing: Callable[[Program], Placement]
+    ipus: int
+    """How many work on one batch."""
+    copies: int = 1
+    """How many such sets of IPUs there are. Each takes batches of its own."""
+    words: str
+
+    def period_cycles(self, whole: Compiled, latency_cycles: Callable[[], int]) -> float:
+        """From the end of one batch to that of the next."""
+        return (whole.period() if self.kind == "pipeline" else latency_cycles()) / self.copies
+
+    def __str__(self) -> str:
+        more = f"; {self.copies:,} batches at once, on {self.copies * self.ipus:,} IPUs"
+        return f"{self.kind}: {self.words}{more if self.copies > 1 else ''}"
+
+
+def check_split(split: Any) -> None:
+    if split is not None and (not isinstance(split, str) or split not in SPLITS):
+        raise SplitError(f"unknown split {split!r}. {suggest(str(split), SPLITS)}")
+
+
+class Splitter:
+    """A graph's way to place its program. It chooses again when ops are added.
+
+    It chooses as if no mapping had been set since `loaded`, so that mappings can be compared.
+    """
+
+    def __init__(self, loaded: Program, asked: str | None, inputs: Sequence[Buffer]) -> None:
+        self._asked, self._inputs, self._assignments = asked, inputs, loaded.assignments
+        self._ops_seen, self.split = -1, _by_ops(loaded.target)
+
+    def __call__(self, program: Program) -> Placement:
+        if self._ops_seen != len(program.runs):
+            search = _Search(program.with_assignments(self._assignments), self._inputs)
+            best = search.best(self._asked)
+            self._ops_seen, self.split = len(program.runs), best.split
+            if program.assignments == self._assignments:
+                return best.placement  # It has its plans already.
+        placement = self.split.placing(program)
+        try:
+            placement.as_costed()
+        except MappingError:  # A mapping needs several IPUs.
+            if self._asked:
+                raise
+            return Placement(program)
+        return placement
+
+
+def split_of(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None) -> Split | None:
+    """None unless it is a model's, on several IPUs."""
+    recorder = recorder_of(graph)
+    if not isinstance(recorder.placing, Splitter):
+        return None
+    placement = recorder.placement(mappings)
+    return _by_ops(graph.target) if placement.as_costed() is placement else recorder.placing.split
+
+
+def _by_ops(target: Target) -> Split:
+    words = f"each may be cut across all {target.ipus:,} IPUs"
+    return Split(kind="ops", placing=Placement, ipus=target.ipus, words=words)
+
+
+@attrs.frozen(eq=False, slots=False)
+class _Trial:
+    split: Split
+    placement: Placement
+
+    @functools.cached_property
+    def compiled(self) -> Compiled:
+        return compiled(settled(self.placement))
+
+    @functools.cached_property
+    def excess_bytes(self) -> int:
+        peak_bytes = int(self.compiled.memory.peak_bytes().max())
+        return max(0, peak_bytes - self.placement.target.bytes_per_tile)
+
+    @functools.cached_property
+    def period_cycles(self) -> float:
+        return self.split.period_cycles(self.compiled, self.compiled.cycles)
+
+    def rank(self) -> tuple[int, float]:
+        return self.excess_bytes, self.period_cycles
+
+
+class _Search:
+    def __init__(self, program: Program, inputs: Sequence[Buffer]) -> None:
+        self._program, self._inputs, self._target = program, inputs, program.target
+        self._batch = inputs[0].shape[0] if inputs and inputs[0].shape else 1
+        self._batched = [b for b in inputs if b.shape[:1] == (self._batch,)]
+        self._ipu_bytes = self._target.tiles_per_ipu * self._target.bytes_per_tile
+        weights = (b for b in program.buffers if b.is_resident and b not in inputs)
+        self._weight_bytes = sum(buffer.size_bytes for buffer in weights)
+        self._is_little = len(program.runs) * self._target.num_tiles <= _LITTLE_WORK
+        written = (buffer for use in uses(program.body) for buffer in use.writes)
+        self._has_state = any(buffer.kind is Kind.VARIABLE for buffer in written)
+        """Whether each batch needs what the last one wrote, as in training."""
+        self._tried: list[_Trial] = []
+
+    def best(self, asked: str | None) -> _Trial:
+        if asked == "replicas":
+            return self._replicas(self._target.ipus)
+        if asked == "pipeline":
+            return self._pipeline(self._cutter.most_stages)
+        # Ops that a user has placed, or mappings that need several IPUs, stay as they were given.
+        if asked is None and not any(op.site for op in self._program.runs):
+            with contextlib.suppress(MappingError):
+                self._try_replicas()
+                self._try_pipeline()
+                self._try_ops()
+                return min(self._tried, key=_Trial.rank)
+        return self._trial(_by_ops(self._target))
+
+    def _best_period(self) -> float:
+        return min((t.period_cycles for t in self._tried if not t.excess_bytes), default=math.inf)
+
+    def _try_replicas(self) -> None:
+        """With all the IPUs; and then with fewer, while a larger share might be no slower."""
+        ipus = self._target.ipus if self._weight_bytes <= self._ipu_bytes else 0
+        while ipus:
+            self._tried.append(trial := self._replicas(ipus))
+            share, ipus = -(-self._batch // trial.split.ipus), trial.split.ipus - 1
+            if trial.excess_bytes or not ipus:
+                return
+            # Only the arithmetic is sure to grow with the share, and the all-reduces may go.
+            growth = -(-self._batch // ipus) / share - 1
+            reducing, working = _reducing_and_working_cycles(trial.compiled)
+            if not self._might_win(trial.compiled.cycles() - reducing + growth * working):
+                return
+
+    def _try_pipeline(self) -> None:
+        """It has no more stages than make it quicker, so that more IPUs cannot slow it."""
+        cutter, limit_bytes = self._cutter, _FULL_SHARE * self._ipu_bytes
+        stages = most = cutter.most_stages
+        longest = cutter.cut(most, limit_bytes)
+        for fewer in reversed(range(2, most)):
+            cutting = cutter.cut(fewer, limit_bytes)
+            if cutting.held_bytes > limit_bytes or cutting.cycles > _SAME_PACE * longest.cycles:
+                break
+            stages = fewer
+        if stages > 1 and self._might_win(longest.cycles / self._pipeline_copies(stages)):
+            self._tried.append(self._pipeline(stages))
+            if stages < most and (self._is_little or self._tried[-1].excess_bytes):
+                self._tried.append(self._pipeline(most))
+
+    def _might_win(self, estimated_cycles: float) -> bool:
+        return self._is_little or estimated_cycles / _DOUBT < self._best_period()
+
+    def _try_ops(self) -> None:
+        may_fit = max(self._program.held_bytes) <= self._target.ipus * self._ipu_bytes
+        ideal = self._cutter.total_cycles / self._target.ipus
+        is_poor = self._best_period() * _POOR_SHARE > ideal
+        if self._is_little or not self._tried or (may_fit and is_poor):
+            self._tried.append(self._trial(_by_ops(self._target)))
+
+    def _replicas(self, ipus: int) -> _Trial:
+        """If an op mixes samples, it may be quicker for each replica to take whole batches."""
+        share = -(-self._batch // ipus)
+        mixer = Batches(self._program, self._batched).mixer if share < self._batch else None
+        if mixer is None:
+            return self._shared_out(ipus, share, "")
+        trials = [self._shared_out(ipus, self._batch, f", since {mixer.name!r} mixes its samples")]
+        with contextlib.suppress(SplitError):  # It is the carry of a loop.
+            trials.append(self._shared_out(ipus, share, ""))
+        return min(trials, key=_Trial.rank)
+
+    def _shared_out(self, ipus: int, share: int, why: str) -> _Trial:
+        count = -(-self._batch // share) if share else 1
+        words = f"{count:,} share each batch, {share:,} to an IPU"
+        split = Split(
+            kind="replicas",
+            placing=functools.partial(Replicated, batched=self._batched, samples=share)
+            if count > 1
+            else _on_one_ipu,
+            ipus=count,
+            copies=self._copies(ipus, count),
+            words=words if count > 1 else f"one takes a whole batch{why}",
+        )
+        trial = self._trial(split)
+        trial.placement.as_costed()
+        return trial
+
+    def _pipeline(self, stages: int) -> _Trial:
+        trials = []
+        for trial in self._tightening(stages):
+            trials.append(trial)
+            if not trial.excess_bytes:
+                break
+        return min(trials, key=lambda trial: trial.excess_bytes)
+
+    def _tightening(self, stages: int) -> Iterator[_Trial]:
+        """Ways to cut a pipeline, each with its memory more even than the last."""
+        limit_bytes, last = _FULL_SHARE * self._ipu_bytes, None
+        for tightenings in range(_MOST_TIGHTENINGS + 1):
+            cutting = self._cutter.cut(stages, limit_bytes * (tightenings < _MOST_TIGHTENINGS))
+            if cutting.starts == last:
+                return
+            firsts = [
+                layer_of(self._cutter.units[start].forward[0]) for start in cutting.starts[1:]
+            ]
+            yield self._trial(
+                Split(
+                    kind="pipeline",
+                    placing=functools.partial(
+                        Pipelined, starts=cutting.starts, inputs=self._inputs
+                    ),
+                    ipus=stages,
+                    copies=self._pipeline_copies(stages),
+                    words=f"{stages:,} stages, cut before {_some(firsts)}"
+                    if firsts
+                    else "one stage",
+                )
+            )
+            limit_bytes, last = _TIGHTER * cutting.held_bytes, cutting.starts
+
+    @functools.cached_property
+    def _cutter(self) -> Cutter:
+        alone = compiled(settled(_on_one_ipu(self._program)))
+        return Cutter(self._program, alone, self._inputs)
+
+    def _copies(self, ipus: int, each: int) -> int:
+        return 1 if self._has_state else ipus // each
+
+    def _pipeline_copies(self, stages: int) -> int:
+        """If an IPU can hold the weights, replicas are the way to have several batches at once."""
+        is_large = self._weight_bytes > _FULL_SHARE * self._ipu_bytes
+        return self._copies(self._target.ipus, stages) if is_large else 1
+
+    def _trial(self, split: Split) -> _Trial:
+        return _Trial(split, split.placing(self._program))
+
+
+def _reducing_and_working_cycles(replica: Compiled) -> tuple[int, int]:
+    """What its all-reduces take, and the least that its arithmetic could."""
+    target, runs = replica.program.target, replica.program.runs.items()
+    reducing = sum(n * replica.lower(op).cycles for op, n in runs if op.origin[-1] == "all_reduce")
+    working = sum(n * op.primitive.least_cycles(op, target, target.num_tiles) for op, n in runs)
+    return reducing, working
+
+
+def _on_one_ipu(program: Program) -> Placement:
+    return Replicated(program, batched=(), samples=1)
+
+
+def _some(names: Sequence[str]) -> str:
+    quoted = [*map(repr, names)]
+    return ", ".join(quoted if len(names) <= 3 else [quoted[0], "...", quoted[-1]])
