@@ -10,7 +10,7 @@ import numpy as np
 
 from tilepad_simulator.errors import ProgramError
 from tilepad_simulator.loops import Loop, Round, body_of, loops_of
-from tilepad_simulator.machine import Machine, Waits
+from tilepad_simulator.machine import Machine, Wait, Waits
 from tilepad_simulator.schedule import Task, schedule
 from tilepad_simulator.steps import Repeat, Step
 from tilepad_simulator.target import Target
@@ -102,9 +102,7 @@ def period(target: Target, program: Iterable[Step | Repeat]) -> float:
 
 def _run(machine: Machine, items: Iterable[Task | Loop]) -> Round:
     whole = Round(machine, body_of(items))
-    for unit in whole.body:
-        machine.env.process(whole.take(unit))
-    machine.env.run()
+    whole.run(starts={})
     return whole
 
 
@@ -133,7 +131,8 @@ class _Reader:
 
     def add(self, waits: Waits) -> None:
         """Waiting for a transfer counts as exchange, for as long as it outlasts the ports."""
-        for (member, link_cycles, stream_cycles), runs in waits.items():
+        for wait in (each for each in waits if isinstance(each, Wait)):
+            (member, link_cycles, stream_cycles), runs = wait, waits[wait]
             beyond = max(0, link_cycles - member.port_cycles)
             self.ipu_cycles[_EXCHANGE, member.ipu] += runs * (beyond + stream_cycles)
             if member.off_chip_ports is not None:

@@ -3,10 +3,14 @@
 What happens in a round depends only on its *stagger*: how far apart the loop's units are when they
 begin it. So a loop remembers where each stagger has led. As soon as that tells when its last round
 will end, it interrupts its units, wherever they have got to, and they sleep until then.
+
+Units whose paces nearly match may drift apart for very many rounds before one holds the other up.
+The end of such a drift is found by bisection, with single rounds that are rehearsed off the clock.
 """
 
+import bisect
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -22,6 +26,9 @@ Stagger: TypeAlias = tuple[int, ...]
 """For each unit of a loop, how many cycles it is behind the first."""
 Body: TypeAlias = dict[Unit, list["Task | Loop"]]
 """For each unit, what it takes part in, in order."""
+
+_PATIENCE = 16
+"""A loop that has met more staggers than this is taken to drift."""
 
 
 class _Outcome(NamedTuple):
@@ -58,11 +65,55 @@ class Loop:
             laps, rest = divmod(rounds - len(path), len(cycle))
             runs |= {each: 1 + laps + (place < rest) for place, each in enumerate(cycle)}
             stagger = cycle[rest]
-        cycles, waits = 0, Waits()
-        for each, times in runs.items():
-            cycles += times * self.outcomes[each].cycles
-            waits.update({wait: times * n for wait, n in self.outcomes[each].waits.items()})
-        return _Outcome(stagger, cycles, waits)
+        return _total(stagger, [(self.outcomes[each], times) for each, times in runs.items()])
+
+    def work_out(self, stagger: Stagger, rounds: int) -> _Outcome:
+        """The same, rehearsing what has not been run."""
+        legs = []
+        while not (rest := self.foresee(stagger, rounds)):
+            outcome, alike = self._rehearsed(stagger), self._rounds_alike(stagger, rounds)
+            legs.append((outcome, alike))
+            stagger, rounds = _drifted(stagger, outcome.stagger, alike), rounds - alike
+        return _total(rest.stagger, [*legs, (rest, 1)])
+
+    def _rounds_alike(self, stagger: Stagger, most: int) -> int:
+        """For how many rounds each unit keeps the pace that it has in the first.
+
+        While links serve in one order, times are sums and maxima, and so convex in the stagger.
+        So if the first two rounds and a later one are alike, those between are too.
+        """
+        first = self._rehearsed(stagger)
+
+        def differs(number: int) -> bool:
+            begun, ended = (_drifted(stagger, first.stagger, n) for n in (number, number + 1))
+            return self._rehearsed(begun) != first._replace(stagger=ended)
+
+        if first.stagger == stagger:
+            return most
+        known = 1
+        while 2 * known <= most and not differs(2 * known - 1):
+            known *= 2
+        return known + bisect.bisect(range(known, min(2 * known, most)), False, key=differs)
+
+    def _rehearsed(self, stagger: Stagger) -> _Outcome:
+        if stagger not in self.outcomes:
+            round_ = Round(Machine(simpy.Environment(min(stagger))), self.body)
+            round_.run(dict(zip(self.body, stagger, strict=True)))
+            self.outcomes[stagger] = _Outcome(round_.stagger, round_.first_end, round_.waits)
+        return self.outcomes[stagger]
+
+
+def _total(stagger: Stagger, repeated: Iterable[tuple[_Outcome, int]]) -> _Outcome:
+    cycles, waits = 0, Waits()
+    for outcome, times in repeated:
+        cycles += times * outcome.cycles
+        waits.update({wait: times * n for wait, n in outcome.waits.items()})
+    return _Outcome(stagger, cycles, waits)
+
+
+def _drifted(before: Stagger, after: Stagger, rounds: int) -> Stagger:
+    """Where so many rounds lead, if each changes the stagger as this one did."""
+    return tuple(a + rounds * (b - a) for a, b in zip(before, after, strict=True))
 
 
 def body_of(items: Iterable[Task | Loop]) -> Body:
@@ -89,6 +140,29 @@ class Round:
         self.to_come = collections.Counter[Task | Loop]()
         self.ends: dict[Unit, int] = {}
         self.ended = Latch(machine.env, len(body))
+
+    @property
+    def first_end(self) -> int:
+        """When the first unit ended it."""
+        return self.ends[next(iter(self.body))]
+
+    @property
+    def stagger(self) -> Stagger:
+        """At its end."""
+        return tuple(self.ends[unit] - self.first_end for unit in self.body)
+
+    def run(self, starts: Mapping[Unit, int]) -> None:
+        """As all that the machine does, with a process for each unit. Some may start late."""
+        env = self.machine.env
+
+        def process(unit: Unit) -> ProcessGenerator:
+            if unit in starts:
+                yield env.timeout(starts[unit] - self.machine.now)
+            yield from self.take(unit)
+
+        for unit in self.body:
+            env.process(process(unit))
+        env.run()
 
     def take(self, unit: Unit) -> ProcessGenerator:
         for item in self.body[unit]:
@@ -144,13 +218,13 @@ class _LoopRun:
         for number in range(loop.count + 1):
             yield self._round(number).ended
             done = self.rounds.pop(number)
-            now = done.ends[loop.units[0]]
-            stagger = tuple(done.ends[unit] - now for unit in loop.body)
+            stagger, now = done.stagger, done.first_end
             if before:
                 loop.outcomes[before[0]] = _Outcome(stagger, now - before[1], done.waits)
             before = stagger, now
             self.waits.update(done.waits)
-            if number < loop.count and (rest := loop.foresee(stagger, loop.count - number)):
+            foresee = loop.work_out if len(loop.outcomes) > _PATIENCE else loop.foresee
+            if number < loop.count and (rest := foresee(stagger, loop.count - number)):
                 self.waits.update(rest.waits)
                 for unit, behind in zip(loop.body, rest.stagger, strict=True):
                     self.exits[unit] = now + rest.cycles + behind

@@ -34,7 +34,15 @@ class Wait(NamedTuple):
     """Before the step, for a stream in the background to fill or empty a buffer."""
 
 
-Waits: TypeAlias = collections.Counter[Wait]
+class Queue(NamedTuple):
+    """The order in which a link served several transfers, in one run of a step."""
+
+    task: Task
+    link: Unit
+    ranks: tuple[int, ...]
+
+
+Waits: TypeAlias = collections.Counter[Wait | Queue]
 
 
 @attrs.frozen(eq=False)
@@ -64,7 +72,8 @@ class TaskRun:
         self.opened = {unit: self.env.event() for unit in task.passes}
         self.passed = {unit: Latch(self.env, count) for unit, count in task.passes.items()}
         self.links = {link: simpy.Resource(self.env) for link in task.busy_cycles}
-        self.first_held_at: dict[Unit, int] = {}
+        self.served: dict[Unit, dict[int, int]] = {link: {} for link in self.links}
+        """By link, and then by rank: when each transfer took it."""
 
     def take(self, unit: Unit) -> ProcessGenerator:
         if unit in self.task.members:
@@ -108,7 +117,7 @@ class TaskRun:
 
     def _transfer(self, route: Route, rank: int) -> ProcessGenerator:
         """The head goes on from link to link, while the tail may still be on an earlier one."""
-        env, arrival = self.env, 0
+        env, arrival = self.env, self.machine.now
         for data in self.task.host_data:
             yield self.opened[data]
         yield env.timeout(route.start_cycles)
@@ -117,6 +126,7 @@ class TaskRun:
             yield InTurn(env, rank)
             request = self.links[link].request()
             yield request
+            self.served[link][rank] = self.machine.now
             env.process(self._hold(link, request, busy))
             hops_left = len(route.busy_cycles) - hop
             arrival = max(arrival, self.machine.now + busy + hops_left * route.hop_cycles)
@@ -127,7 +137,6 @@ class TaskRun:
 
     def _hold(self, link: Link, request: Request, cycles: int) -> ProcessGenerator:
         with request:
-            self.first_held_at.setdefault(link, self.machine.now)
             yield self.env.timeout(cycles)
         self.passed[link].count_down()
 
@@ -136,6 +145,8 @@ class TaskRun:
         self.opened[unit].succeed()
         yield self.passed[unit]
         if unit in self.links:
-            times = self.first_held_at[unit], self.machine.now, self.task.busy_cycles[unit]
+            if len(served := self.served[unit]) > 1:
+                self.waits[Queue(self.task, unit, tuple(served))] += 1
+            times = min(served.values()), self.machine.now, self.task.busy_cycles[unit]
             span = LinkSpan(name_of(cast(Link, unit)), *times)
             self.machine.link_spans[self.task.place].setdefault(unit, span)

@@ -115,6 +115,31 @@ def test_loops_take_exactly_as_long_as_unrolling(seed):
     )
 
 
+@pytest.mark.parametrize("lead", [-1, 1])
+def test_a_stream_that_nearly_matches_the_compute_is_extrapolated_through_its_drift(lead):
+    size_bytes, rounds = 10**8, 10**9
+    transfer = 1000 + size_bytes
+    body = [moving(HOST, 0, size_bytes, buffers="in"), computing(0, transfer + lead - 20)]
+    # The quicker of the two gains a cycle a round. The slower sets the pace from the start.
+    paces = transfer, transfer + lead
+    assert run(FOUR, [Repeat(rounds, body)]).cycles == min(paces) + rounds * max(paces)
+    assert period(FOUR, body) == max(paces)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_loops_that_drift_take_exactly_as_long_as_unrolling(seed):
+    rng = np.random.default_rng(seed)
+    start, body = [computing(int(rng.integers(4)), 2000)], []
+    for ipus in ([0, 1], [2]) if seed % 2 else ([0], [1], [2]):
+        transfers = [Transfer(HOST, ipu, 100) for ipu in ipus]
+        body += [Step(transfers=transfers, buffers=rng.choice([None, ipus[0]]), off_chip=1)]
+        pace = 2500 if body[-1].buffers is not None else 1400  # Either way, about 2,500 a round.
+        body += [computing(ipu, pace + int(rng.integers(60))) for ipu in ipus]
+    a, b = run(FOUR, [*start, Repeat(100, body)]), run(FOUR, start + 100 * body)
+    assert (a.cycles, a.phase_cycles) == (b.cycles, b.phase_cycles)
+    np.testing.assert_array_equal(a.exchange_cycles, b.exchange_cycles)
+
+
 def test_ipus_that_keep_different_paces_are_each_extrapolated():
     timeline = run(FOUR, [Repeat(10**12, [Step(compute_cycles=[7, 90, 0, 0])])])
     assert (timeline.cycles, timeline.compute_cycles[0]) == (100 * 10**12, 7 * 10**12)
