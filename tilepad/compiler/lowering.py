@@ -10,7 +10,7 @@ import numpy as np
 import tilepad_simulator as simulator
 from tilepad.compiler.analysis import analyse
 from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
-from tilepad.compiler.sites import running_site, seen_from, stages_of
+from tilepad.compiler.sites import OnIpus, running_site, seen_from, stages_of
 from tilepad.compiler.tally import (
     BUFFER_BYTES,
     BYTES,
@@ -129,6 +129,8 @@ def lowering_key(op: Op, layouts: Layouts, plan: Any) -> Hashable:
 @memoised(lowering_key)
 def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
     """`layouts` are those of the op's `buffers`, in order."""
+    if isinstance(plan, OnIpus):
+        return lower(plan.narrowed(op, layouts), layouts, plan.plan)
     site = running_site(op, layouts)
     is_one_ipu = site and site.target == attrs.evolve(layouts.target, ipus=1)
     if site and is_one_ipu and all(map(site.holds, layouts.stored.values())):

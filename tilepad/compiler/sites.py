@@ -20,6 +20,18 @@ from tilepad.views.resolve import Query, sources
 _Read = TypeVar("_Read", bound=Query | Gather)
 
 
+@attrs.frozen
+class OnIpus:
+    """A plan that was made for only some IPUs of an op's site, which are given in its numbers."""
+
+    ipus: tuple[int, ...]
+    plan: Any
+
+    def narrowed(self, op: Op, layouts: Layouts) -> Op:
+        site = running_site(op, layouts) or Site.of(layouts.target)
+        return op.on(attrs.evolve(site, ipus=tuple(site.ipus[i] for i in self.ipus)))
+
+
 def running_site(op: Op, layouts: Layouts) -> Site | None:
     """An op's site, unless it writes to other tiles, whose owners must then have a say."""
     site = op.site

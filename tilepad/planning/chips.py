@@ -18,22 +18,27 @@ from tilepad_simulator import Target, links
 _MOST_GRIDS = 60_000
 _GRIDS_TRIED = 2  # For each number of IPUs.
 _SAMPLES = 256
+_HALO_MESSAGES = 3  # An edge and two corners.
+LEAST_SHARE = 16
+"""Elements that a plan gives a tile: smaller shares would be more fragments than payload."""
 
 
 def sample(factor: Factor, problem: Problem, layouts: Layouts) -> Sample:
     """Where some elements of an operand are, drawn evenly and always the same."""
     shape = factor.view.shape
     indices = np.random.default_rng(0).integers(shape, size=(_SAMPLES, len(shape)))
-    ipus = np.full(_SAMPLES, -1)  # Padding that its reader fills in is on none.
+    tiles = np.full(_SAMPLES, -1)  # Padding that its reader fills in is on none.
     points = rectangles(np.arange(_SAMPLES), indices, np.ones_like(indices))
     for buffer, boxes in resolve([(factor.view, points)]):
         for pieces in locate(boxes, layouts[buffer]):
-            ipus[pieces[:, HEAD, TAG]] = pieces[:, HEAD, OWNER] // layouts.target.tiles_per_ipu
+            tiles[pieces[:, HEAD, TAG]] = pieces[:, HEAD, OWNER]
     places = np.full((_SAMPLES, len(problem.shape)), -1)
     for i, axis in enumerate(factor.axes):
         if axis is not None:
             places[:, axis] = indices[:, i] * problem.shape[axis] // shape[i]
-    return Sample(places, ipus)
+    size = layouts.target.tiles_per_ipu
+    most = np.bincount(np.unique(tiles[tiles >= 0]) // size).max(initial=0)
+    return Sample(places, tiles // size, int(most))
 
 
 def ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
@@ -49,7 +54,7 @@ def ipu_grids(problem: Problem, target: Target) -> Iterator[Ints]:
 
 
 def link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[float, float]:
-    """For the operands; and for the partial sums, if each IPU has just one for each of its outputs."""
+    """For the operands; and for the partial sums, of which an IPU has one for each output."""
     if target.ipus == 1:
         return 0, 0
     block = largest_blocks(problem.shape, ipu_grid[None], problem.grains)
@@ -75,16 +80,21 @@ def link_cycles(problem: Problem, target: Target, ipu_grid: Ints) -> tuple[float
         shares = counts / np.maximum(is_read.sum(axis=0), 1)
         return np.pad(shares, [(0, 0), (0, target.ipus - len(places))])
 
-    operands = sum(
-        (from_holders(found) if found else from_peers(peers)) * size * problem.itemsize
-        for found, peers, size in zip(
-            problem.samples,
-            (Role.CHANNEL, Role.POSITION),
-            problem.operand_sizes(block),
-            strict=True,
-        )
-    )
+    operands, messages = np.zeros((target.ipus, target.ipus)), 1
+    roles = Role.CHANNEL, Role.POSITION
+    for found, peers, size in zip(
+        problem.samples, roles, problem.operand_sizes(block), strict=True
+    ):
+        shares = from_holders(found) if found else from_peers(peers)
+        operands += shares * size * problem.itemsize
+        if (
+            shares.sum() > shares.trace()
+        ):  # Assumed: some tile reads from all that an IPU has it on.
+            messages = max(messages, found.most_tiles if found else int(size[0]) // LEAST_SHARE)
+    if ((problem.spans(block) > block) & (ipu_grid > 1)).any():  # A sample seldom finds a halo.
+        operands[0, 1] += problem.itemsize
+        messages = max(messages, _HALO_MESSAGES)
     sums = from_peers(Role.SUMMED) * problem.result_sizes(block) * problem.partial_itemsize
-    return links.least_cycles(target, np.asarray(operands)), links.least_cycles(
+    return links.least_cycles(target, operands, messages), links.least_cycles(
         target, np.asarray(sums)
     )

@@ -107,7 +107,7 @@ def choose(request: Request) -> Choice:
         layouts = attrs.evolve(request.layouts, stored=stored)
         lowered = lower(op, layouts, plan if request.follows_plan else None)
         tried[lowered.key] = lowered.effort
-        rank = _rank(request, layouts, lowered)
+        rank = rank_of(request, layouts, lowered)
         if rank < best_rank:
             best, best_rank = Choice(plan, tuple(stored.values()), estimate, lowered.cycles), rank
     assert best is not None
@@ -141,11 +141,11 @@ def choose_route(request: Request) -> Choice:
         lowered = lower(op, layouts, route)
         tried[lowered.key] = lowered.effort
         found = Choice(route, tuple(layouts.stored.values()), choice.estimate, lowered.cycles)
-        ranked.append((_rank(request, layouts, lowered), found))
+        ranked.append((rank_of(request, layouts, lowered), found))
     return attrs.evolve(min(ranked, key=lambda pair: pair[0])[1], tried=tuple(tried.items()))
 
 
-def _rank(request: Request, layouts: Layouts, lowered: Lowered) -> tuple[float, float]:
+def rank_of(request: Request, layouts: Layouts, lowered: Lowered) -> tuple[float, float]:
     """The bytes by which a plan does not fit, and then its cycles."""
     excess = max(0, _most_bytes(request, layouts, lowered) - _room_bytes(request))
     code = {step.memory.code_key: int(step.memory.code_bytes.max()) for step in lowered.steps}

@@ -21,6 +21,7 @@ from tilepad.mapping.storage import Storage
 from tilepad.mapping.stored import in_stored_order
 from tilepad.passes.pruning import prune
 from tilepad.planning import choosing
+from tilepad.planning.homes import near_operands
 from tilepad.planning.room import Rooms
 from tilepad.planning.screening import Request
 from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Program, Rule
@@ -225,10 +226,10 @@ class Placement:
         there = seen_from(site, op, layouts) if site else (op.on(None), layouts)
         room = self._rooms_on(site or self.program.everywhere).of(op)
         if self._has_destination(op) and not op.primitive.always_plans:
-            choice = choosing.choose_route(Request(*there, free, room, True))
+            choice = near_operands(choosing.choose_route, Request(*there, free, room, True))
         else:
             follows_plan = op.primitive.always_plans or self.program.is_planned(op.writes[0])
-            choice = choosing.choose(Request(*there, free, room, follows_plan))
+            choice = near_operands(choosing.choose, Request(*there, free, room, follows_plan))
         if site is None:
             return choice
         return attrs.evolve(choice, layouts=tuple(map(site.outward, choice.layouts)))

@@ -29,7 +29,6 @@ from tilepad_simulator.kernels import PASS_BYTES, reduce_cycles
 
 _UNEVENNESS = 1.15  # Assumed: the fullest tile's share of the tensors, over the mean.
 _LEAST_BUDGET = 0.025
-_LEAST_SHARE = 16  # Elements: smaller shares would be more fragments than payload.
 _MOST_GRIDS = 60_000
 _SLACK = 1.2
 _MOST_ROUNDS, _MOST_ROUNDS_OF_MANY, _CROWDED_SHARE = 256, 8, 0.1
@@ -121,12 +120,13 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
     for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
-    cycles = (
-        cycles
-        + mending.cycles
-        + for_operands
-        + for_sums * problem.extent(grids // ipu_grid, Role.SUMMED)
-    )
+    cycles = cycles + mending.cycles + for_operands + for_sums
+    if for_sums:  # An IPU that has several sums for an output takes a step to add them.
+        tile_parts = problem.extent(grids // ipu_grid, Role.SUMMED)
+        relayed = problem.result_sizes(counts) // tile_parts
+        kernel = reduce_cycles(target, problem.partials, relayed, relayed)
+        words = words_in(target, relayed * problem.partial_itemsize)
+        cycles = cycles + (tile_parts > 1) * step_estimate(target, kernel, words)
     code_bytes = _code_bytes(problem, target, grids, problem.in_rounds(counts, rounds))
     cycles = room.weighed(cycles, code_bytes, target)
     fitting = np.flatnonzero(memory <= max(budget, memory.min()))
@@ -222,7 +222,7 @@ def _estimate(
     products = rounds * step_estimate(target, kernel, words, fragments / rounds, paired)
 
     parts, outputs = problem.extent(grids, Role.SUMMED), problem.result_sizes(counts)
-    owned = ceil_div(outputs, np.clip(outputs // _LEAST_SHARE, 1, parts))
+    owned = ceil_div(outputs, np.clip(outputs // chips.LEAST_SHARE, 1, parts))
     words = words_in(target, owned * problem.partial_itemsize) * (parts - 1)
     kernel = reduce_cycles(target, problem.partials, owned, owned * parts)
     reduction = step_estimate(target, kernel, words, parts - 1)
@@ -246,9 +246,9 @@ def _layout(factor: Factor, plan: Plan, lanes: int, is_result: bool) -> Layout:
         return from_grid(shape, cuts, users[:1])
     storage = in_vectors(shape, factor.channel_axes, lanes)
     order = [axis for axis in storage.order if shape[axis] > 1] or [0]
-    grains = tuple(_LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank))
+    grains = tuple(chips.LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank))
     extents = tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
-    wanted = max(1, min(users.shape[-1], math.prod(extents) // _LEAST_SHARE))
+    wanted = max(1, min(users.shape[-1], math.prod(extents) // chips.LEAST_SHARE))
     shares = _shares(in_grains(extents, grains), order, wanted, rank if is_result else 1)
     for axis, (count, grain) in enumerate(zip(shares, grains, strict=True)):
         lengths = np.diff(cuts[axis])[:, None]

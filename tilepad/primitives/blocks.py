@@ -84,8 +84,13 @@ def owned_blocks(layouts: Layouts, result: View) -> Iterator[WorkBlocks]:
         blocks = WorkBlocks.around(regions, len(result.shape))
         if len(regions) > 1 + np.count_nonzero(np.diff(blocks.tiles)):
             for axis in reversed(range(len(result.shape) - 1)):
-                blocks = _stacked(blocks, axis)
+                blocks = stacked(blocks, axis)
         yield blocks
+
+
+def all_owned_blocks(layouts: Layouts, view: View) -> WorkBlocks:
+    chunks = [attrs.astuple(each, recurse=False) for each in owned_blocks(layouts, view)]
+    return WorkBlocks(*map(np.concatenate, zip(*chunks, strict=True)))
 
 
 def vector_grains(x: Operand, layouts: Layouts) -> Shape:
@@ -111,7 +116,7 @@ def totals(tiles: Ints, *amounts: Ints) -> tuple[Ints, ...]:
     return tiles[firsts], *(np.add.reduceat(amount, firsts) for amount in amounts)
 
 
-def _stacked(blocks: WorkBlocks, axis: int) -> WorkBlocks:
+def stacked(blocks: WorkBlocks, axis: int) -> WorkBlocks:
     """Join a tile's blocks that lie end to end along `axis`."""
     alike = np.column_stack([np.delete(a, axis, 1) for a in (blocks.starts, blocks.counts)])
     order = np.lexsort((blocks.starts[:, axis], *alike.T, blocks.tiles))

@@ -10,16 +10,17 @@ import numpy as np
 from tilepad.dtypes import DType, is_float
 from tilepad.mapping.following import grid_in
 from tilepad.mapping.storage import Storage
-from tilepad.primitives.blocks import WorkBlocks, owned_blocks, totals
+from tilepad.primitives.blocks import WorkBlocks, all_owned_blocks, owned_blocks, totals
 from tilepad.primitives.lanes import idle_lanes
 from tilepad.primitives.levels import end_to_end
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
+from tilepad.primitives.relays import RELAYING, Relays, relay_of
 from tilepad.program import Buffer, Kind, Layouts, Op, Stage, Work, buffers_of
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import Ints
+from tilepad.views.boxes import Ints, row_major_strides
 from tilepad.views.nodes import View
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
@@ -129,7 +130,7 @@ class Contraction(Plannable):
         axes = {place: self.vector_axes(op)[place] for place in plan.regrouped}
         op, copies = yield from regrouping(op, axes, np.sort(plan.tiles, axis=None), layouts)
         rank = problem.result_rank
-        shape, tiles = (parts, *problem.shape[:rank]), plan.tiles.reshape(-1, parts).T.ravel()
+        shape, tiles = (parts, *problem.shape[:rank]), plan.tiles_by_part.ravel()
         final = layouts.storage_of(self.result(op).view)
         storage = Storage.in_order(shape, (0, *(axis + 1 for axis in final.inner_order)))
         storage = attrs.evolve(storage, multiples=(1, *final.multiples))
@@ -149,6 +150,9 @@ class Contraction(Plannable):
             )
         if parts > 1:
             once = None if problem.has_bias else partials.view
+            if 1 < plan.ipu_parts < parts:
+                yield from self._by_relays(op, layouts, plan, partials)
+                return
             work = self._reduction(op, layouts, partials)
             yield Stage(work, read_once=once, plan=f"adding {parts} partial sums")
 
@@ -170,6 +174,27 @@ class Contraction(Plannable):
             cycles = reduce_cycles(target, self.partials, blocks.sizes, blocks.sizes * parts)
             work = Work([read], blocks.tiles, cycles)
             yield self._finished(op, work, blocks, target, are_reduced=True)
+
+    def _by_relays(self, op: Op, layouts: Layouts, plan: Plan, partials: Buffer) -> Iterator[Stage]:
+        """Each IPU adds its own partial sums, and then the owners add those."""
+        target, result, ipus = layouts.target, self.result(op), plan.ipu_parts
+        owned, each = all_owned_blocks(layouts, result.view), plan.parts // ipus
+        stacks = owned[np.repeat(np.arange(len(owned.tiles)), ipus)]
+        stacks = stacks.along([None, *result.axes], (each, *result.view.shape))
+        stacks.starts[:, 0] = np.tile(np.arange(ipus) * each, len(owned.tiles))
+        holders = layouts[partials].tiles_at(stacks.starts @ row_major_strides(partials.shape))
+        tiles = relay_of(stacks.tiles, holders // target.tiles_per_ipu, target)
+        order = np.argsort(tiles, kind="stable")
+        owners, stacks = stacks.tiles[order], attrs.evolve(stacks, tiles=tiles)[order]
+        relays = Relays(stacks.tiles, owners, stacks.sizes // each, stacks.sizes)
+        sums, read = relays.results(op, partials.dtype)
+        work = relays.work(stacks.read(partials.view), target, self.partials)
+        yield Stage([work], scratch=[sums], writes_outputs=False, plan=RELAYING)
+        cycles = reduce_cycles(target, self.partials, owned.sizes, owned.sizes * ipus)
+        work = self._finished(
+            op, Work([read], owned.tiles, cycles), owned, target, are_reduced=True
+        )
+        yield Stage([work], plan=f"adding the sums of {ipus} IPUs")
 
     def _finished(
         self, op: Op, work: Work, blocks: WorkBlocks, target: Target, *, are_reduced: bool = False

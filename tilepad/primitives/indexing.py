@@ -28,7 +28,7 @@ from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened, working_dtype
-from tilepad.primitives.blocks import WorkBlocks, grid_blocks, owned_blocks, totals
+from tilepad.primitives.blocks import WorkBlocks, all_owned_blocks, grid_blocks, totals
 from tilepad.primitives.copy import Copy
 from tilepad.primitives.levels import end_to_end, sent_to_owners
 from tilepad.primitives.plannable import Detour, Plannable
@@ -131,7 +131,9 @@ class Indexing(Plannable):
 
     def blocks_of(self, table: View, op: Op, layouts: Layouts) -> WorkBlocks:
         """Blocks of the box: each tile's part of a table, with all the indices."""
-        return _held(table, layouts).along([*range(len(table.shape)), None], self.box(op))
+        return all_owned_blocks(layouts, table).along(
+            [*range(len(table.shape)), None], self.box(op)
+        )
 
     @abc.abstractmethod
     def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
@@ -191,7 +193,7 @@ class Take(Indexing):
         order = layouts.storage_of(table.view).inner_order
         blocks = plan.blocks() if plan else self.blocks_of(table.view, op, layouts)
         first = self._looking_up(op, layouts, blocks, plan)
-        found, owned = self._in_list(op, blocks), _held(result, layouts)
+        found, owned = self._in_list(op, blocks), all_owned_blocks(layouts, result)
         if all(map(np.array_equal, attrs.astuple(found), attrs.astuple(owned))):
             yield first
             return
@@ -281,7 +283,7 @@ class Scattering(Indexing):
         zeroing = zeroing_cycles(target, dtype.itemsize, self._in_table(blocks).sizes)
         work = attrs.evolve(work, cycles=work.cycles + zeroing)
         yield Stage([work], scratch=[partials], writes_outputs=False, plan=str(plan))
-        owned = _held(result, layouts)
+        owned = all_owned_blocks(layouts, result)
         tiles, sizes = totals(owned.tiles, owned.sizes)
         cycles = adding_cycles(target, number_of(dtype), sizes, plan.grid[-1])
         is_held = self.is_in_place(op)
@@ -317,11 +319,6 @@ def check_in_range(indices: Array, length: int, what: str) -> None:
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
         if not -length <= index < length:
             raise IndexingError(f"index {index} is out of range for {what}, of length {length}")
-
-
-def _held(view: View, layouts: Layouts) -> WorkBlocks:
-    chunks = [attrs.astuple(each, recurse=False) for each in owned_blocks(layouts, view)]
-    return WorkBlocks(*map(np.concatenate, zip(*chunks, strict=True)))
 
 
 def _dense(blocks: WorkBlocks, view: View, order: Shape) -> Query:

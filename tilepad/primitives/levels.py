@@ -9,7 +9,7 @@ from tilepad.mapping.locate import places_by_tile
 from tilepad.primitives.blocks import WorkBlocks, totals
 from tilepad.program import Buffer, Layouts, Op
 from tilepad.views import flat
-from tilepad.views.boxes import HEAD, PLACE, TAG, Ints, by_tag, join, rectangles, sizes
+from tilepad.views.boxes import HEAD, PLACE, TAG, Boxes, Ints, by_tag, join, rectangles, sizes
 from tilepad.views.nodes import View
 from tilepad.views.resolve import Query
 
@@ -47,9 +47,9 @@ def within_tiles(held: WorkBlocks, terms: Ints) -> Level:
     )
 
 
-def among_neighbours(blocks: WorkBlocks, group: int) -> Level:
-    """Up to `group` blocks of the same outputs become one, on the first one's tile."""
-    outputs = np.column_stack([blocks.starts, blocks.counts])
+def among_neighbours(blocks: WorkBlocks, group: int, tiles_per_ipu: int) -> Level:
+    """Up to `group` blocks of the same outputs and IPU become one, on the first one's tile."""
+    outputs = np.column_stack([blocks.starts, blocks.counts, blocks.tiles // tiles_per_ipu])
     order = np.lexsort((blocks.tiles, *outputs.T))
     is_other = np.append(True, (np.diff(outputs[order], axis=0) != 0).any(axis=1))
     places = np.arange(len(order))
@@ -73,9 +73,18 @@ def sent_to_owners(
 
     Gives the read, the owners' tiles, and how many values each gets.
     """
+    pieces = pieces_by_owner(blocks, result, layouts)
+    tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
+    return read_of(partials, pieces), tiles, terms
+
+
+def pieces_by_owner(blocks: WorkBlocks, result: View, layouts: Layouts) -> Boxes:
+    """Flat boxes of blocks that lie end to end, tagged with the owners of those parts of a result."""
     boxes = rectangles(0, blocks.starts, blocks.counts)
     boxes[:, HEAD, PLACE] = np.cumsum(blocks.sizes) - blocks.sizes
     owned = places_by_tile(flat.flatten(boxes, result.shape), layouts.of_view(result))
-    pieces = by_tag(join(list(owned)))
-    tiles, terms = totals(pieces[:, HEAD, TAG], sizes(pieces))
-    return (partials.view, join(list(flat.unflatten(pieces, partials.shape)))), tiles, terms
+    return by_tag(join(list(owned)))
+
+
+def read_of(partials: Buffer, pieces: Boxes) -> Query:
+    return partials.view, join(list(flat.unflatten(pieces, partials.shape)))

@@ -17,16 +17,19 @@ import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.mapping import Linear
+from tilepad.mapping.layout import Layout
+from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import totals
 from tilepad.primitives.elementwise import lies_as, read_at
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.reduction import Reduction, ReductionPlan
+from tilepad.primitives.relays import bounds_by_ipu, spread_over
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import AxisNames, from_the_last
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints, join
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles, lanes, reduce_cycles
 
@@ -34,6 +37,8 @@ _STATISTICS = np.dtype("float64")
 """As large as a row's two float32 statistics."""
 _MOST_PARTS = 128
 """Assumed: with more parts to a row than this, a middle step pays for itself."""
+_PILED = 4
+"""Assumed: a tile may have the statistics of this many times its even share of the rows."""
 
 
 class Norm(enum.Enum):
@@ -139,6 +144,12 @@ class Normalization(Plannable):
             yield Stage([Work(of_x + of_parameters, tiles, before + after)], read_in_place=in_place)
             return
 
+        if target.ipus > 1:
+            ipus = bounds_by_ipu(held.blocks, target)
+            parts = -(-int(rows.sum()) // int(ipus.sizes.sum()))
+            near = _near_rows(reduction.first_terms(combining), ipus.tiles, layouts)
+            statistics = op.scratch(rows_shape, _STATISTICS, near)
+            combining = attrs.evolve(combining, outputs=(Operand(statistics.view, _STATISTICS),))
         middle = (math.isqrt(parts),) * (parts > _MOST_PARTS)
         first, *others, last = reduction.own_stages(combining, layouts, ReductionPlan(middle))
         plan_text = "finding statistics of parts of rows"
@@ -163,3 +174,12 @@ class Normalization(Plannable):
         if self.clears_nans:
             after = after + elementwise_cycles(target, Number.FLOAT32, Operation.COMPARE, rows)
         return ints(before), after + elementwise_cycles(target, number, last, terms)
+
+
+def _near_rows(firsts: View, first_tiles: Ints, layouts: Layouts) -> Layout:
+    """Where statistics go: with the `firsts` of their rows, or else over the IPUs that hold those."""
+    target = layouts.target
+    beside = layouts.of_view(firsts, Storage.in_order(firsts.shape))
+    spread = spread_over(first_tiles // target.tiles_per_ipu, firsts.size, _STATISTICS, target)
+    most = beside.elements_per_tile(target.num_tiles).max()
+    return beside if most <= _PILED * spread.cell_sizes.max() else spread

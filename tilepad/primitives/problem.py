@@ -46,6 +46,8 @@ class Sample:
     """Where each is in the box: -1 along an axis that the operand does not have."""
     ipus: Ints = attrs.field(eq=np.ndarray.tobytes)
     """Which IPU holds each."""
+    most_tiles: int
+    """The most tiles of one IPU that hold any."""
 
 
 @attrs.frozen
@@ -236,6 +238,17 @@ class Plan:
     def parts(self) -> int:
         """The partial sums that each output has."""
         return math.prod(self.grid[self.problem.result_rank :])
+
+    @property
+    def ipu_parts(self) -> int:
+        """The IPUs that those are on."""
+        return math.prod(self.ipu_grid[self.problem.result_rank :])
+
+    @property
+    def tiles_by_part(self) -> Ints:
+        """The tiles by part, with each IPU's parts together, and then by block of the result."""
+        tiles = self.tiles.reshape(-1, self.parts).T
+        return tiles[np.argsort(tiles[:, 0] // self.tiles_per_ipu, kind="stable")]
 
     @functools.cached_property
     def tiles(self) -> Ints:

@@ -7,6 +7,8 @@ first shrinks the input to partial results, over one or more steps:
     step 1        a+b | c+d | e+f | g+h       each tile combines a block of the input
     step 2        a+..+d    | e+..+h          a few tiles combine their neighbours' results
     last step     a+..+h                      the owners combine what is left
+
+On several IPUs, nothing crosses a link before the last step: see `relays.py`.
 """
 
 import math
@@ -20,7 +22,6 @@ from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened
 from tilepad.primitives.blocks import (
     WorkBlocks,
-    grid_blocks,
     owned_blocks,
     totals,
     vector_grains,
@@ -29,15 +30,23 @@ from tilepad.primitives.levels import (
     Level,
     among_neighbours,
     end_to_end,
-    sent_to_owners,
+    pieces_by_owner,
+    read_of,
     within_tiles,
 )
 from tilepad.primitives.plannable import Plannable
-from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
+from tilepad.primitives.relays import RELAYING, Relays, held_by_ipus, relay_of, shared_out
+from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import (
+    HEAD,
+    OFFSET,
+    TAG,
     Boxes,
+    Ints,
+    by_tag,
+    ints,
     join,
     rectangles,
     sizes,
@@ -54,7 +63,8 @@ class ReductionPlan:
     groups: tuple[int, ...] | None = None
     """How many partial results each middle step makes into one. None if the owners do it all."""
     grid: Shape | None = None
-    """The blocks of the input that tiles fetch for the first step. None for what each holds."""
+    """How the tiles of each IPU share its part of the input, which they fetch for the first step.
+    None if each takes what it holds."""
 
 
 @attrs.frozen(kw_only=True)
@@ -149,14 +159,17 @@ class Reduction(Plannable):
     def _by_levels(self, op: Op, layouts: Layouts, plan: ReductionPlan) -> Iterator[Stage]:
         x, target, dtype = op.inputs[0], layouts.target, self.partial_dtype(op)
         read: Query | Gather
-        if plan.grid is None:
-            read = x.view, join(list(layouts.regions(x.view)))
+        if plan.grid and (held := held_by_ipus(x, layouts)):
+            read = shared_out(held, plan.grid, vector_grains(x, layouts), target).read(x.view)
         else:
-            read = grid_blocks(x.shape, plan.grid, vector_grains(x, layouts)).read(x.view)
+            read = x.view, join(list(layouts.regions(x.view)))
         levels = [self.first_level(op, read[1])]
         for group in plan.groups or ():
-            levels.append(among_neighbours(levels[-1].blocks, group))
-        steps = len(levels) + 1
+            levels.append(among_neighbours(levels[-1].blocks, group, target.tiles_per_ipu))
+        pieces = pieces_by_owner(levels[-1].blocks, self.result(op), layouts)
+        owned = layouts.of_view(self.result(op)).elements_per_tile(target.num_tiles)
+        relayed = _relayed(levels[-1], pieces, owned, target)
+        steps = len(levels) + 1 + bool(relayed)
         for step, level in enumerate(levels, 1):
             blocks, addresses = level.blocks, level.addresses
             partials = end_to_end(op, blocks, dtype)
@@ -172,12 +185,34 @@ class Reduction(Plannable):
                     partials.view,
                     rectangles(readers, addresses[:-1, None], blocks.sizes[:, None]),
                 )
-        work = self._at_owners(op, layouts, levels[-1], partials)
+        read, arrivals = read_of(partials, pieces), pieces
+        if relayed:
+            relays, fetched = relayed
+            work = relays.work(read_of(partials, fetched), target, number_of(dtype))
+            once, (partials, read) = partials.view, relays.results(op, dtype)
+            words, arrivals = f"stage {steps - 1} of {steps}: {RELAYING}", read[1]
+            yield Stage(
+                [work], scratch=[partials], read_once=once, writes_outputs=False, plan=words
+            )
+        tiles, terms = totals(arrivals[:, HEAD, TAG], sizes(arrivals))
+        work = Work([read], tiles, reduce_cycles(target, number_of(dtype), owned[tiles], terms))
         yield Stage([work], read_once=partials.view, plan=f"stage {steps} of {steps}")
 
-    def _at_owners(self, op: Op, layouts: Layouts, level: Level, partials: Buffer) -> Work:
-        """The owners of the result fetch and combine the last partial results."""
-        result, target = self.result(op), layouts.target
-        read, tiles, terms = sent_to_owners(level.blocks, partials, result, layouts)
-        outputs = layouts.of_view(result).elements_per_tile(target.num_tiles)[tiles]
-        return Work([read], tiles, reduce_cycles(target, number_of(partials.dtype), outputs, terms))
+
+def _relayed(
+    level: Level, pieces: Boxes, owned: Ints, target: Target
+) -> tuple[Relays, Boxes] | None:
+    """If an owner would get several messages from another IPU: the relays, and what each fetches."""
+    if target.ipus == 1:
+        return None
+    size, tiles, owners = target.tiles_per_ipu, target.num_tiles, pieces[:, HEAD, TAG]
+    senders = level.blocks.tiles[level.addresses.searchsorted(pieces[:, HEAD, OFFSET], "right") - 1]
+    messages = np.unique((owners * tiles + senders)[senders // size != owners // size])
+    if np.diff(messages // size).all():
+        return None
+    fetched = pieces.copy()
+    fetched[:, HEAD, TAG] = relay_of(owners, senders // size, target)
+    pairs, feeds = np.unique(fetched[:, HEAD, TAG] * tiles + owners, return_inverse=True)
+    terms = ints(np.bincount(feeds, sizes(pieces)))
+    relays = Relays(pairs // tiles, pairs % tiles, np.minimum(terms, owned[pairs % tiles]), terms)
+    return relays, by_tag(fetched)
