@@ -20,7 +20,7 @@ from tilepad.primitives.relays import RELAYING, Relays, relay_of
 from tilepad.program import Buffer, Kind, Layouts, Op, Stage, Work, buffers_of
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import Ints, row_major_strides
+from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import View
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
@@ -182,7 +182,9 @@ class Contraction(Plannable):
         stacks = owned[np.repeat(np.arange(len(owned.tiles)), ipus)]
         stacks = stacks.along([None, *result.axes], (each, *result.view.shape))
         stacks.starts[:, 0] = np.tile(np.arange(ipus) * each, len(owned.tiles))
-        holders = layouts[partials].tiles_at(stacks.starts @ row_major_strides(partials.shape))
+        holders = layouts[partials].tiles_at(
+            ints(np.ravel_multi_index(stacks.starts.T, partials.shape))
+        )
         tiles = relay_of(stacks.tiles, holders // target.tiles_per_ipu, target)
         order = np.argsort(tiles, kind="stable")
         owners, stacks = stacks.tiles[order], attrs.evolve(stacks, tiles=tiles)[order]
