@@ -1,6 +1,7 @@
 """Cutting a shape into a grid of blocks."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -98,7 +99,12 @@ def ladder_grid(shape: Shape, ipus: int) -> Ints:
     return ints(order.reshape(grid, order="C" if along < across else "F"))
 
 
-def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int) -> Ints:
-    """The tile of each block, if each IPU of a grid cuts its part into `grid`."""
-    local = np.arange(np.prod(grid)).reshape(grid)
+def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int, inner: Shape = ()) -> Ints:
+    """The tile of each block, if each IPU of a grid cuts its part into `grid`.
+
+    An IPU's tiles are numbered row-major, as if the `inner` axes came last.
+    """
+    order = [*(axis for axis in range(len(grid)) if axis not in inner), *inner]
+    local = np.arange(math.prod(grid)).reshape([grid[axis] for axis in order])
+    local = local.transpose(np.argsort(order))
     return ints(np.kron(ipus, np.full_like(local, tiles_per_ipu)) + np.tile(local, ipus.shape))

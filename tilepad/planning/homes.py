@@ -42,7 +42,10 @@ def near_operands(choose: Callable[[Request], Choice], request: Request) -> Choi
 
 
 def _homes(request: Request) -> tuple[int, ...]:
-    """The IPUs with much of what the op is given to read, or with any of what it must write to."""
+    """The IPUs with much of what the op reads, or with any of what it must write to.
+
+    What is left to the op to lay out counts as spread over all.
+    """
     op, layouts, ipus = request.op, request.layouts, request.layouts.target.ipus
     if ipus == 1:
         return ()
@@ -51,4 +54,5 @@ def _homes(request: Request) -> tuple[int, ...]:
         for x in (x for x in operands if request.free.keys().isdisjoint(buffers_of(x))):
             held = layouts.of_view(x.view).elements_per_tile(layouts.target.num_tiles)
             sizes += held.reshape(ipus, -1).sum(axis=1) * x.dtype.itemsize
+    read += sum(b.size * b.dtype.itemsize for b in op.reads if b in request.free) / ipus
     return tuple(np.flatnonzero((read > _LEAST_SHARE * read.max()) | (written > 0)).tolist())

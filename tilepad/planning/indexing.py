@@ -3,27 +3,30 @@
 Tables are large, so memory comes first: only grids whose buffers are near the least are timed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tilepad.dtypes import Array
 from tilepad.mapping.following import bringing_storage
-from tilepad.mapping.grids import all_grids, even_cuts, in_grains, largest_blocks
+from tilepad.mapping.grids import even_cuts, largest_blocks
 from tilepad.mapping.layout import Layout, from_intervals
+from tilepad.planning import chips
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.arithmetic import number_of, working_dtype
 from tilepad.primitives.blocks import totals
-from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd, tiles_used
+from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd
 from tilepad.primitives.plannable import Detour
 from tilepad.program import Buffer, Operand
 from tilepad.program.layouts import Part, reshaped
 from tilepad.views import nodes
 from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import replaced
+from tilepad.views.nodes import Shape, View, replaced
 from tilepad_simulator import links
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.indexing import adding_cycles, picking_cycles, zeroing_cycles
+
+_FlowOf = Callable[[Ints], chips.Flow]
 
 _MOST_GRIDS = 20_000
 _UNEVEN, _SMALL_TABLE_BYTES = 1.1, 2048
@@ -66,6 +69,7 @@ def take_candidates(request: Request) -> list[Candidate]:
             picking(parts, ints([1]), owned), grids.words(given.max()) * (parts > 1)
         )
         (estimate,) = step_estimate(target, kernel, op.inputs[1].size) + second
+        estimate += grids.links_in_place(table)
         found.append(Candidate(estimate, None, found[0].wishes))
     return sorted(found, key=lambda candidate: candidate.estimate)
 
@@ -98,6 +102,7 @@ def scatter_candidates(request: Request) -> list[Candidate]:
         words = grids.words(updates.max()) + op.inputs[1].size
         there = grids.tables_in(request.layouts.of_view(fixed[0].view), table, result)
         (estimate,) = step_estimate(target, kernel, words, 1, words)
+        estimate += grids.links_in_place(fixed[0])
         found.append(Candidate(estimate, None, {**found[0].wishes, **there}))
     return sorted(found, key=lambda candidate: candidate.estimate)
 
@@ -117,10 +122,10 @@ class _Grids:
         grains = replaced((1,) * len(self.box), self.order[-1], in_a_word)
         self.grains = replaced(grains, self.axis, 1)
 
-        grids = all_grids(in_grains(self.box, self.grains), target.num_tiles, _MOST_GRIDS)
-        used = tiles_used(grids[:, self.axis] * grids[:, -1], target.tiles_per_ipu)
-        ipus = ceil_div(grids.prod(axis=1), used)
-        self.grids, self.ipus = grids[ipus <= target.ipus], ipus[ipus <= target.ipus]
+        self.sharings = list(self._sharings())
+        self.grids, self.chosen = chips.grids_within(
+            self.sharings, self.box, self.grains, target, _MOST_GRIDS
+        )
         self.row_parts, self.index_parts = self.grids[:, self.axis], self.grids[:, -1]
         self.counts = largest_blocks(self.box, self.grids, self.grains)
         self.rows, self.indices = self.counts[:, self.axis], self.counts[:, -1]
@@ -144,10 +149,29 @@ class _Grids:
         _, cycles, listed = totals(blocks.tiles, self.kernel_cycles(blocks.counts), listed)
         return cycles.max(keepdims=True), listed
 
+    def links_in_place(self, table: Operand) -> float:
+        """If a table stays put, a row for each index crosses the links for each IPU that has some."""
+        layouts, target, listed = (
+            self.request.layouts,
+            self.target,
+            (self.op.inputs + self.op.outputs)[2],
+        )
+        if target.ipus == 1:
+            return 0
+        holders, others = (
+            layouts.of_view(x.view)
+            .elements_per_tile(target.num_tiles)
+            .reshape(target.ipus, -1)
+            .sum(1)
+            for x in (table, listed)
+        )
+        size_bytes = np.outer(holders > 0, others) * table.dtype.itemsize
+        return float(links.least_cycles(target, size_bytes, target.tiles_per_ipu))
+
     def best(
         self, cycles: Array, fetched: Array, partials: Array, table: Operand, inner: int
     ) -> Iterator[tuple[float, IndexPlan]]:
-        """The quickest plan that spreads `table` evenly in little memory; and the same on one IPU.
+        """The quickest plan that spreads `table` evenly in little memory, for each sharing of IPUs.
 
         A tile has `fetched` words in the first step, and gives and gets `partials` after it.
         """
@@ -156,27 +180,43 @@ class _Grids:
             held = ceil_div(self.rows, self.index_parts) * self.columns * table.dtype.itemsize
             allowed = held <= max(_UNEVEN * held.min(), _SMALL_TABLE_BYTES)
         buffers = (partials + np.maximum(fetched, partials)) * target.exchange_word_bytes
-        least = buffers[allowed].min()
+        least = np.full(len(self.sharings), np.inf)
+        np.minimum.at(least, self.chosen[allowed], buffers[allowed])
+        least = least[self.chosen]
         roomy = (
             1
             if isinstance(self.primitive, ScatterAdd) and self.primitive.is_in_place(self.op)
             else _ROOMY
         )
-        room = min(roomy * least, self.request.room.memory_share * target.bytes_per_tile)
-        allowed &= buffers <= max(least, room, _SMALL_BUFFER_BYTES)
-        if target.ipus > 1:
-            spans_ipus = self.row_parts * self.index_parts > target.tiles_per_ipu
-            crossing_bytes = spans_ipus * buffers * target.tiles_per_ipu
-            start = links.least_cycles(target, np.eye(target.ipus, k=1))
-            per_byte = target.clock_hz / target.link_bytes_per_second
-            cycles = cycles + (self.ipus > 1) * start + crossing_bytes * per_byte
+        room = np.minimum(roomy * least, self.request.room.memory_share * target.bytes_per_tile)
+        allowed &= buffers <= np.maximum(least, room.clip(_SMALL_BUFFER_BYTES))
+        cycles = cycles + np.array([each.link_cycles for each in self.sharings])[self.chosen]
         order = np.flatnonzero(allowed)[np.argsort(cycles[allowed], kind="stable")]
-        for i in dict.fromkeys([*order[:1], *order[self.ipus[order] == 1][:1]]):
-            grid = tuple(self.grids[i].tolist())
-            yield (
-                cycles[i],
-                IndexPlan(self.box, grid, self.grains, self.axis, inner, target.tiles_per_ipu),
+        _, firsts = np.unique(self.chosen[order], return_index=True)
+        for i in order[np.sort(firsts)]:
+            grid, (by_ipu, ipus, _) = tuple(self.grids[i].tolist()), self.sharings[self.chosen[i]]
+            where = target.tiles_per_ipu, tuple(by_ipu.tolist()), ipus
+            yield cycles[i], IndexPlan(self.box, grid, self.grains, self.axis, inner, *where)
+
+    def _sharings(self) -> Iterator[chips.Sharing]:
+        op, last, axis = self.op, len(self.box) - 1, self.axis
+        table, indices, listed = (op.inputs + op.outputs)[:3]
+        of_table, of_list = tuple(range(last)), replaced(tuple(range(last)), axis, last)
+
+        def flow(x: Operand, view: View, axes: Shape) -> _FlowOf:
+            layouts, lacks = self.request.layouts, [a for a in range(last + 1) if a not in axes]
+            found = None if self.is_free(x) else chips.sample(view, axes, self.box, layouts)
+            return lambda part: chips.Flow(
+                int(part[0, list(axes)].prod()) * x.dtype.itemsize, found, lacks
             )
+
+        first = [flow(indices, nodes.reshape(indices.view, (indices.size,)), (last,))]
+        tables = [flow(x, x.view, of_table) for x in (table, *op.outputs[: len(op.inputs) - 2])]
+        rows = flow(listed, self.primitive.listed(op), of_list)
+        steps = [[*first, *tables], [rows]] if len(tables) == 1 else [[*first, rows], tables[1:]]
+        return chips.sharings(
+            self.box, self.grains, self.target, lambda part: [[f(part) for f in s] for s in steps]
+        )
 
     def route(self, plan: IndexPlan, layout: Layout) -> IndexPlan | Detour:
         """If few tiles own the result, it is finished in `layout`, so that they get it only once."""

@@ -17,10 +17,11 @@ from tilepad.mapping.storage import in_vectors
 from tilepad.planning import chips
 from tilepad.planning.misfits import Mending, find_misfit, mend
 from tilepad.planning.screening import Candidate, Request, Room, step_estimate, words_in
+from tilepad.primitives.blocks import WorkBlocks, totals
 from tilepad.primitives.contraction import Contraction, Factor
 from tilepad.primitives.problem import Misfit, Plan, Problem, Role
 from tilepad.program import Layouts
-from tilepad.views.boxes import Ints, ints
+from tilepad.views.boxes import Ints, ints, join
 from tilepad.views.nodes import Shape, unpadded
 from tilepad.views.resolve import sources
 from tilepad_simulator import Target
@@ -65,7 +66,7 @@ def candidates(request: Request) -> Iterator[Candidate]:
 
     problem = op.primitive.problem(op)
     left, right = (
-        chips.sample(factor, problem, request.layouts) if target.ipus > 1 and not is_own else None
+        None if is_own else chips.sample(factor.view, factor.axes, problem.shape, request.layouts)
         for factor, is_own in zip(factors, lays_out, strict=False)
     )
     problem = attrs.evolve(
@@ -80,7 +81,11 @@ def candidates(request: Request) -> Iterator[Candidate]:
     )
     shifted = {place for place, misfit in enumerate(problem.misfits) if misfit and misfit.shifting}
     shortlist = _shortlist(problem, target, request.room)
+    hand = _beside_left(request, problem, factors) if op.writes[0] in request.free else None
     for rank, (_, estimate, plan) in enumerate(shortlist):
+        if hand and hand.estimate <= estimate:
+            yield hand
+            hand = None
         wishes = {b: (f.view, _layout(f, plan, width, f is factors[-1])) for b, f in wanted.items()}
         yield Candidate(estimate, plan, wishes)
         if shifted and not rank:  # Shifting is hard to estimate, so try the other way too.
@@ -88,10 +93,26 @@ def candidates(request: Request) -> Iterator[Candidate]:
             yield Candidate(estimate, attrs.evolve(plan, regrouped=regrouped), wishes)
 
 
+def _beside_left(request: Request, problem: Problem, factors: list[Factor]) -> Candidate | None:
+    """The tiles that hold the left operand compute, so only its halos and the right one move."""
+    op, target, left, result = request.op, request.layouts.target, factors[0], factors[-1]
+    layout = problem.samples[0] and chips.beside(left, result.view.shape, request.layouts)
+    if not layout:
+        return None
+    held = WorkBlocks.around(join(list(layout.regions(result.view.shape))), problem.result_rank)
+    summed = [None] * (len(problem.shape) - problem.result_rank)
+    counts = held.along([*result.axes, *summed], problem.shape).counts
+    _, kernel = totals(held.tiles, problem.product_cycles(target, counts))
+    words = words_in(target, problem.operand_sizes(counts)[1].max() * problem.itemsize)
+    estimate = step_estimate(target, kernel.max(), words) + chips.beside_cycles(target)
+    return Candidate(float(estimate), None, {op.writes[0]: (result.view, layout)})
+
+
 @functools.lru_cache(maxsize=256)
 def _shortlist(problem: Problem, target: Target, room: Room) -> list[_Screened]:
-    grids = chips.ipu_grids(problem, target)
-    found = [screened for grid in grids for screened in _best_on(grid, problem, target, room)]
+    flows = functools.partial(_flows, problem)
+    sharings = chips.sharings(problem.shape, problem.grains, target, flows, problem.allowed)
+    found = [screened for each in sharings for screened in _best_on(each, problem, target, room)]
     found.sort(key=lambda screened: screened[:2])
     if not found[0].excess:
         return [screened for screened in found if not screened.excess]
@@ -100,8 +121,27 @@ def _shortlist(problem: Problem, target: Target, room: Room) -> list[_Screened]:
     return found[:1]
 
 
-def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> Iterator[_Screened]:
+def _flows(problem: Problem, part: Ints) -> list[list[chips.Flow]]:
+    """The operands; and then the partial sums, of which an IPU sends one for each of its outputs."""
+    channel, position, summed = (
+        [axis for axis, role in enumerate(problem.roles) if role is each]
+        for each in (Role.CHANNEL, Role.POSITION, Role.SUMMED)
+    )
+    left, right = (int(sizes[0]) * problem.itemsize for sizes in problem.operand_sizes(part))
+    sums = int(problem.result_sizes(part)[0]) * problem.partial_itemsize
+    has_halo = bool(((problem.spans(part) > part) & (part < problem.shape)).any())
+    operands = [
+        chips.Flow(left, problem.samples[0], channel, has_halo=has_halo),
+        chips.Flow(right, problem.samples[1], position),
+    ]
+    return [operands, [chips.Flow(sums, None, summed, messages=1)]]
+
+
+def _best_on(
+    sharing: chips.Sharing, problem: Problem, target: Target, room: Room
+) -> Iterator[_Screened]:
     """The best plans that cut each IPU's part alike."""
+    ipu_grid = sharing.grid
     # Other ops may choose the same IPUs, so those must have room for everything.
     free = 1 - _UNEVENNESS * room.held_share / ipu_grid.prod() - room.code_share
     grains = problem.grains
@@ -119,9 +159,8 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
 
     shared = _shared_by_pairs(problem, grids, counts) * (grids // ipu_grid % 2 == 0)
     cycles = _estimate(problem, target, grids, counts, rounds, shared.max(axis=1))
-    for_operands, for_sums = chips.link_cycles(problem, target, ipu_grid)
-    cycles = cycles + mending.cycles + for_operands + for_sums
-    if for_sums:  # An IPU that has several sums for an output takes a step to add them.
+    cycles = cycles + mending.cycles + sharing.link_cycles
+    if ipu_grid[problem.result_rank :].prod() > 1:  # Each IPU first adds its own sums.
         tile_parts = problem.extent(grids // ipu_grid, Role.SUMMED)
         relayed = problem.result_sizes(counts) // tile_parts
         kernel = reduce_cycles(target, problem.partials, relayed, relayed)
@@ -137,8 +176,9 @@ def _best_on(ipu_grid: Ints, problem: Problem, target: Target, room: Room) -> It
         pair_axis = len(grains) - 1 - int(np.argmax(shared[i, ::-1]))
         by_ipu, by_tile = (tuple(grid.tolist()) for grid in (ipu_grid, grids[i] // ipu_grid))
         regrouped = tuple(np.flatnonzero(mending.regroups[:, i]).tolist())
+        size = target.tiles_per_ipu
         plan = Plan(
-            problem, by_ipu, by_tile, pair_axis, int(rounds[i]), target.tiles_per_ipu, regrouped
+            problem, by_ipu, by_tile, pair_axis, int(rounds[i]), size, regrouped, sharing.ipus
         )
         yield _Screened(max(0, memory[i] / target.bytes_per_tile - free), cycles[i], plan)
 
@@ -254,7 +294,15 @@ def _layout(factor: Factor, plan: Plan, lanes: int, is_result: bool) -> Layout:
         lengths = np.diff(cuts[axis])[:, None]
         inside = np.minimum(-(-lengths // grain) * np.arange(count) // count * grain, lengths)
         cuts[axis] = np.append(cuts[axis][:-1, None] + inside, shape[axis])
-    owners = users[..., even_cuts(users.shape[-1], math.prod(shares))[:-1]]
+    picked = even_cuts(users.shape[-1], math.prod(shares))[:-1]
+    turns = ints(
+        [0]
+    )  # With fewer shares than IPUs, the blocks take turns, or the first IPU would have all.
+    if len(picked) < len(ipus := np.unique(users[(0,) * rank] // plan.tiles_per_ipu)):
+        users = np.sort(users)
+        turns = np.arange(users[..., 0].size) * (users.shape[-1] // len(ipus))
+    places = (picked + np.resize(turns, (*users.shape[:-1], 1))) % users.shape[-1]
+    owners = np.take_along_axis(users, places, -1)
     owners = owners.reshape(*users.shape[:-1], *shares)
     paired = [axis for i in range(rank) for axis in (i, rank + i)]
     layout = grid_in(storage, cuts, owners.transpose(paired).ravel())

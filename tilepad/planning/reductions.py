@@ -51,15 +51,14 @@ def candidates(request: Request) -> Iterator[Candidate]:
     shape, number = reduction.result(op).shape, number_of(x.dtype)
     starts = []
     reached = WorkBlocks(ints([0]), ints([[0] * len(shape)]), ints([shape]))  # Outputs, by IPU.
-    has_regions = all(layouts[b].is_stored or b in layouts.anchors for b in op.reads)
-    if has_regions:
+    if all(layouts[b].is_stored or b in layouts.anchors for b in op.reads):
         level = reduction.first_level(op, join(list(layouts.regions(x.view))))
         _, outputs, terms = totals(level.blocks.tiles, level.blocks.sizes, level.terms)
         first = step_estimate(target, reduce_cycles(target, number, outputs, terms).max())
         reached = bounds_by_ipu(level.blocks, target)
         parts = ints([-(-outputs.sum() // reached.sizes.sum())])
         starts.append(_Start(first, outputs.max(keepdims=True), parts, [None]))
-    if x.ndim and (has_regions or target.ipus == 1) and (held := held_by_ipus(x, layouts)):
+    if x.ndim and (held := held_by_ipus(x, layouts)):
         starts.append(_by_grids(request, reduction, held))
 
     beside = _beside_terms(request, reduction)

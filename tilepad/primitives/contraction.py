@@ -16,11 +16,11 @@ from tilepad.primitives.levels import end_to_end
 from tilepad.primitives.plannable import Plannable
 from tilepad.primitives.problem import Plan, Problem, Role
 from tilepad.primitives.regrouping import is_worth_regrouping, regrouping
-from tilepad.primitives.relays import RELAYING, Relays, relay_of
+from tilepad.primitives.relays import RELAYING, relays_of_parts
 from tilepad.program import Buffer, Kind, Layouts, Op, Stage, Work, buffers_of
 from tilepad.program.primitive import OWNERS_COMPUTE, Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import Ints, ints
+from tilepad.views.boxes import Ints
 from tilepad.views.nodes import View
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import Number, macs_per_cycle, reduce_cycles
@@ -178,17 +178,8 @@ class Contraction(Plannable):
     def _by_relays(self, op: Op, layouts: Layouts, plan: Plan, partials: Buffer) -> Iterator[Stage]:
         """Each IPU adds its own partial sums, and then the owners add those."""
         target, result, ipus = layouts.target, self.result(op), plan.ipu_parts
-        owned, each = all_owned_blocks(layouts, result.view), plan.parts // ipus
-        stacks = owned[np.repeat(np.arange(len(owned.tiles)), ipus)]
-        stacks = stacks.along([None, *result.axes], (each, *result.view.shape))
-        stacks.starts[:, 0] = np.tile(np.arange(ipus) * each, len(owned.tiles))
-        holders = layouts[partials].tiles_at(
-            ints(np.ravel_multi_index(stacks.starts.T, partials.shape))
-        )
-        tiles = relay_of(stacks.tiles, holders // target.tiles_per_ipu, target)
-        order = np.argsort(tiles, kind="stable")
-        owners, stacks = stacks.tiles[order], attrs.evolve(stacks, tiles=tiles)[order]
-        relays = Relays(stacks.tiles, owners, stacks.sizes // each, stacks.sizes)
+        owned = all_owned_blocks(layouts, result.view)
+        relays, stacks = relays_of_parts(owned, partials, ipus, layouts)
         sums, read = relays.results(op, partials.dtype)
         work = relays.work(stacks.read(partials.view), target, self.partials)
         yield Stage([work], scratch=[sums], writes_outputs=False, plan=RELAYING)
@@ -196,7 +187,7 @@ class Contraction(Plannable):
         work = self._finished(
             op, Work([read], owned.tiles, cycles), owned, target, are_reduced=True
         )
-        yield Stage([work], plan=f"adding the sums of {ipus} IPUs")
+        yield Stage([work], plan=f"adding partial sums from {ipus} IPUs")
 
     def _finished(
         self, op: Op, work: Work, blocks: WorkBlocks, target: Target, *, are_reduced: bool = False

@@ -24,18 +24,19 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.errors import IndexingError
 from tilepad.mapping.following import grid_in
-from tilepad.mapping.grids import even_cuts
+from tilepad.mapping.grids import even_cuts, nested_tiles
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import Storage
 from tilepad.primitives.arithmetic import number_of, rounded, widened, working_dtype
 from tilepad.primitives.blocks import WorkBlocks, all_owned_blocks, grid_blocks, totals
 from tilepad.primitives.copy import Copy
-from tilepad.primitives.levels import end_to_end, sent_to_owners
+from tilepad.primitives.levels import end_to_end, read_of, sent_to_owners
 from tilepad.primitives.plannable import Detour, Plannable
+from tilepad.primitives.relays import RELAYING, Relays, relays_of_blocks, relays_of_parts
 from tilepad.program import Buffer, Delivery, Layouts, Op, Operand, Stage, Work, buffers_of
 from tilepad.program.primitive import AxisNames, Gather
 from tilepad.views import nodes
-from tilepad.views.boxes import PITCH, Ints, dense_pitches, ints
+from tilepad.views.boxes import PITCH, Ints, dense_pitches
 from tilepad.views.nodes import Shape, View, replaced
 from tilepad.views.overlap import overlap
 from tilepad.views.resolve import Query
@@ -64,16 +65,17 @@ class IndexPlan:
     inner: int
     """The axis along which neighbouring tiles differ: `axis`, or that of the indices."""
     tiles_per_ipu: int
+    ipu_grid: Shape
+    ipus: Shape
+    """How the IPUs share the box, and the IPU of each part, in row-major order."""
 
     @functools.cached_property
     def tiles(self) -> Ints:
-        """The tile of each block. Those that share columns exchange most, so keep to one IPU."""
+        """The tile of each block. Those that share columns exchange most, so they are neighbours."""
         pair = sorted([self.axis, len(self.grid) - 1], key=lambda axis: axis == self.inner)
-        order = [*(axis for axis in range(len(self.grid)) if axis not in pair), *pair]
-        used = tiles_used(self.grid[self.axis] * self.grid[-1], self.tiles_per_ipu)
-        ipus, places = np.divmod(np.arange(math.prod(self.grid)), used)
-        tiles = (ipus * self.tiles_per_ipu + places).reshape([self.grid[axis] for axis in order])
-        return ints(tiles.transpose(np.argsort(order)))
+        by_tile = tuple(a // b for a, b in zip(self.grid, self.ipu_grid, strict=True))
+        ipus = np.reshape(self.ipus, self.ipu_grid)
+        return nested_tiles(ipus, by_tile, self.tiles_per_ipu, tuple(pair))
 
     def blocks(self) -> WorkBlocks:
         tiles = self.tiles.ravel()
@@ -204,12 +206,22 @@ class Take(Indexing):
             partials = end_to_end(op, found, table.dtype)
             fetched, _, _ = sent_to_owners(found, partials, result, layouts)
         yield attrs.evolve(first, scratch=[partials], writes_outputs=False)
+        itemsize, target, relayed = table.dtype.itemsize, layouts.target, None
+        if plan:
+            relayed = _by_relays(owned, partials, plan.ipu_grid[self.axis], order, layouts)
+        elif partials.size > result.size and (
+            of_blocks := relays_of_blocks(found, result, layouts)
+        ):
+            relayed = of_blocks[0], read_of(partials, of_blocks[1])
+        if relayed:  # A part that lacks a row gives zeros, so relays can add.
+            work = relayed[0].work(relayed[1], target, number_of(table.dtype))
+            partials, fetched = relayed[0].results(op, table.dtype)
+            yield Stage([work], scratch=[partials], writes_outputs=False, plan=RELAYING)
         if partials.size == result.size:
             yield Stage([Work([fetched])], Delivery.RESULT, plan="copying the rows to their owners")
             return
-        indices, itemsize = owned.counts[:, self.axis], table.dtype.itemsize
-        tiles, indices, sizes = totals(owned.tiles, indices, owned.sizes)
-        cycles = picking_cycles(layouts.target, itemsize, indices, ceil_div(sizes, indices))
+        tiles, indices, sizes = totals(owned.tiles, owned.counts[:, self.axis], owned.sizes)
+        cycles = picking_cycles(target, itemsize, indices, ceil_div(sizes, indices))
         work = Work([fetched, self._indices(op, owned, self.axis)], tiles, cycles)
         yield Stage([work], plan="picking each row from the part that had it")
 
@@ -285,9 +297,14 @@ class Scattering(Indexing):
         yield Stage([work], scratch=[partials], writes_outputs=False, plan=str(plan))
         owned = all_owned_blocks(layouts, result)
         tiles, sizes = totals(owned.tiles, owned.sizes)
-        cycles = adding_cycles(target, number_of(dtype), sizes, plan.grid[-1])
+        reads, parts = [_all_parts(owned, partials, order)], plan.grid[-1]
+        if relayed := _by_relays(owned, partials, plan.ipu_grid[-1], order, layouts):
+            (relays, read), parts = relayed, plan.ipu_grid[-1]
+            work = relays.work(read, target, number_of(dtype))
+            partials, reads[0] = relays.results(op, dtype)
+            yield Stage([work], scratch=[partials], writes_outputs=False, plan=RELAYING)
+        cycles = adding_cycles(target, number_of(dtype), sizes, parts)
         is_held = self.is_in_place(op)
-        reads = [_all_parts(owned, partials, order)]
         reads += [] if is_held else [_dense(owned, table.view, order)]
         work, words = Work(reads, tiles, cycles), "adding the sums to the table"
         yield Stage([work], read_in_place=op.writes if is_held else (), plan=words)
@@ -309,11 +326,6 @@ class ScatterAdd(Scattering):
         return rounded(sums, table.dtype)
 
 
-def tiles_used(together: Any, tiles_per_ipu: int) -> Any:
-    """How many tiles of an IPU can be used, in sets of `together` that do not span two IPUs."""
-    return tiles_per_ipu - tiles_per_ipu % together * (together <= tiles_per_ipu)
-
-
 def check_in_range(indices: Array, length: int, what: str) -> None:
     """`what` says which axis they index."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
@@ -332,6 +344,16 @@ def _all_parts(blocks: WorkBlocks, partials: Buffer, order: Shape) -> Query:
     """Each tile reads what every part has for its blocks."""
     stacks = blocks.along([None, *range(len(order))], partials.shape)
     return _dense(stacks, partials.view, _with_parts(order))
+
+
+def _by_relays(
+    owned: WorkBlocks, partials: Buffer, ipus: int, order: Shape, layouts: Layouts
+) -> tuple[Relays, Query] | None:
+    """If each of several IPUs has several parts: the relays, and their read of those."""
+    if not 1 < ipus < partials.shape[0]:
+        return None
+    relays, stacks = relays_of_parts(owned, partials, ipus, layouts)
+    return relays, _dense(stacks, partials.view, _with_parts(order))
 
 
 def _with_parts(order: Shape) -> Shape:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from tilepad.dtypes import Array, DType
-from tilepad.mapping.grids import even_cuts
+from tilepad.mapping.grids import even_cuts, nested_tiles
 from tilepad.primitives.windows import Window
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
@@ -229,6 +229,8 @@ class Plan:
     tiles_per_ipu: int
     regrouped: tuple[int, ...] = ()
     """The operands that a step of their own puts right first."""
+    ipus: Shape = (0,)
+    """The IPU of each part of `ipu_grid`, in row-major order."""
 
     @property
     def grid(self) -> Shape:
@@ -253,13 +255,8 @@ class Plan:
     @functools.cached_property
     def tiles(self) -> Ints:
         """The tile of each block."""
-        others = np.delete(self.tile_grid, self.pair_axis)
-        local = np.moveaxis(
-            np.arange(math.prod(self.tile_grid)).reshape(*others, -1), -1, self.pair_axis
-        )
-        ipus = np.arange(math.prod(self.ipu_grid)).reshape(self.ipu_grid)
-        firsts = np.kron(ipus, np.full_like(local, self.tiles_per_ipu))
-        return ints(firsts + np.tile(local, self.ipu_grid))
+        ipus = np.reshape(self.ipus, self.ipu_grid)
+        return nested_tiles(ipus, self.tile_grid, self.tiles_per_ipu, (self.pair_axis,))
 
     def cuts(self, axis: int) -> Ints:
         return even_cuts(self.problem.shape[axis], self.grid[axis], self.problem.grains[axis])

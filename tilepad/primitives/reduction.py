@@ -30,23 +30,19 @@ from tilepad.primitives.levels import (
     Level,
     among_neighbours,
     end_to_end,
-    pieces_by_owner,
     read_of,
+    sent_to_owners,
     within_tiles,
 )
 from tilepad.primitives.plannable import Plannable
-from tilepad.primitives.relays import RELAYING, Relays, held_by_ipus, relay_of, shared_out
+from tilepad.primitives.relays import RELAYING, held_by_ipus, relays_of_blocks, shared_out
 from tilepad.program import Layouts, Op, Operand, Stage, Work
 from tilepad.program.primitive import OWNERS_COMPUTE, AxisNames, Gather
 from tilepad.views import nodes
 from tilepad.views.boxes import (
     HEAD,
-    OFFSET,
     TAG,
     Boxes,
-    Ints,
-    by_tag,
-    ints,
     join,
     rectangles,
     sizes,
@@ -166,9 +162,8 @@ class Reduction(Plannable):
         levels = [self.first_level(op, read[1])]
         for group in plan.groups or ():
             levels.append(among_neighbours(levels[-1].blocks, group, target.tiles_per_ipu))
-        pieces = pieces_by_owner(levels[-1].blocks, self.result(op), layouts)
-        owned = layouts.of_view(self.result(op)).elements_per_tile(target.num_tiles)
-        relayed = _relayed(levels[-1], pieces, owned, target)
+        result, last = self.result(op), levels[-1].blocks
+        relayed = relays_of_blocks(last, result, layouts)
         steps = len(levels) + 1 + bool(relayed)
         for step, level in enumerate(levels, 1):
             blocks, addresses = level.blocks, level.addresses
@@ -185,34 +180,15 @@ class Reduction(Plannable):
                     partials.view,
                     rectangles(readers, addresses[:-1, None], blocks.sizes[:, None]),
                 )
-        read, arrivals = read_of(partials, pieces), pieces
         if relayed:
             relays, fetched = relayed
             work = relays.work(read_of(partials, fetched), target, number_of(dtype))
-            once, (partials, read) = partials.view, relays.results(op, dtype)
-            words, arrivals = f"stage {steps - 1} of {steps}: {RELAYING}", read[1]
-            yield Stage(
-                [work], scratch=[partials], read_once=once, writes_outputs=False, plan=words
-            )
-        tiles, terms = totals(arrivals[:, HEAD, TAG], sizes(arrivals))
-        work = Work([read], tiles, reduce_cycles(target, number_of(dtype), owned[tiles], terms))
+            partials, read = relays.results(op, dtype)
+            words = f"stage {steps - 1} of {steps}: {RELAYING}"
+            yield Stage([work], scratch=[partials], writes_outputs=False, plan=words)
+            tiles, terms = totals(read[1][:, HEAD, TAG], sizes(read[1]))
+        else:
+            read, tiles, terms = sent_to_owners(last, partials, result, layouts)
+        outputs = layouts.of_view(result).elements_per_tile(target.num_tiles)[tiles]
+        work = Work([read], tiles, reduce_cycles(target, number_of(dtype), outputs, terms))
         yield Stage([work], read_once=partials.view, plan=f"stage {steps} of {steps}")
-
-
-def _relayed(
-    level: Level, pieces: Boxes, owned: Ints, target: Target
-) -> tuple[Relays, Boxes] | None:
-    """If an owner would get several messages from another IPU: the relays, and what each fetches."""
-    if target.ipus == 1:
-        return None
-    size, tiles, owners = target.tiles_per_ipu, target.num_tiles, pieces[:, HEAD, TAG]
-    senders = level.blocks.tiles[level.addresses.searchsorted(pieces[:, HEAD, OFFSET], "right") - 1]
-    messages = np.unique((owners * tiles + senders)[senders // size != owners // size])
-    if np.diff(messages // size).all():
-        return None
-    fetched = pieces.copy()
-    fetched[:, HEAD, TAG] = relay_of(owners, senders // size, target)
-    pairs, feeds = np.unique(fetched[:, HEAD, TAG] * tiles + owners, return_inverse=True)
-    terms = ints(np.bincount(feeds, sizes(pieces)))
-    relays = Relays(pairs // tiles, pairs % tiles, np.minimum(terms, owned[pairs % tiles]), terms)
-    return relays, by_tag(fetched)

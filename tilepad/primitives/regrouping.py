@@ -8,15 +8,17 @@ import math
 from collections.abc import Generator, Mapping
 
 import attrs
+import numpy as np
 
 from tilepad.mapping.following import grid_in
 from tilepad.mapping.grids import balanced_grid, even_cuts, in_grains
 from tilepad.mapping.layout import Layout
 from tilepad.mapping.storage import in_vectors
 from tilepad.primitives.blocks import WorkBlocks, grid_blocks
+from tilepad.primitives.relays import held_by_ipus
 from tilepad.program import Buffer, Layouts, Op, Operand, Stage, Work
-from tilepad.views.boxes import Ints
-from tilepad.views.nodes import substituted, unpadded
+from tilepad.views.boxes import Ints, ints
+from tilepad.views.nodes import Shape, substituted, unpadded
 from tilepad.views.resolve import sources
 from tilepad_simulator.costs import per_vector
 
@@ -58,8 +60,28 @@ def is_worth_regrouping(x: Operand, axis: int, fetched: int, tiles: int, layouts
 def _spread(x: Operand, axis: int, tiles: Ints, layouts: Layouts) -> tuple[WorkBlocks, Layout]:
     turned = axis, layouts.storage_of(x.view).innermost
     grains = tuple(GRAIN_BYTES // x.dtype.itemsize if a in turned else 1 for a in range(x.ndim))
-    grid = balanced_grid(in_grains(x.shape, grains), len(tiles))
-    owners = tiles[even_cuts(len(tiles), math.prod(grid))[:-1]]
+    if layouts.target.ipus > 1 and (held := held_by_ipus(x, layouts)):
+        grid, owners = _on_holders(x, held, grains, layouts)
+    else:
+        grid = balanced_grid(in_grains(x.shape, grains), len(tiles))
+        owners = tiles[even_cuts(len(tiles), math.prod(grid))[:-1]]
     storage = in_vectors(x.shape, [axis], per_vector(layouts.target, x.dtype.itemsize))
     layout = grid_in(storage, list(map(even_cuts, x.shape, grid, grains)), owners)
-    return attrs.evolve(grid_blocks(x.shape, grid, grains), tiles=owners), layout
+    return attrs.evolve(grid_blocks(x.shape, grid, grains), tiles=owners)[owners.argsort()], layout
+
+
+def _on_holders(
+    x: Operand, held: WorkBlocks, grains: Shape, layouts: Layouts
+) -> tuple[Shape, Ints]:
+    """A grid, each block of which stays on the IPU that holds its middle; and their tiles."""
+    size, lengths = layouts.target.tiles_per_ipu, ints(in_grains(x.shape, grains))
+    part = in_grains(tuple(held.counts[held.sizes.argmax()].tolist()), grains)
+    ipus = len(np.unique(held.tiles))
+    tiles = max(1, size * ipus * int(held.sizes.max()) // x.size)
+    grid = tuple((ints(balanced_grid(part, min(tiles, size))) * lengths // part).tolist())
+    blocks = grid_blocks(x.shape, grid, grains)
+    middles = np.ravel_multi_index((blocks.starts + blocks.counts // 2).T, x.shape)
+    firsts = layouts.of_view(x.view).tiles_at(ints(middles)) // size * size
+    order = np.argsort(firsts, kind="stable")
+    firsts[order] += (np.arange(len(order)) - np.searchsorted(firsts[order], firsts[order])) % size
+    return grid, firsts

@@ -12,11 +12,22 @@ from tilepad.dtypes import DType
 from tilepad.mapping.grids import even_cuts
 from tilepad.mapping.layout import Layout, from_intervals
 from tilepad.primitives.blocks import WorkBlocks, grid_blocks, stacked, totals
-from tilepad.primitives.levels import end_to_end
-from tilepad.program import Buffer, Layouts, Op, Operand, Work
+from tilepad.primitives.levels import end_to_end, pieces_by_owner
+from tilepad.program import Buffer, Layouts, Op, Operand, Work, buffers_of
 from tilepad.program.primitive import Gather
-from tilepad.views.boxes import Ints, by_tag, ints, join, rectangles
-from tilepad.views.nodes import Shape
+from tilepad.views.boxes import (
+    HEAD,
+    OFFSET,
+    TAG,
+    Boxes,
+    Ints,
+    by_tag,
+    ints,
+    join,
+    rectangles,
+    sizes,
+)
+from tilepad.views.nodes import Shape, View
 from tilepad.views.resolve import Query
 from tilepad_simulator import Target
 from tilepad_simulator.costs import per_vector
@@ -43,15 +54,63 @@ class Relays:
 
     def results(self, op: Op, dtype: DType) -> tuple[Buffer, Query]:
         """Space for what they make, and the owners' read of it."""
-        sizes = self.outputs[:, None]
-        space = end_to_end(op, WorkBlocks(self.tiles, 0 * sizes, sizes), dtype)
-        return space, (space.view, by_tag(rectangles(self.owners, sizes.cumsum(0) - sizes, sizes)))
+        counts = self.outputs[:, None]
+        space = end_to_end(op, WorkBlocks(self.tiles, 0 * counts, counts), dtype)
+        boxes = rectangles(self.owners, counts.cumsum(0) - counts, counts)
+        return space, (space.view, by_tag(boxes))
 
 
-def relay_of(owners: Ints, ipus: Ints, target: Target) -> Ints:
+def _relay_of(owners: Ints, ipus: Ints, target: Target) -> Ints:
     """An owner is its own relay. Those for other IPUs are moved round, so that few share a tile."""
     size = target.tiles_per_ipu
     return ints(ipus * size + (owners + (owners // size - ipus) * size // target.ipus) % size)
+
+
+def relays_of_blocks(
+    blocks: WorkBlocks, result: View, layouts: Layouts
+) -> tuple[Relays, Boxes] | None:
+    """The relays for blocks of a result that lie end to end, and the pieces of those that each fetches.
+
+    None if no owner would get more than one message from another IPU anyway.
+    """
+    target = layouts.target
+    if target.ipus == 1:
+        return None
+    size, tiles, pieces = (
+        target.tiles_per_ipu,
+        target.num_tiles,
+        pieces_by_owner(blocks, result, layouts),
+    )
+    owners = pieces[:, HEAD, TAG].copy()
+    senders = blocks.tiles[blocks.sizes.cumsum().searchsorted(pieces[:, HEAD, OFFSET], "right")]
+    messages = np.unique((owners * tiles + senders)[senders // size != owners // size])
+    if np.diff(messages // size).all():
+        return None
+    pieces[:, HEAD, TAG] = _relay_of(owners, senders // size, target)
+    pairs, feeds = np.unique(pieces[:, HEAD, TAG] * tiles + owners, return_inverse=True)
+    terms = ints(np.bincount(feeds, sizes(pieces)))
+    outputs = np.minimum(terms, layouts.of_view(result).elements_per_tile(tiles)[pairs % tiles])
+    return Relays(pairs // tiles, pairs % tiles, outputs, terms), by_tag(pieces)
+
+
+def relays_of_parts(
+    owned: WorkBlocks, partials: Buffer, ipus: int, layouts: Layouts
+) -> tuple[Relays, WorkBlocks]:
+    """The relays for the `owned` blocks of a result, and the block of `partials` that each fetches.
+
+    That has a first axis for the parts, of which each of so many IPUs has an equal run.
+    """
+    target, (parts, *shape) = layouts.target, partials.shape
+    stacks = owned[np.repeat(np.arange(len(owned.tiles)), ipus)]
+    stacks = stacks.along([None, *range(len(shape))], (parts // ipus, *shape))
+    stacks.starts[:, 0] = np.tile(np.arange(0, parts, parts // ipus), len(owned.tiles))
+    firsts = ints(np.ravel_multi_index(stacks.starts.T, partials.shape))
+    tiles = _relay_of(
+        stacks.tiles, layouts[partials].tiles_at(firsts) // target.tiles_per_ipu, target
+    )
+    order = np.argsort(tiles, kind="stable")
+    owners, stacks = stacks.tiles[order], attrs.evolve(stacks, tiles=tiles)[order]
+    return Relays(stacks.tiles, owners, stacks.sizes * ipus // parts, stacks.sizes), stacks
 
 
 def spread_over(ipus: Ints, size: int, dtype: DType, target: Target) -> Layout:
@@ -77,8 +136,10 @@ def held_by_ipus(x: Operand, layouts: Layouts) -> WorkBlocks | None:
     target = layouts.target
     if target.ipus == 1:
         return WorkBlocks(ints([0]), ints([[0] * x.ndim]), ints([x.shape]))
+    if not all(b in layouts.anchors or layouts[b].is_stored for b in buffers_of(x)):
+        return None
     held = WorkBlocks.around(join(list(layouts.regions(x.view))), x.ndim)
-    if held.sizes.sum() != x.size or held.tiles.min() < 0:
+    if held.sizes.sum() != x.size:
         return None
     held = attrs.evolve(held, tiles=held.tiles - held.tiles % target.tiles_per_ipu)
     for axis in 2 * [*reversed(layouts.storage_of(x.view).inner_order)]:
