@@ -165,7 +165,10 @@ def test_an_ipu_sends_one_partial_result_for_each_output(name, ipus):
     }[name]()
     *_, relaying, last = last_lowered(graph).steps
     assert relaying.plan == "combining on each IPU"
-    assert sum(each.size_bytes for each in last.transfers) == (ipus - 1) * y.size * 4
+    sent = sum(each.size_bytes for each in last.transfers) / (ipus - 1) / 4
+    assert (
+        y.size <= sent <= y.size + few.size * (name == "take")
+    )  # Its owners need the indices too.
 
 
 def test_a_conv_follows_blocks_that_leave_ipus_uneven():
