@@ -13,8 +13,8 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.compiled import Compiled
 from tilepad.planning.compiling import compiled
+from tilepad.planning.io_tiles import arranged
 from tilepad.planning.placement import Placement
-from tilepad.planning.rounds import settled
 from tilepad.program import Buffer, Kind, Program
 from tilepad.program.labels import layer_of
 from tilepad.program.program import uses
@@ -112,7 +112,7 @@ class _Trial:
 
     @functools.cached_property
     def compiled(self) -> Compiled:
-        return compiled(settled(self.placement))
+        return compiled(arranged(self.placement))
 
     @functools.cached_property
     def excess_bytes(self) -> int:
@@ -259,7 +259,7 @@ class _Search:
 
     @functools.cached_property
     def _cutter(self) -> Cutter:
-        alone = compiled(settled(_on_one_ipu(self._program)))
+        alone = compiled(arranged(_on_one_ipu(self._program)))
         return Cutter(self._program, alone, self._inputs)
 
     def _copies(self, ipus: int, each: int) -> int:
