@@ -178,3 +178,17 @@ def test_a_conv_follows_blocks_that_leave_ipus_uneven():
     O.conv(x, graph.add_variable((4, 4, 3, 3), "float16", mapping=PLANNED), padding=1)
     crossing = (each.size_bytes for step in last_lowered(graph).steps for each in step.transfers)
     assert sum(crossing) < 2 * x.size / 100
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", [take, scatter_add])
+def test_relays_read_only_from_their_own_ipu_wherever_the_result_is(kind, seed):
+    profile = simulated(kind, seed, 4, Linear(), BY_HAND[seed % 2])
+    assert not any(step.link_cycles for step in profile.steps if "on each IPU" in step.plan)
+
+
+def test_rows_taken_on_one_ipu_cross_to_their_owners_once():
+    graph = tp.Graph(tp.Target.mk2(4, TILES))
+    table = graph.add_variable((3000, 32), mapping=OnIpus(3))
+    rows = O.take(table, graph.add_variable(64, "int32", mapping=OnIpus(3)), 0)
+    assert 0 < tp.simulate(graph).link_bytes.sum() < 1.2 * 4 * rows.size

@@ -89,17 +89,18 @@ def beside(factor: Factor, shape: Shape, layouts: Layouts) -> Layout | None:
             if steps[i] % 1 or lows[i] < 0 or last >= view.shape[i]:
                 return None
     axes = tuple(sources_of.get(axis, NEW) for axis in range(len(shape)))
+    origin = tuple(low if i in axes else 0 for i, low in enumerate(lows))
     rates = tuple(1 if i == NEW else int(steps[i]) for i in axes)
     once = tuple(1 if i == NEW else length for i, length in zip(axes, shape, strict=True))
     whole, held = (
         layouts.of_view(each).elements_per_tile(tiles)
-        for each in (view, strided(view, once, tuple(lows), axes, rates))
+        for each in (view, strided(view, once, origin, axes, rates))
     )
     if held.max() / held.sum() > _UNEVEN * whole.max() / whole.sum():
         return None
     inner = [*layouts.storage_of(view).inner_order, NEW]
     order = tuple(sorted(range(len(shape)), key=lambda axis: inner.index(axes[axis])))
-    middles = strided(view, shape, tuple(lows), axes, rates)
+    middles = strided(view, shape, origin, axes, rates)
     return layouts.of_view(middles, Storage.in_order(shape, order))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tilepad.dtypes import Array
+from tilepad.dtypes import Array, DType
 from tilepad.mapping.following import bringing_storage
 from tilepad.mapping.grids import even_cuts, largest_blocks
 from tilepad.mapping.layout import Layout, from_intervals
@@ -15,7 +15,7 @@ from tilepad.planning import chips
 from tilepad.planning.screening import Candidate, Request, step_estimate, words_in
 from tilepad.primitives.arithmetic import number_of, working_dtype
 from tilepad.primitives.blocks import totals
-from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd
+from tilepad.primitives.indexing import Indexing, IndexPlan, ScatterAdd, Take
 from tilepad.primitives.plannable import Detour
 from tilepad.program import Buffer, Operand
 from tilepad.program.layouts import Part, reshaped
@@ -57,6 +57,12 @@ def take_candidates(request: Request) -> list[Candidate]:
     cycles = cycles + picking(
         grids.row_parts, ceil_div(grids.indices, grids.row_parts), grids.columns
     )
+    if target.ipus > 1:  # Each IPU first picks among its own parts.
+        ipu_parts = np.array([each.grid[grids.axis] for each in grids.sharings])[grids.chosen]
+        is_relayed = grids.row_parts > ipu_parts
+        cycles += is_relayed * picking(
+            ipu_parts, ceil_div(grids.indices, grids.row_parts), grids.columns
+        )
     found = []
     for estimate, plan in grids.best(cycles, fetched, partials, table, inner=table.ndim):
         listed = replaced(table.shape, grids.axis, op.inputs[1].size)
@@ -199,21 +205,28 @@ class _Grids:
             yield cycles[i], IndexPlan(self.box, grid, self.grains, self.axis, inner, *where)
 
     def _sharings(self) -> Iterator[chips.Sharing]:
-        op, last, axis = self.op, len(self.box) - 1, self.axis
-        table, indices, listed = (op.inputs + op.outputs)[:3]
-        of_table, of_list = tuple(range(last)), replaced(tuple(range(last)), axis, last)
+        op, last = self.op, len(self.box) - 1
+        (table, indices, listed, *_), (result,) = op.inputs + op.outputs, op.outputs
+        of_table = tuple(range(last))
 
-        def flow(x: Operand, view: View, axes: Shape) -> _FlowOf:
+        def flow(x: Operand, view: View, axes: Shape, dtype: DType) -> _FlowOf:
             layouts, lacks = self.request.layouts, [a for a in range(last + 1) if a not in axes]
             found = None if self.is_free(x) else chips.sample(view, axes, self.box, layouts)
             return lambda part: chips.Flow(
-                int(part[0, list(axes)].prod()) * x.dtype.itemsize, found, lacks
+                int(part[0, list(axes)].prod()) * dtype.itemsize, found, lacks
             )
 
-        first = [flow(indices, nodes.reshape(indices.view, (indices.size,)), (last,))]
-        tables = [flow(x, x.view, of_table) for x in (table, *op.outputs[: len(op.inputs) - 2])]
-        rows = flow(listed, self.primitive.listed(op), of_list)
-        steps = [[*first, *tables], [rows]] if len(tables) == 1 else [[*first, rows], tables[1:]]
+        looked_at = flow(
+            indices, nodes.reshape(indices.view, (indices.size,)), (last,), indices.dtype
+        )
+        rows = flow(
+            listed, self.primitive.listed(op), replaced(of_table, self.axis, last), table.dtype
+        )
+        if isinstance(self.primitive, Take):
+            steps = [[looked_at, flow(table, table.view, of_table, table.dtype)], [rows]]
+        else:
+            sums = flow(result, result.view, of_table, working_dtype(table.dtype))
+            steps = [[looked_at, rows], [sums]]
         return chips.sharings(
             self.box, self.grains, self.target, lambda part: [[f(part) for f in s] for s in steps]
         )

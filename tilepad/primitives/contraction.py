@@ -149,12 +149,7 @@ class Contraction(Plannable):
                 plan=f"{plan}: round {round_}" if plan.rounds > 1 else str(plan),
             )
         if parts > 1:
-            once = None if problem.has_bias else partials.view
-            if 1 < plan.ipu_parts < parts:
-                yield from self._by_relays(op, layouts, plan, partials)
-                return
-            work = self._reduction(op, layouts, partials)
-            yield Stage(work, read_once=once, plan=f"adding {parts} partial sums")
+            yield from self._adding(op, layouts, plan, partials)
 
     def _products(self, op: Op, blocks: WorkBlocks, target: Target, *, finishes: bool) -> Work:
         problem = self.problem(op)
@@ -175,11 +170,19 @@ class Contraction(Plannable):
             work = Work([read], blocks.tiles, cycles)
             yield self._finished(op, work, blocks, target, are_reduced=True)
 
-    def _by_relays(self, op: Op, layouts: Layouts, plan: Plan, partials: Buffer) -> Iterator[Stage]:
-        """Each IPU adds its own partial sums, and then the owners add those."""
-        target, result, ipus = layouts.target, self.result(op), plan.ipu_parts
-        owned = all_owned_blocks(layouts, result.view)
-        relays, stacks = relays_of_parts(owned, partials, ipus, layouts)
+    def _adding(self, op: Op, layouts: Layouts, plan: Plan, partials: Buffer) -> Iterator[Stage]:
+        """The owners add the partial sums, once each IPU has added those that would cross a link."""
+        target, ipus, relayed = layouts.target, plan.ipu_parts, None
+        if target.ipus > 1:
+            owned = all_owned_blocks(layouts, self.result(op).view)
+            cuts = [plan.cuts(a)[:: plan.tile_grid[a]] for a in range(plan.problem.result_rank)]
+            relayed = relays_of_parts(owned, partials, ipus, cuts, layouts)
+        if not relayed:
+            once = None if plan.problem.has_bias else partials.view
+            words = f"adding {plan.parts} partial sums"
+            yield Stage(self._reduction(op, layouts, partials), read_once=once, plan=words)
+            return
+        relays, stacks = relayed
         sums, read = relays.results(op, partials.dtype)
         work = relays.work(stacks.read(partials.view), target, self.partials)
         yield Stage([work], scratch=[sums], writes_outputs=False, plan=RELAYING)
@@ -187,7 +190,7 @@ class Contraction(Plannable):
         work = self._finished(
             op, Work([read], owned.tiles, cycles), owned, target, are_reduced=True
         )
-        yield Stage([work], plan=f"adding partial sums from {ipus} IPUs")
+        yield Stage([work], plan="adding each IPU's partial sums")
 
     def _finished(
         self, op: Op, work: Work, blocks: WorkBlocks, target: Target, *, are_reduced: bool = False

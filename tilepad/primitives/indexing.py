@@ -101,13 +101,29 @@ class IndexPlan:
 
         Across the indices, each part gives a table. Across the rows, each gives a row an index.
         """
-        last = len(self.grid) - 1
-        axes = replaced(tuple(range(last)), self.axis, last if across == self.axis else self.axis)
+        axes = self._axes_of_partials(across)
         shape = self.grid[across], *(self.box[axis] for axis in axes)
         cuts = [even_cuts(self.box[a], self.grid[a], self.grains[a]) for a in axes]
         storage = Storage.in_order(shape, _with_parts(order))
         tiles = self.tiles.transpose(across, *axes).ravel()
         return op.scratch(shape, dtype, grid_in(storage, [np.arange(shape[0] + 1), *cuts], tiles))
+
+    def relays(
+        self, owned: WorkBlocks, partials: Buffer, across: int, order: Shape, layouts: Layouts
+    ) -> tuple[Relays, Query] | None:
+        """The relays for those partial results, if there are to be any, and their read of them."""
+        cuts = [
+            even_cuts(self.box[a], self.grid[a], self.grains[a])[
+                :: self.grid[a] // self.ipu_grid[a]
+            ]
+            for a in self._axes_of_partials(across)
+        ]
+        found = relays_of_parts(owned, partials, self.ipu_grid[across], cuts, layouts)
+        return found and (found[0], _dense(found[1], partials.view, _with_parts(order)))
+
+    def _axes_of_partials(self, across: int) -> Shape:
+        last = len(self.grid) - 1
+        return replaced(tuple(range(last)), self.axis, last if across == self.axis else self.axis)
 
     def __str__(self) -> str:
         rows, indices, tiles = self.grid[self.axis], self.grid[-1], math.prod(self.grid)
@@ -208,14 +224,18 @@ class Take(Indexing):
         yield attrs.evolve(first, scratch=[partials], writes_outputs=False)
         itemsize, target, relayed = table.dtype.itemsize, layouts.target, None
         if plan:
-            relayed = _by_relays(owned, partials, plan.ipu_grid[self.axis], order, layouts)
+            relayed = plan.relays(owned, partials, self.axis, order, layouts)
         elif partials.size > result.size and (
             of_blocks := relays_of_blocks(found, result, layouts)
         ):
             relayed = of_blocks[0], read_of(partials, of_blocks[1])
-        if relayed:  # A part that lacks a row gives zeros, so relays can add.
-            work = relayed[0].work(relayed[1], target, number_of(table.dtype))
-            partials, fetched = relayed[0].results(op, table.dtype)
+        if relayed:
+            relays, read = relayed
+            columns = ceil_div(owned.sizes.sum(keepdims=True), owned.counts[:, self.axis].sum())
+            tiles, sizes = totals(relays.tiles, relays.outputs)
+            cycles = picking_cycles(target, itemsize, ceil_div(sizes, columns), columns)
+            work = Work([read], tiles, cycles)
+            partials, fetched = relays.results(op, table.dtype)
             yield Stage([work], scratch=[partials], writes_outputs=False, plan=RELAYING)
         if partials.size == result.size:
             yield Stage([Work([fetched])], Delivery.RESULT, plan="copying the rows to their owners")
@@ -298,7 +318,7 @@ class Scattering(Indexing):
         owned = all_owned_blocks(layouts, result)
         tiles, sizes = totals(owned.tiles, owned.sizes)
         reads, parts = [_all_parts(owned, partials, order)], plan.grid[-1]
-        if relayed := _by_relays(owned, partials, plan.ipu_grid[-1], order, layouts):
+        if relayed := plan.relays(owned, partials, -1, order, layouts):
             (relays, read), parts = relayed, plan.ipu_grid[-1]
             work = relays.work(read, target, number_of(dtype))
             partials, reads[0] = relays.results(op, dtype)
@@ -344,16 +364,6 @@ def _all_parts(blocks: WorkBlocks, partials: Buffer, order: Shape) -> Query:
     """Each tile reads what every part has for its blocks."""
     stacks = blocks.along([None, *range(len(order))], partials.shape)
     return _dense(stacks, partials.view, _with_parts(order))
-
-
-def _by_relays(
-    owned: WorkBlocks, partials: Buffer, ipus: int, order: Shape, layouts: Layouts
-) -> tuple[Relays, Query] | None:
-    """If each of several IPUs has several parts: the relays, and their read of those."""
-    if not 1 < ipus < partials.shape[0]:
-        return None
-    relays, stacks = relays_of_parts(owned, partials, ipus, layouts)
-    return relays, _dense(stacks, partials.view, _with_parts(order))
 
 
 def _with_parts(order: Shape) -> Shape:

@@ -5,6 +5,8 @@ IPU 0   a b c d  ->  a+b+c+d  ---+        For each owner of a result, one tile o
 IPU 1   e f g h  ->  e+f+g+h  ---+        owner gets one message from each IPU.
 """
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
@@ -94,13 +96,19 @@ def relays_of_blocks(
 
 
 def relays_of_parts(
-    owned: WorkBlocks, partials: Buffer, ipus: int, layouts: Layouts
-) -> tuple[Relays, WorkBlocks]:
+    owned: WorkBlocks, partials: Buffer, ipus: int, cuts: Sequence[Ints], layouts: Layouts
+) -> tuple[Relays, WorkBlocks] | None:
     """The relays for the `owned` blocks of a result, and the block of `partials` that each fetches.
 
-    That has a first axis for the parts, of which each of so many IPUs has an equal run.
+    That has a first axis for the parts, of which each of so many IPUs has an equal run. IPUs
+    share its other axes at `cuts`. None if relays would do nothing: if an IPU has one part, or if no
+    part leaves its IPU.
     """
     target, (parts, *shape) = layouts.target, partials.shape
+    if target.ipus == 1 or parts == ipus:
+        return None
+    for axis, axis_cuts in enumerate(cuts):
+        owned = _split(owned, axis, axis_cuts)
     stacks = owned[np.repeat(np.arange(len(owned.tiles)), ipus)]
     stacks = stacks.along([None, *range(len(shape))], (parts // ipus, *shape))
     stacks.starts[:, 0] = np.tile(np.arange(0, parts, parts // ipus), len(owned.tiles))
@@ -108,9 +116,20 @@ def relays_of_parts(
     tiles = _relay_of(
         stacks.tiles, layouts[partials].tiles_at(firsts) // target.tiles_per_ipu, target
     )
+    if (tiles == stacks.tiles).all():
+        return None
     order = np.argsort(tiles, kind="stable")
     owners, stacks = stacks.tiles[order], attrs.evolve(stacks, tiles=tiles)[order]
     return Relays(stacks.tiles, owners, stacks.sizes * ipus // parts, stacks.sizes), stacks
+
+
+def _split(blocks: WorkBlocks, axis: int, cuts: Ints) -> WorkBlocks:
+    starts = np.maximum(blocks.starts[:, [axis]], cuts[:-1])
+    stops = np.minimum((blocks.starts + blocks.counts)[:, [axis]], cuts[1:])
+    meet = np.nonzero(stops > starts)
+    split = blocks[meet[0]]
+    split.starts[:, axis], split.counts[:, axis] = starts[meet], (stops - starts)[meet]
+    return split
 
 
 def spread_over(ipus: Ints, size: int, dtype: DType, target: Target) -> Layout:
