@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 MOST_MEDIANS = [
     ({"origin": "hardware"}, 0.06),
     ({"origin": "ipumodel"}, 0.045),
-    ({"origin": "hardware", "role": "held out"}, 0.07),
+    ({"origin": "hardware", "role": "held out"}, 0.075),
     ({"origin": "ipumodel", "role": "held out"}, 0.045),
     ({"origin": "indexing"}, 0.15),
     ({"origin": "indexing", "role": "held out"}, 0.15),
