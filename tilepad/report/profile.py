@@ -13,6 +13,7 @@ from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import LabelError, ShapeError
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
+from tilepad.report.findings import explanation
 from tilepad.report.page import page
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
@@ -170,12 +171,13 @@ class Profile(Tabular):
         return float(busy.mean() / busy.max()) if busy.any() else 1.0
 
     def explain(self) -> str:
-        """Say what bounds each step, and what might help.
+        """Say what bounds the steps that matter most, and what might help.
 
         Returns
         -------
         str
-            A line for each step, in plain words.
+            At most 14 lines, from the dearest, with like steps together. Each of the `steps` has
+            an `explain` of its own.
 
         Examples
         --------
@@ -185,11 +187,7 @@ class Profile(Tabular):
         >>> tp.simulate(graph).explain().startswith("step 0, 'y'")
         True
         """
-        lines = [
-            f"step {i}, {step.title!r}, {_times(step)}{step.cycles:,} cycles: {step.explain()}"
-            for i, step in enumerate(self.steps)
-        ]
-        return Paragraphs("\n".join(lines) or "the program has no steps")
+        return Paragraphs(explanation(self))
 
     def record(self) -> dict[str, Any]:
         """Give the whole program as one row of plain values.

@@ -14,9 +14,7 @@ from tilepad.compiler.memory import CATEGORIES
 from tilepad.dtypes import Array
 from tilepad.errors import InputError, LabelError
 from tilepad.limits import MAX_MESSAGES
-from tilepad.mapping import MappingMethod
-from tilepad.program.primitive import OWNERS_COMPUTE
-from tilepad.report.tables import format_bytes, format_share
+from tilepad.report.diagnosis import diagnose
 from tilepad.report.timeline import USES, Activity, timelines
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import LinkSpan, Span
@@ -26,30 +24,6 @@ __all__ = ["Activity", "Part", "StepProfile"]
 
 PHASES = ("sync", "exchange", "compute")
 
-_EVEN = 1.05
-"""Work is even if no tile takes more than this many times the mean."""
-_UNEVEN = 2
-"""A tile that takes this many times the mean is worth spreading out."""
-_NARROW_BYTES = 16
-_REMEDIES = {
-    "misalignment": (
-        "it is misaligned: its stretches start or end inside words. If its rows do, try slack, as in "
-        "Stored(multiples=...); if a slice, pad or block does, try another innermost axis, as in "
-        "Stored(order=...). tp.optimize tries both"
-    ),
-    "transpose": (
-        "that is a transpose, so try storing it as it is read, with Stored(order=...) and the "
-        "innermost axis in whole vectors, or mapping the result Like it"
-    ),
-    "idle lanes": (
-        "most of that is idle lanes of the matrix unit, which takes 32 bytes of input channels and "
-        "8 or 16 output channels at once, so try channel counts that fill it"
-    ),
-}
-_THROUGH_IO_TILES = (
-    "the stream passes through the tiles set aside, so more of those would be quicker"
-)
-_NOTABLE_SHARE = 0.15
 _MOST_NAMES = 4
 
 
@@ -312,80 +286,4 @@ class StepProfile:
         >>> tp.simulate(graph).steps[0].explain().split(":")[0]
         "tile 0 sends 30 KB of 'x'"
         """
-        if not self.cycles:
-            return "no tile has anything to do"
-        found = self.bottleneck
-        share = format_share(min(found.cycles, self.cycles), self.cycles)
-        is_planned = self.plan not in ("", OWNERS_COMPUTE)
-        plan = f". Plan: {self.plan}" if self.plan else ""
-        is_hidden = self.host_bytes and not self.link_cycles
-        advice = _THROUGH_IO_TILES if is_hidden else _advise(found, is_planned)
-        if self.op == "all_reduce":
-            advice = "a larger batch makes all-reduces count for less"
-        return f"{_describe(found)}: {share} of this step; {advice}{self._rest()}{plan}"
-
-    def _rest(self) -> str:
-        """Arithmetic is no mapping's fault, so where it comes first, say what comes next."""
-        parts = {
-            "links": self.link_cycles,
-            "the exchange": self.exchange_cycles - self.link_cycles,
-            "gathering operands within tiles": self.copy_cycles,
-        }
-        notable = [
-            f"{format_share(cycles, self.cycles)} on {part}"
-            for part, cycles in parts.items()
-            if cycles > _NOTABLE_SHARE * self.cycles and self.bottleneck.activity == "compute"
-        ]
-        return f". It also spends {' and '.join(notable)}" if notable else ""
-
-
-def _describe(found: Bottleneck) -> str:
-    what = f"{format_bytes(found.size_bytes)} of {found.what}"
-    if _is_narrow(found):
-        what += f" in {found.pieces:,} pieces"
-    if found.activity in ("link", "host"):
-        waits = f", and a tile waits for {found.pieces:,} messages" * (found.pieces > 1)
-        return f"{found.what} carries {format_bytes(found.size_bytes)}{waits}"
-    return {
-        "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
-        "send": f"tile {found.tile} sends {what}",
-        "receive": f"tile {found.tile} receives {what}",
-        "copy": f"tile {found.tile} copies {what} within its own memory",
-        "fill": f"tile {found.tile} fills {what}",
-        "compute": f"tile {found.tile} computes for {found.cycles:,} cycles",
-    }[found.activity]
-
-
-def _advise(found: Bottleneck, is_planned: bool) -> str:
-    if found.activity == "sync":
-        return "the step is too small for its mapping to matter much"
-    if found.activity == "link":
-        return "try a mapping that keeps what a tile reads on its own IPU"
-    if found.activity == "host":
-        return "each stream pays its latency, and then for its bytes"
-    if found.padding_method is MappingMethod.ZERO:
-        return "try MappingMethod.EDGE or LOCAL"
-    if found.padding_method is MappingMethod.EDGE:
-        return "try MappingMethod.LOCAL"
-    if found.cause:
-        return _REMEDIES[found.cause]
-    ratio = found.cycles / (found.mean_cycles or found.cycles)
-    balance = f"that is {ratio:,.1f} times the mean tile"
-    if found.idle_tiles and found.activity == "compute":
-        verb = "tiles are" if found.idle_tiles > 1 else "tile is"
-        balance += f", and {found.idle_tiles:,} {verb} idle"
-    elif found.idle_tiles:
-        balance += f", and {found.idle_tiles:,} of the tiles {found.activity} nothing"
-    if ratio > _UNEVEN:
-        return balance if is_planned else f"{balance}, so try a mapping that spreads the load"
-    if _is_narrow(found):
-        return "narrow pieces are slow to move, so try a layout with longer rows"
-    if found.activity in ("send", "receive"):
-        if is_planned:
-            return "the plan spends this to spread the arithmetic"
-        return "try a mapping that keeps more of what a tile reads on that tile, such as Like or Blocks"
-    return balance if ratio > _EVEN or found.idle_tiles else "the tiles share this work evenly"
-
-
-def _is_narrow(found: Bottleneck) -> bool:
-    return found.pieces > 1 and found.size_bytes < _NARROW_BYTES * found.pieces
+        return diagnose(self).words

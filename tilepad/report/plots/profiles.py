@@ -22,6 +22,7 @@ _MEMORY_COLOURS = (
     style.BLUE, style.SKY, style.ORANGE, style.GREEN, style.PINK, style.YELLOW, style.GREY,
 )  # fmt: skip
 _MOST_BARS = 200  # So that one tall bar is still a pixel wide.
+_PARTED_SHARE = 0.02
 _CHARACTERS_ACROSS = 55
 
 
@@ -72,11 +73,17 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
             bars.setdefault((span.ipu, phase), []).append((start, cycles))
             start += cycles
     for (ipu, phase), periods in bars.items():
-        ax.broken_barh(periods, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0)
+        ax.broken_barh(
+            periods, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0, antialiased=False
+        )
     total = max(1, reach - skipped)
-    if len(profile.steps) <= _MOST_BARS:
-        lanes, starts = np.reshape([(ipu, start) for _, ipu, start, _ in names], (-1, 2)).T
-        ax.vlines(starts, lanes - 0.3, lanes + 0.3, "white", linewidth=0.8)
+    # A line beside a short step would hide it, so only long ones are parted from each other.
+    long = {
+        (ipu, start, cycles) for _, ipu, start, cycles in names if cycles > _PARTED_SHARE * total
+    }
+    edges = {(ipu, start) for ipu, start, _ in long} & {(ipu, start + n) for ipu, start, n in long}
+    lanes, starts = np.reshape(sorted(edges), (-1, 2)).T
+    ax.vlines(starts, lanes - 0.3, lanes + 0.3, "white", linewidth=0.8)
     for name, ipu, start, cycles in names:  # Only the first lane has room above it for names.
         label = style.as_label(name)
         if ipu == 0 and cycles / total > (len(label) + 1) / _CHARACTERS_ACROSS:

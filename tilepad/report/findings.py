@@ -1,0 +1,141 @@
+"""The few things in a profile that matter: its dearest kinds of step, and what is worth trying."""
+
+import collections
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING
+
+import attrs
+
+from tilepad.report.diagnosis import Diagnosis, diagnose
+from tilepad.report.step import StepProfile
+from tilepad.report.tables import format_bytes, format_share
+
+if TYPE_CHECKING:
+    from tilepad.report.profile import Profile
+
+_MOST_FINDINGS = 12
+_ENOUGH_SHARE = 0.9
+"""A long program's findings stop when they cover this much of it."""
+_LEAST_SHARE = 0.01
+"""Less than this is not worth trying for."""
+_MOST_SUGGESTIONS = 3
+
+
+@attrs.frozen
+class Finding:
+    """Steps that are alike."""
+
+    steps: tuple[int, ...]
+    """Their places in the profile, from the dearest."""
+    cycles: int
+    """Of all their runs."""
+    share: float
+    """Of the cycles of all steps. On several IPUs those overlap, and add up to more than the whole."""
+    words: str
+    """What bounds the first."""
+
+
+@attrs.frozen
+class Suggestion:
+    """Something to try."""
+
+    what: str
+    why: str
+    steps: tuple[int, ...] = ()
+    """The places of those that it might help, from the one with most to gain."""
+    cycles: int = 0
+    """The most that it could save. Only simulating the change tells what it does save."""
+
+
+def findings(profile: "Profile") -> list[Finding]:
+    """From the dearest. If there are few, only repeats are grouped, and no step is left out."""
+    steps, diagnoses = profile.steps, [*map(diagnose, profile.steps)]
+    spent = [step.total_cycles for step in steps]
+    total = max(1, sum(spent))
+    groups = _grouped(spent, lambda i: _as_repeat(steps[i]))
+    if len(groups) > _MOST_FINDINGS:
+        kinds = _grouped(spent, lambda i: _as_kind(steps[i], diagnoses[i]))
+        groups, covered = [], 0
+        for group in kinds[:_MOST_FINDINGS]:
+            groups += [group] if covered < _ENOUGH_SHARE * total else []
+            covered += sum(spent[i] for i in group)
+    sums = [sum(spent[i] for i in group) for group in groups]
+    return [
+        Finding(group, cycles, cycles / total, diagnoses[group[0]].words)
+        for group, cycles in zip(groups, sums, strict=True)
+    ]
+
+
+def worth_trying(profile: "Profile") -> list[Suggestion]:
+    """At most three, from the one with most at stake. To fit in memory comes before all else."""
+    steps, diagnoses = profile.steps, [*map(diagnose, profile.steps)]
+    stakes = [step.runs * each.stake_cycles for step, each in zip(steps, diagnoses, strict=True)]
+    total = sum(step.total_cycles for step in steps)
+    suggestions = [] if profile.fits else [_to_fit(profile)]
+    for group in _grouped(stakes, lambda i: diagnoses[i].remedy):
+        cycles, first = sum(stakes[i] for i in group), group[0]
+        if diagnoses[first].remedy and cycles > _LEAST_SHARE * total:
+            where = f"in {len(group):,} steps, most in" if len(group) > 1 else "in"
+            why = f"Up to {format_share(cycles, total)} is at stake, {where} {steps[first].title!r}"
+            suggestions.append(Suggestion(diagnoses[first].remedy, why, group, cycles))
+    return suggestions[:_MOST_SUGGESTIONS]
+
+
+def explanation(profile: "Profile") -> str:
+    if not profile.steps:
+        return "the program has no steps"
+    found = findings(profile)
+    lines = [] if profile.fits else [f"it does not fit: {_to_fit(profile).why}"]
+    lines += [_line(finding, profile.steps[finding.steps[0]]) for finding in found]
+    if rest := len(profile.steps) - sum(len(finding.steps) for finding in found):
+        share = 1 - sum(finding.share for finding in found)
+        lines.append(f"the other steps, {rest:,} of them, take {share:.0%}")
+    return "\n".join(lines)
+
+
+def _line(finding: Finding, step: StepProfile) -> str:
+    times = f"{step.runs:,} x " if step.runs > 1 else ""
+    cycles = f"{times}{step.cycles:,} cycles"
+    if more := len(finding.steps) - 1:
+        cycles += f"; with {more:,} more like it, {finding.cycles:,}"
+    return (
+        f"step {finding.steps[0]}, {step.title!r}, {cycles} ({finding.share:.0%}): {finding.words}"
+    )
+
+
+def _to_fit(profile: "Profile") -> Suggestion:
+    tile, capacity = int(profile.peak_bytes.argmax()), profile.target.bytes_per_tile
+    held = {name: int(sizes[tile]) for name, sizes in profile.memory_bytes.items()}
+    most = max(held, key=held.__getitem__)
+    why = (
+        f"tile {tile} needs {format_bytes(sum(held.values()))} of {format_bytes(capacity)}, and "
+        f"has {format_bytes(held[most])} of {most}"
+    )
+    is_uneven = profile.peak_bytes.mean() <= capacity
+    what = (
+        "Spread the memory evenly, by hand or with tp.optimize"
+        if is_uneven
+        else "Use smaller tensors, a narrower type or more IPUs"
+    )
+    fullest = sorted(range(len(profile.steps)), key=lambda i: -profile.steps[i].peak_bytes)
+    return Suggestion(what, why, tuple(fullest[:1]))
+
+
+def _as_repeat(step: StepProfile) -> Hashable:
+    return step.op, step.cycles, step.plan, step.bottleneck.activity, step.bytes_received
+
+
+def _as_kind(step: StepProfile, diagnosis: Diagnosis) -> Hashable:
+    return step.op, step.bottleneck.activity, diagnosis.remedy
+
+
+def _grouped(amounts: list[int], key: Callable[[int], Hashable]) -> list[tuple[int, ...]]:
+    """Places, by their keys. The groups, and the places in each, go from the largest amount."""
+    groups: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for place in sorted(range(len(amounts)), key=lambda i: -amounts[i]):
+        groups[key(place)].append(place)
+
+    def total(group: Iterable[int]) -> int:
+        return sum(amounts[place] for place in group)
+
+    return sorted(map(tuple, groups.values()), key=total, reverse=True)
