@@ -28,7 +28,9 @@ def test_a_long_program_is_explained_in_a_few_ranked_lines(seed):
     found, lines = findings(profile), profile.explain().splitlines()
     assert len(lines) <= 14 < len(profile.steps)
     sums = [sum(profile.steps[i].total_cycles for i in finding.steps) for finding in found]
-    assert [finding.cycles for finding in found] == sums == sorted(sums, reverse=True)
+    assert [finding.cycles for finding in found] == sums
+    assert sums[:7] == sorted(sums[:7], reverse=True)
+    assert max(profile.steps, key=lambda step: step.cycles).title in profile.explain()
     listed = [i for finding in found for i in finding.steps]
     assert len(set(listed)) == len(listed)
     assert f"{len(profile.steps) - len(listed)} of them, take " in lines[-1]
@@ -52,7 +54,7 @@ def test_the_first_suggestion_wins_most_and_no_more_than_it_says():
     piled = graph.add_variable(3000, mapping=0)
     tp.ops.exp(piled)
     profile = tp.simulate(graph)
-    padding, spreading = worth_trying(profile)
+    padding, spreading, *_ = worth_trying(profile)
     assert ("MappingMethod" in padding.what, "Spread" in spreading.what) == (True, True)
     changes = {padded: tp.MappingMethod.LOCAL}, {piled: Blocks()}
     won = [profile.cycles - tp.simulate(graph, change).cycles for change in changes]

@@ -1,5 +1,6 @@
 """What bounds one step, in words; what to try; and how much that could win."""
 
+import collections
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilepad.compiler.bottleneck import Bottleneck
@@ -40,6 +41,8 @@ _SHORT_REMEDIES = {
 }
 _LARGER = "Give the planned ops more work to share out, as with a larger batch"
 _NEARER = "Keep what a tile reads on that tile, with Like or Blocks"
+_GHOSTS = "Give operands ghost cells, or the layout of their result"
+_NARROWER = "Compute in float16, with float16 partials, where it is not so yet"
 _NOTABLE_SHARE = 0.15
 
 
@@ -123,7 +126,7 @@ def _advise(step: "StepProfile") -> Diagnosis:
         return Diagnosis(f"try MappingMethod.{better}", remedy, found.cycles)
     if found.cause:
         return Diagnosis(_REMEDIES[found.cause], _SHORT_REMEDIES[found.cause], found.cycles)
-    return _advise_on_tiles(step, is_planned=step.plan not in ("", OWNERS_COMPUTE))
+    return _advise_on_tiles(step, is_planned=_is_planned(step))
 
 
 def _advise_on_tiles(step: "StepProfile", *, is_planned: bool) -> Diagnosis:
@@ -149,17 +152,25 @@ def _advise_on_tiles(step: "StepProfile", *, is_planned: bool) -> Diagnosis:
         words = "try a mapping that keeps more of what a tile reads on that tile, such as Like or Blocks"
         return Diagnosis(words, _NEARER, found.cycles)
     is_even = ratio <= _EVEN and not found.idle_tiles
-    words = "the tiles share this work evenly" if is_even else balance
-    # What bounds it may be past helping, and what comes next not.
-    options = [
-        ("", 0) if is_even else spreading,
-        (_LARGER if is_planned else _NEARER, step.exchange_cycles),
-        (
-            "Give operands ghost cells, or the layout of the result",
-            0 if is_planned else step.copy_cycles,
-        ),
-    ]
-    return Diagnosis(words, *max(options, key=lambda option: option[1]))
+    return (
+        Diagnosis("the tiles share this work evenly") if is_even else Diagnosis(balance, *spreading)
+    )
+
+
+def stakes(step: "StepProfile") -> dict[str, int]:
+    """The most that each remedy could save of one run: that for what bounds it, and for the rest."""
+    found, is_planned = step.bottleneck, _is_planned(step)
+    _, remedy, cycles = diagnose(step)
+    at_stake = collections.Counter({remedy: cycles} if remedy else {})
+    if found.activity == "compute":
+        at_stake[_LARGER if is_planned else _NEARER] += step.exchange_cycles
+        at_stake[_SHORT_REMEDIES["transpose"] if is_planned else _GHOSTS] += step.copy_cycles
+        at_stake[_NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
+    return at_stake
+
+
+def _is_planned(step: "StepProfile") -> bool:
+    return step.plan not in ("", OWNERS_COMPUTE)
 
 
 def _is_narrow(found: Bottleneck) -> bool:

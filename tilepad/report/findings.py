@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from tilepad.report.diagnosis import Diagnosis, diagnose
+from tilepad.report.diagnosis import Diagnosis, diagnose, stakes
 from tilepad.report.step import StepProfile
 from tilepad.report.tables import format_bytes, format_share
 
 if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
-_MOST_FINDINGS = 12
+_MOST_FINDINGS, _MOST_APART = 12, 7
+"""Past the first, only the dearest repeats stand apart, and the other steps go by their kinds."""
 _ENOUGH_SHARE = 0.9
 """A long program's findings stop when they cover this much of it."""
 _LEAST_SHARE = 0.01
@@ -33,6 +34,8 @@ class Finding:
     """Of the cycles of all steps. On several IPUs those overlap, and add up to more than the whole."""
     words: str
     """What bounds the first."""
+    are_repeats: bool
+    """Whether they cost the same. If not, they have only their op and their cause in common."""
 
 
 @attrs.frozen
@@ -48,36 +51,47 @@ class Suggestion:
 
 
 def findings(profile: "Profile") -> list[Finding]:
-    """From the dearest. If there are few, only repeats are grouped, and no step is left out."""
+    """The dearest repeats, and then the dearest kinds of the rest. If few, no step is left out."""
     steps, diagnoses = profile.steps, [*map(diagnose, profile.steps)]
     spent = [step.total_cycles for step in steps]
     total = max(1, sum(spent))
-    groups = _grouped(spent, lambda i: _as_repeat(steps[i]))
+    groups = _grouped(dict(enumerate(spent)), lambda i: _as_repeat(steps[i]))
     if len(groups) > _MOST_FINDINGS:
-        kinds = _grouped(spent, lambda i: _as_kind(steps[i], diagnoses[i]))
-        groups, covered = [], 0
-        for group in kinds[:_MOST_FINDINGS]:
-            groups += [group] if covered < _ENOUGH_SHARE * total else []
-            covered += sum(spent[i] for i in group)
+        groups, rest = groups[:_MOST_APART], {i for group in groups[_MOST_APART:] for i in group}
+        left = sum(spent[i] for i in rest)
+        kinds = _grouped(
+            {i: spent[i] for i in sorted(rest)}, lambda i: _as_kind(steps[i], diagnoses[i])
+        )
+        for group in kinds[: _MOST_FINDINGS - _MOST_APART]:
+            groups += [group] if left > (1 - _ENOUGH_SHARE) * total else []
+            left -= sum(spent[i] for i in group)
     sums = [sum(spent[i] for i in group) for group in groups]
     return [
-        Finding(group, cycles, cycles / total, diagnoses[group[0]].words)
+        Finding(
+            group,
+            cycles,
+            cycles / total,
+            diagnoses[group[0]].words,
+            len({_as_repeat(steps[i]) for i in group}) == 1,
+        )
         for group, cycles in zip(groups, sums, strict=True)
     ]
 
 
 def worth_trying(profile: "Profile") -> list[Suggestion]:
     """At most three, from the one with most at stake. To fit in memory comes before all else."""
-    steps, diagnoses = profile.steps, [*map(diagnose, profile.steps)]
-    stakes = [step.runs * each.stake_cycles for step, each in zip(steps, diagnoses, strict=True)]
-    total = sum(step.total_cycles for step in steps)
+    steps, total = profile.steps, sum(step.total_cycles for step in profile.steps)
+    helped: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+    for place, step in enumerate(steps):
+        for remedy, cycles in stakes(step).items():
+            helped[remedy][place] = step.runs * cycles
     suggestions = [] if profile.fits else [_to_fit(profile)]
-    for group in _grouped(stakes, lambda i: diagnoses[i].remedy):
-        cycles, first = sum(stakes[i] for i in group), group[0]
-        if diagnoses[first].remedy and cycles > _LEAST_SHARE * total:
-            where = f"in {len(group):,} steps, most in" if len(group) > 1 else "in"
-            why = f"Up to {format_share(cycles, total)} is at stake, {where} {steps[first].title!r}"
-            suggestions.append(Suggestion(diagnoses[first].remedy, why, group, cycles))
+    for remedy, gains in sorted(helped.items(), key=lambda pair: -pair[1].total()):
+        places, cycles = tuple(place for place, _ in (+gains).most_common()), gains.total()
+        if cycles > _LEAST_SHARE * total:
+            where = f"in {len(places):,} steps, most in" if len(places) > 1 else "in"
+            why = f"Up to {format_share(cycles, total)} is at stake, {where} {steps[places[0]].title!r}"
+            suggestions.append(Suggestion(remedy, why, places, cycles))
     return suggestions[:_MOST_SUGGESTIONS]
 
 
@@ -97,7 +111,8 @@ def _line(finding: Finding, step: StepProfile) -> str:
     times = f"{step.runs:,} x " if step.runs > 1 else ""
     cycles = f"{times}{step.cycles:,} cycles"
     if more := len(finding.steps) - 1:
-        cycles += f"; with {more:,} more like it, {finding.cycles:,}"
+        others = "more like it" if finding.are_repeats else "lesser steps of its kind"
+        cycles += f"; with {more:,} {others}, {finding.cycles:,}"
     return (
         f"step {finding.steps[0]}, {step.title!r}, {cycles} ({finding.share:.0%}): {finding.words}"
     )
@@ -129,10 +144,10 @@ def _as_kind(step: StepProfile, diagnosis: Diagnosis) -> Hashable:
     return step.op, step.bottleneck.activity, diagnosis.remedy
 
 
-def _grouped(amounts: list[int], key: Callable[[int], Hashable]) -> list[tuple[int, ...]]:
+def _grouped(amounts: dict[int, int], key: Callable[[int], Hashable]) -> list[tuple[int, ...]]:
     """Places, by their keys. The groups, and the places in each, go from the largest amount."""
     groups: dict[Hashable, list[int]] = collections.defaultdict(list)
-    for place in sorted(range(len(amounts)), key=lambda i: -amounts[i]):
+    for place in sorted(amounts, key=lambda i: -amounts[i]):
         groups[key(place)].append(place)
 
     def total(group: Iterable[int]) -> int:
