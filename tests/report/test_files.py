@@ -37,7 +37,7 @@ def test_a_profile_loads_back_equal_and_says_the_same(path, kind):
     assert (str(loaded), loaded.explain()) == (str(profile), profile.explain())
     np.testing.assert_array_equal(loaded.peak_bytes, profile.peak_bytes, strict=True)
     document = json.loads(path.read_bytes())
-    assert (document["format"], document["version"]) == ("tilepad profile", 2)
+    assert (document["format"], document["version"]) == ("tilepad profile", 3)
 
 
 @pytest.mark.parametrize("name", ['"\\\n\0', "名前 🙂", "\udc80"], ids=ascii)
@@ -59,8 +59,8 @@ def test_a_file_whose_keys_were_sorted_is_read(saved):
 
 
 def test_a_newer_file_says_to_upgrade(saved):
-    saved.write_text(json.dumps({"format": "tilepad profile", "version": 3, "changed": []}))
-    with pytest.raises(FormatError, match=r"profile\.json.*version 3.*upgrade"):
+    saved.write_text(json.dumps({"format": "tilepad profile", "version": 4, "changed": []}))
+    with pytest.raises(FormatError, match=r"profile\.json.*version 4.*upgrade"):
         tp.Profile.load(saved)
 
 

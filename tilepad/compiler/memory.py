@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
@@ -20,6 +21,10 @@ CATEGORIES = (
 """Buffers are those for received data, for partial sums, and for streams."""
 _BUFFERS = CATEGORIES.index("buffers")
 _CATEGORY_OF = {Kind.VARIABLE: 0, Kind.CONSTANT: 1, Kind.PADDING: 2, Kind.RESULT: 3}
+
+
+def category_of(buffer: Buffer) -> str:
+    return CATEGORIES[_CATEGORY_OF[buffer.kind]]
 
 
 @attrs.frozen(eq=False)
@@ -69,7 +74,7 @@ class Memory:
             changes[life.start].append((buffer, 1))
             changes[life.stop].append((buffer, -1))
         held = np.zeros((len(CATEGORIES), self.layouts.target.num_tiles), np.int64)
-        for category, sizes in self._overheads.items():
+        for category, sizes in self.overheads.items():
             held[CATEGORIES.index(category)] = sizes
         for place in range(max(1, len(self.steps))):
             for buffer, sign in changes[place]:
@@ -78,12 +83,22 @@ class Memory:
             held[_BUFFERS] += self.steps[place][1].buffer_bytes if self.steps else 0
             yield held.copy()
 
+    def fullest(self, parts: Iterable[int]) -> Iterator[tuple[Ints, Ints]]:
+        """For steps that are each so many of these: in which each tile is fullest, and with what."""
+        by_part = self.by_step()
+        for count in parts:
+            fullest, held = np.zeros(self.layouts.target.num_tiles, np.int64), next(by_part)
+            for part, other in enumerate(itertools.islice(by_part, count - 1), 1):
+                is_fuller = other.sum(axis=0) > held.sum(axis=0)
+                fullest[is_fuller], held = part, np.where(is_fuller, other, held)
+            yield fullest, held
+
     def peak_bytes(self) -> Ints:
         return ints(functools.reduce(np.maximum, (held.sum(axis=0) for held in self.by_step())))
 
     def occupants(self, tile: int, step: int) -> collections.Counter[str]:
         """The bytes on a tile in a step, by what they are."""
-        occupants = collections.Counter({k: int(v[tile]) for k, v in self._overheads.items()})
+        occupants = collections.Counter({k: int(v[tile]) for k, v in self.overheads.items()})
         for buffer, life in self.lives.items():
             if step in life:
                 occupants[buffer.label] += int(self.layouts.bytes_per_tile(buffer)[tile])
@@ -95,7 +110,7 @@ class Memory:
         return occupants
 
     @functools.cached_property
-    def _overheads(self) -> dict[str, Ints]:
+    def overheads(self) -> dict[str, Ints]:
         """What the steps themselves take of each tile, from the start of the program to the end."""
         code = ((step.code_key, step.code_bytes) for _, step in self.steps)
         state = (((op, step.code_key), step.state_bytes) for op, step in self.steps)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import attrs
 
 from tilepad.explore.costed import Costed
-from tilepad.explore.padding_cost import border_bytes, halos
 from tilepad.program import Op
 from tilepad.program.labels import layer_of
+from tilepad.report.owed import border_bytes, halos
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame

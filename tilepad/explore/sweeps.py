@@ -15,7 +15,7 @@ from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
 from tilepad.mapping import BlockCyclic, Blocks, Linear
-from tilepad.report.profile import Profile, clocks_differ
+from tilepad.report.profile import Profile, clocks_differ, with_details
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
@@ -227,9 +227,9 @@ def _outcomes(
 def _attempt(build: Callable[..., Any], arguments: dict[str, Any]) -> Profile | str:
     try:
         built = build(**arguments)
-        if isinstance(built, Profile):
-            return built
-        return simulate(*(built if isinstance(built, tuple) else [built]), allow_overflow=True)
+        if not isinstance(built, Profile):
+            built = simulate(*(built if isinstance(built, tuple) else [built]), allow_overflow=True)
+        return with_details(built, None)  # They would keep each point's program alive.
     except Exception as error:
         return _described(error)
 

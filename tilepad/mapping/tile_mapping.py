@@ -136,8 +136,7 @@ class TileMapping:
         >>> x = graph.add_variable((4, 6), name="x")
         >>> ax = graph.get_tile_mapping(x).plot(axes=(1, 0))
         """
-        from tilepad.report.plots.storage import plot_storage
-        from tilepad.report.plots.tensors import plot_mapping
+        from tilepad.report.plots.tensors import plot_mapping, plot_storage
 
         return (plot_storage if storage else plot_mapping)(self, ax, axes)
 

@@ -1,5 +1,6 @@
 """What a simulation found."""
 
+import copy
 import functools
 import json
 from collections.abc import Callable, Iterable
@@ -11,10 +12,12 @@ from numpy.typing import ArrayLike
 
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
-from tilepad.errors import LabelError, ShapeError
+from tilepad.errors import InputError, LabelError, ShapeError
+from tilepad.report.details import Deferred, Details, Placed
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
 from tilepad.report.findings import explanation
 from tilepad.report.page import page
+from tilepad.report.rows import SCOPE_COLUMNS, VARIABLE_COLUMNS, scope_rows, variable_rows
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
     Paragraphs,
@@ -26,6 +29,7 @@ from tilepad.report.tables import (
     to_frame,
 )
 from tilepad.report.trace import trace
+from tilepad.report.versions import FORMAT_VERSION, up_to_date
 from tilepad.views.boxes import Ints
 from tilepad_simulator import Target
 from tilepad_simulator.names import suggest
@@ -34,7 +38,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-FORMAT_VERSION = 2
 _WORST_STEPS = 5
 _BY_TILE = (
     *(f"{kind}_cycles" for kind in (*PHASES, "busy")),
@@ -127,6 +130,7 @@ class Profile(Tabular):
     """`peak_bytes`, by category."""
     traffic_between_tiles: Ints = _per_tile()
     """Bytes received, by sender and then receiver. Past 128 tiles, by 128 even bands of tiles."""
+    _details: Deferred | None = attrs.field(default=None, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         tiles, phases = self.target.num_tiles, [getattr(self, f"{p}_cycles") for p in PHASES]
@@ -142,6 +146,15 @@ class Profile(Tabular):
     def peak_bytes(self) -> Ints:
         """The memory in use on each tile when it is at its fullest."""
         return _frozen_ints(sum(self.memory_bytes.values()))
+
+    @property
+    def details(self) -> Details | None:
+        """Its variables, each step's traffic and tensors, and what padding costs.
+
+        They are worked out when first needed. A sweep's profiles, and files from before version 3,
+        have none.
+        """
+        return self._details.get() if self._details else None
 
     @property
     def seconds(self) -> float:
@@ -222,12 +235,12 @@ class Profile(Tabular):
         Parameters
         ----------
         by
-            "tile" or "step".
+            "tile", "step", "scope", or "variable", which takes the `details`.
 
         Returns
         -------
         pandas.DataFrame
-            A row for each tile, or for each step.
+            A row for each of those.
 
         Examples
         --------
@@ -237,8 +250,19 @@ class Profile(Tabular):
         >>> tp.simulate(graph).to_pandas("step")["name"].tolist()
         ['y']
         """
-        if by not in ("tile", "step"):
-            raise LabelError(f"a profile has rows by 'tile' or by 'step', not by {by!r}")
+        if by not in ("tile", "step", "scope", "variable"):
+            raise LabelError(
+                f"a profile has rows by 'tile', 'step', 'scope' or 'variable', not by {by!r}"
+            )
+        if by == "scope":
+            return to_frame(scope_rows(self.steps)).reindex(columns=SCOPE_COLUMNS)
+        if by == "variable":
+            if not self.details:
+                raise InputError(
+                    "a profile from a sweep or an old file has no variables; simulate the graph again"
+                )
+            rows = variable_rows(self.details.variables)
+            return to_frame(rows).reindex(columns=VARIABLE_COLUMNS).rename_axis(by)
         if by == "step":
             return to_frame([step.record() for step in self.steps]).rename_axis(by)
         return to_frame({name: getattr(self, name) for name in _BY_TILE}).rename_axis(by)
@@ -260,7 +284,8 @@ class Profile(Tabular):
         """
         from tilepad.report import serial
 
-        write_json(path, "profile", FORMAT_VERSION, serial.to_data(self))
+        details = self.details and serial.to_shared_data(self.details, Placed)
+        write_json(path, "profile", FORMAT_VERSION, serial.to_data(self) | {"details": details})
 
     @classmethod
     def load(cls, path: PathLike) -> "Profile":
@@ -293,15 +318,18 @@ class Profile(Tabular):
         from tilepad.report import serial
 
         with reading_json(path, "profile", FORMAT_VERSION) as (version, data):
-            if version == 1:
-                data = _from_version_1(data)
-            profile = serial.from_data(data, cls)
+            data = up_to_date(data, version)
+            saved_details, profile = data.pop("details"), serial.from_data(data, cls)
             lengths = {len(figures) for step in profile.steps for figures in step.by_tile.values()}
             if lengths - {profile.target.num_tiles}:
                 raise ValueError("a step's figures are not one a tile")
             for step in (step for step in profile.steps if step.packed_messages):
                 step.timelines  # noqa: B018 - so that damage shows now
-            return profile
+            if saved_details is None:
+                return profile
+            details = serial.from_shared_data(saved_details, Details, Placed)
+            details.check(profile.target.num_tiles, len(profile.steps))
+            return with_details(profile, Deferred(details))
 
     def save_html(self, path: PathLike) -> None:
         """Write a report as one file that needs nothing else.
@@ -422,28 +450,16 @@ class Profile(Tabular):
         return sorted(enumerate(self.steps), key=lambda pair: -pair[1].total_cycles)[:_WORST_STEPS]
 
 
+def with_details(profile: Profile, details: Deferred | None) -> Profile:
+    """A copy that has these. `attrs.evolve` drops them, since they may no longer be true."""
+    profile = copy.copy(profile)
+    object.__setattr__(profile, "_details", details)
+    return profile
+
+
 def clocks_differ(profiles: Iterable[Profile]) -> bool:
     """Whether their cycles are of different lengths, so that only their times can be compared."""
     return len({profile.target.clock_hz for profile in profiles}) > 1
-
-
-def _from_version_1(profile: dict[str, Any]) -> dict[str, Any]:
-    """That version counted no vertex state."""
-    no_state = [0] * len(profile["sync_cycles"])
-    return {
-        **profile,
-        "target": {**profile["target"], "vertex_state_bytes": 0},
-        "steps": list(map(_step_from_version_1, profile["steps"])),
-        "memory_bytes": {**profile["memory_bytes"], "vertex state": no_state},
-    }
-
-
-def _step_from_version_1(step: dict[str, Any]) -> dict[str, Any]:
-    names = {"subject": "what", "subject_bytes": "size_bytes", "subject_pieces": "pieces"}
-    bottleneck = {names.get(key, key): value for key, value in step["bottleneck"].items()}
-    unknown = {"op": "", "origin": [], "scope": [], "packed": {}}
-    memory = {**step["memory_bytes"], "vertex state": 0}
-    return {**step, **unknown, "bottleneck": bottleneck, "memory_bytes": memory}
 
 
 def _times(step: StepProfile) -> str:

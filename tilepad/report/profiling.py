@@ -18,7 +18,9 @@ from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.planning.exchanges import Scheduled
 from tilepad.program import Item, Loop, Op
 from tilepad.program.program import loops_in
-from tilepad.report.profile import Profile
+from tilepad.report.detailing import details_of
+from tilepad.report.details import Deferred
+from tilepad.report.profile import Profile, with_details
 from tilepad.report.replicas import side_by_side
 from tilepad.report.step import PackedMessages, Part, StepProfile, pack
 from tilepad.views.boxes import Ints
@@ -37,16 +39,15 @@ def profile_of(
     machine_steps = itertools.chain(collector.machine_steps(program.body), late)
     timeline = simulator.run(program.target, machine_steps)
     memory = compiled.fused_memory or Memory.of(program, collector.memory, compiled.layouts)
-    by_part, steps = memory.by_step(), []
+    fullest_parts, steps = memory.fullest(parts for _, parts in collector.steps), []
     peaks = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64)
     timed = zip(collector.steps, timeline.ipu_spans, timeline.link_spans, strict=False)
-    for (fields, parts), spans, links in timed:
-        held = functools.reduce(_fuller, itertools.islice(by_part, parts))
+    for ((fields, _), spans, links), (_, held) in zip(timed, fullest_parts, strict=True):
         peaks, used = _fuller(peaks, held), held.sum(axis=0)
         fields["packed"]["peak_bytes"] = pack(used)
         fullest = dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True))
         steps.append(StepProfile(**fields, spans=spans, link_spans=links, memory_bytes=fullest))
-    peaks = peaks if steps else next(by_part)
+    peaks = peaks if steps else next(memory.by_step())
     profile = Profile(
         target=program.target,
         cycles=timeline.cycles,
@@ -59,7 +60,10 @@ def profile_of(
         memory_bytes=dict(zip(CATEGORIES, peaks, strict=True)),
         **collector.totals,
     )
-    return side_by_side(profile, program), memory
+    is_quick = not (exchanges or any(loop.extra for loop in loops_in(program.body)))
+    known = [step.total_cycles for step in steps], profile.cycles if is_quick else None
+    details = Deferred(functools.partial(details_of, compiled, *known))
+    return with_details(side_by_side(profile, program), details), memory
 
 
 def _fuller(first: Ints, second: Ints) -> Ints:

@@ -42,3 +42,21 @@ def to_data(value: object) -> Any:
 
 def from_data(data: Any, kind: type[T]) -> T:
     return _converter.structure(data, kind)
+
+
+def to_shared_data(value: object, shared: type) -> dict[str, Any]:
+    """Equal bytes, and equal values of the type `shared`, are listed once and given by place."""
+    converter, blobs, others = _converter.copy(), dict[bytes, int](), dict[object, int]()
+    converter.register_unstructure_hook(bytes, lambda x: blobs.setdefault(x, len(blobs)))
+    converter.register_unstructure_hook(shared, lambda x: others.setdefault(x, len(others)))
+    data = converter.unstructure(value)
+    return {"value": data, "bytes": [*map(to_data, blobs)], "shared": [*map(to_data, others)]}
+
+
+def from_shared_data(data: dict[str, Any], kind: type[T], shared: type[object]) -> T:
+    converter = _converter.copy()
+    blobs = {place: from_data(each, bytes) for place, each in enumerate(data["bytes"])}
+    others = {place: from_data(each, shared) for place, each in enumerate(data["shared"])}
+    converter.register_structure_hook(bytes, lambda place, _: blobs[place])
+    converter.register_structure_hook(shared, lambda place, _: others[place])
+    return converter.structure(data["value"], kind)
