@@ -164,7 +164,7 @@ def stakes(step: "StepProfile") -> dict[str, int]:
     at_stake = collections.Counter({remedy: cycles} if remedy else {})
     if found.activity == "compute":
         at_stake[_LARGER if is_planned else _NEARER] += step.exchange_cycles
-        at_stake[_SHORT_REMEDIES["transpose"] if is_planned else _GHOSTS] += step.copy_cycles
+        at_stake[_GHOSTS] += 0 if is_planned else step.copy_cycles
         at_stake[_NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
     return at_stake
 
