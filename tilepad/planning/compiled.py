@@ -103,6 +103,16 @@ class Compiled:
                 parts.append((item, step if saved is None else quickened(step, saved)))
         yield from self._finished(parts)
 
+    def each_step(
+        self, body: Iterable[Item], lower_op: Callable[[Op], Lowered] | None = None
+    ) -> Iterator[SharedStep]:
+        """Those within loops too, once each, as a profile lists them."""
+        for each in self.steps(body, lower_op):
+            if not isinstance(each, Loop):
+                yield each
+            elif each.count:
+                yield from self.each_step(each.body, lower_op)
+
     def for_machine(
         self, body: Iterable[Item], lower_op: Callable[[Op], Lowered] | None = None
     ) -> Iterator[simulator.Step | simulator.Repeat]:

@@ -1,7 +1,7 @@
 """Working a profile's details out from its compiled program. Like ops share the work."""
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -14,7 +14,7 @@ from tilepad.mapping import TileMapping
 from tilepad.mapping.layout import Layout
 from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.primitives.all_reduce import Round
-from tilepad.program import Buffer, Item, Kind, Layouts, Loop, Op, Operand, buffers_of
+from tilepad.program import Buffer, Kind, Layouts, Op, Operand, buffers_of
 from tilepad.report import replicas
 from tilepad.report.details import Details, Placed, StepDetails, StepTensor, Variable
 from tilepad.report.owed import owed_by_kind
@@ -32,9 +32,9 @@ _MOST_NAMES = 3
 
 
 def details_of(compiled: Compiled, step_cycles: Sequence[int], cycles: int | None) -> Details:
-    """`cycles` is `compiled.cycles()`, if that is known."""
+    """`cycles` are those of the whole program, if the quick model gave them."""
     maker, ops, traffic = _Maker(compiled), [], []
-    for shared in _steps(compiled, compiled.program.body):
+    for shared in compiled.each_step(compiled.program.body):
         ops.append([op for op, _ in shared.parts])
         traffic.append(maker.traffic(shared))
     dearest_first = sorted(range(len(ops)), key=lambda step: -step_cycles[step])
@@ -56,14 +56,6 @@ def details_of(compiled: Compiled, step_cycles: Sequence[int], cycles: int | Non
         padding=owed_by_kind(compiled, cycles),
         packed_overheads={k: maker.by_tile(v) for k, v in compiled.memory.overheads.items()},
     )
-
-
-def _steps(compiled: Compiled, body: Iterable[Item]) -> Iterator[SharedStep]:
-    for item in compiled.steps(body):
-        if not isinstance(item, Loop):
-            yield item
-        elif item.count:
-            yield from _steps(compiled, item.body)
 
 
 def _coarsened(steps: tuple[StepDetails, ...]) -> tuple[StepDetails, ...]:
