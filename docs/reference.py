@@ -11,7 +11,8 @@ MODULES = [
     "tilepad.onnx",
     "tilepad.torch",
     "tilepad.validation",
-    "tilepad.report.step",  # This and the next three hold the types of results.
+    "tilepad.report.step",  # This and the next four hold the types of results.
+    "tilepad.report.explorer.page",
     "tilepad.explore.layers",
     "tilepad.explore.padding_cost",
     "tilepad.explore.summary",

@@ -45,7 +45,7 @@ def test_optimize_adds_the_librarys_result_and_the_reports_are_of_the_best(pad, 
 
     assert traced_cycles(tmp_path / "out/trace.json") == best
     page = (tmp_path / "out/report.html").read_text("utf-8")
-    for words in (f"{best:,} cycles", "optimized", *cycles, "data:image/png"):
+    for words in (f"{best:,} cycles", "optimized", *cycles, "Step by step"):
         assert words in page
 
 

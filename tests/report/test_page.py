@@ -1,105 +1,170 @@
-"""`save_html`. Drawing a page takes about a second, so each test asks several things of one."""
+"""The explorer's page, as a file and in a notebook. tests/browser has what it does when it is opened."""
 
 import base64
-import io
-import re
+import json
 import subprocess
 import sys
+import zlib
 from html.parser import HTMLParser
 from pathlib import Path
 
 import attrs
-from matplotlib import pyplot
+import numpy as np
+import pytest
 
 import tilepad as tp
-from tests.report.samples import HOSTILE_NAMES, SMALL, sample
-
-INERT_TAGS = {
-    *("html", "head", "body", "meta", "title", "style", "h1", "h2", "p", "img"),
-    *("table", "thead", "tbody", "tr", "th", "td"),
-}
+from tests.report.samples import HOSTILE_NAMES, KINDS, SMALL, layers, sample
+from tilepad.errors import ArgumentTypeError, LabelError
+from tilepad.report.explorer import content
+from tilepad.report.explorer.lanes import lanes_of
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
+class Parsed(HTMLParser):
+    def __init__(self, source):
         super().__init__()
-        self.source, self.elements, self.text = path.read_text("utf-8"), [], ""
-        self.feed(self.source)
-        self.images = [attributes for tag, attributes in self.elements if tag == "img"]
+        self.source, self.elements, self.text, self.scripts = source, [], "", []
+        self.feed(source)
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        self.text += f"{data} "
+        if self.cdata_elem == "script":
+            self.scripts.append(data)
+        elif not self.cdata_elem:
+            self.text += data
 
-    def check_is_inert_and_self_contained(self):
-        assert self.source.lower().startswith("<!doctype html>")
-        assert ("meta", {"charset": "utf-8"}) in self.elements
-        assert not re.search(r"url\(|@import|https?://", self.source)
-        for tag, attributes in self.elements:
-            assert tag in INERT_TAGS
-            assert not [key for key in attributes if key.startswith("on") or key == "href"]
-            assert attributes.get("src", "data:").startswith("data:")
+    @property
+    def data(self):
+        return json.loads(zlib.decompress(base64.b64decode(self.scripts[0])))
 
 
-def page_of(profile, folder):
-    profile.save_html(folder / "report.html")
-    assert [path.name for path in folder.iterdir()] == ["report.html"]
-    page = Page(folder / "report.html")
-    page.check_is_inert_and_self_contained()
-    return page
+@pytest.fixture
+def saved(tmp_path):
+    def save(subject, **options):
+        subject.save_html(tmp_path / "report.html", **options)
+        return Parsed((tmp_path / "report.html").read_text("utf-8"))
+
+    return save
 
 
-def test_the_page_has_the_figures_every_step_and_its_own_pictures(tmp_path):
-    profile, figures = sample("loops on 2 IPUs"), pyplot.get_fignums()
+def test_the_answer_can_be_read_without_scripts_and_nothing_is_fetched(saved, tmp_path):
+    profile = sample("overflow")
     (tmp_path / "report.html").write_text("old")
     with (tmp_path / "report.html").open() as reader:
-        page = page_of(profile, tmp_path)
+        page = saved(profile)
         assert reader.read() == "old"  # It was replaced, and not written over.
-    assert f"{profile.cycles:,} cycles" in page.text
-    assert "not measured on hardware" in page.text
-    for step in profile.steps:
-        assert step.explain() in page.text
-    assert len({image["src"] for image in page.images}) >= 5
-    for image in page.images:
-        data = base64.b64decode(image["src"].removeprefix("data:image/png;base64,"), validate=True)
-        assert pyplot.imread(io.BytesIO(data))[..., :3].std() > 0
-        assert image["alt"]
-    assert pyplot.get_fignums() == figures
+    for words in (f"{profile.cycles:,} cycles", "not measured on hardware", "Does not fit"):
+        assert words in page.text
+    (policy,) = (found["content"] for _, found in page.elements if "http-equiv" in found)
+    assert policy.startswith("default-src 'none'; script-src 'sha256-")
+    assert not [found for _, found in page.elements if {"src", "href"} & found.keys()]
 
 
-def test_hostile_names_of_tensors_steps_and_targets_stay_text(tmp_path):
-    graph = tp.Graph(attrs.evolve(SMALL, name="<b>chip</b>"))
-    for name in [*HOSTILE_NAMES, "a\x1b[31m\0b\udc80"]:
-        tp.ops.copy(graph.add_variable(4000, name=name, mapping=0), name=name, mapping=1)
-    page = page_of(tp.simulate(graph), tmp_path)
-    for name in [*HOSTILE_NAMES, "<b>chip</b>", r"a\x1b[31m\x00b"]:
-        assert name in page.text
-    assert not {"\x1b", "\0"} & set(page.source)
+def test_a_notebook_gets_the_same_page_in_a_sandbox(saved):
+    profile = sample("4 tiles")
+    ((tag, frame),) = Parsed(profile.explore()._repr_html_()).elements
+    assert (tag, frame["sandbox"]) == ("iframe", "allow-scripts")
+    assert frame["srcdoc"] == saved(profile).source
 
 
-def test_a_name_in_a_script_that_the_pictures_font_lacks_gives_no_warning(graph, tmp_path):
-    tp.ops.copy(graph.add_variable(4000), name="名前")
-    assert "名前" in page_of(tp.simulate(graph), tmp_path).text
+def test_hostile_names_add_no_elements(saved):
+    def page_of(names):
+        graph = tp.Graph(attrs.evolve(SMALL, name=names[0]))
+        for name in names:
+            tp.ops.copy(graph.add_variable(4000, name=name, mapping=0), name=name, mapping=1)
+        profile = tp.simulate(graph)
+        return saved(tp.Comparison.ranked({names[1]: profile, names[2]: profile}))
+
+    names = [*HOSTILE_NAMES, "a\x1b[31m\0b\udc80"]
+    hostile, tame = page_of(names), page_of("abcdefg")
+    assert [tag for tag, _ in hostile.elements] == [tag for tag, _ in tame.elements]
+    assert all(name in hostile.text for name in names[:3])
+    assert [step["name"] for step in hostile.data["steps"]] == [
+        *names[:-1],
+        r"a\x1b[31m\x00b\udc80",
+    ]
+    assert not {"\x1b", "\0"} & set(hostile.source)
 
 
-def test_a_program_of_no_steps_has_a_page(tmp_path):
-    assert "0 cycles" in page_of(sample("no steps"), tmp_path).text
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_ipu_is_never_drawn_idle_for_longer_than_it_is(kind):
+    profile = sample(kind)
+    lanes = [lane for lane in lanes_of(profile) if lane["kind"] == "phases"]
+    assert len(lanes) == profile.target.ipus
+    for ipu, lane in enumerate(lanes):
+        slices = sorted(lane["slices"])
+        times = [cycle for each in slices for cycle in (each.start_cycle, each.end_cycle)]
+        assert times == sorted(times)
+        busy = sum(
+            step.runs * (span.end_cycle - span.start_cycle)
+            for step in profile.steps
+            for span in step.spans
+            if span.ipu == ipu
+        )
+        drawn = sum(each.end_cycle - each.start_cycle for each in slices)
+        assert busy <= drawn <= profile.cycles
+        assert drawn == busy or any(step.runs > 1 for step in profile.steps)
 
 
-def test_without_matplotlib_the_page_has_its_tables_and_the_install_command(tmp_path):
-    sample("overflow").save(tmp_path / "profile.json")
+def test_what_each_result_goes_against():
+    graph = layers()
+    x = graph.tensors[0]
+    comparison = tp.compare(
+        graph, {"a": {x: 0}, "b": None, ("c", 1): {x: np.arange(1024).reshape(32, 32) % 4}}
+    )
+    first, second, third = comparison
+    for against, label in [(None, second), (third, third)]:
+        page = comparison.explore(against)
+        assert (page.profile, page.label) == (comparison[first], str(first))
+        assert (page.against, page.against_label) == (comparison[label], str(label))
+    assert tp.compare(graph, {"alone": None}).explore().against is None
+    found = tp.optimize(graph, effort=0.01)
+    assert found.explore().profile is found.profile
+    assert found.explore().against is found.baseline
+    assert comparison.explore(found).against is found.profile
+    with pytest.raises(LabelError, match="no candidate is labelled"):
+        comparison.explore(["d"])
+    with pytest.raises(ArgumentTypeError, match=r"takes a profile.*not Graph"):
+        found.profile.explore(against=graph)
+
+
+def test_a_models_page_has_its_throughput_and_advice(saved):
+    import onnx
+
+    import tilepad.onnx
+
+    net = '<opset_import: ["": 18]> net (float[8, 64] x) => (float[8, 64] y) { y = Relu(x) }'
+    model = tilepad.onnx.load(onnx.parser.parse_model(net), tp.Target.mk2(2, 4))
+    summary, text = model.summary(), saved(model).text
+    time = text[text.index("Time\n") : text.index("Where the cycles go")]
+    assert f"{summary.samples_per_second:,.0f} samples a second" in time
+    assert summary.split_in_words in time
+    assert f"1. Try {next(iter(summary.advice))}" in text
+
+
+def test_past_the_limit_only_the_dearest_steps_keep_their_arrays(monkeypatch):
+    profile = sample("loops")
+    kept = []
+    for limit in range(0, 1000, 40):
+        monkeypatch.setattr(content, "MOST_ARRAY_BYTES", limit)
+        steps = sorted(content.content_of(profile)["steps"], key=lambda step: -step["cycles"])
+        kept.append(sum("by_tile" in step for step in steps))
+        assert all("only dearer steps" in step["lacks"] for step in steps[kept[-1] :])
+    assert kept == sorted(kept)
+    assert len(set(kept)) > 2
+
+
+def test_the_page_needs_no_extra_and_its_libraries_load_only_for_it(tmp_path):
     script = """
 import sys
-sys.modules["matplotlib"] = None
+sys.modules.update(matplotlib=None, pandas=None, IPython=None)
 import tilepad as tp
-tp.Profile.load(sys.argv[1]).save_html(sys.argv[2])
+profile = tp.Profile.load(sys.argv[1])
+assert not {"jinja2", "plotly"} & sys.modules.keys()
+profile.save_html(sys.argv[2])
 """
-    command = [sys.executable, "-c", script, tmp_path / "profile.json", tmp_path / "report.html"]
+    old = Path(__file__).parent / "saved/profile-1.json"
+    command = [sys.executable, "-c", script, old, tmp_path / "report.html"]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
-    page = Page(tmp_path / "report.html")
-    page.check_is_inert_and_self_contained()
-    assert page.images == []
-    assert "pip install" in page.text
-    assert "DOES NOT FIT" in page.text
+    assert "4,306 cycles" in (tmp_path / "report.html").read_text("utf-8")

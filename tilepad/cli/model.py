@@ -107,7 +107,8 @@ def model(
         [*summary.tables(), *(_won(found) if found else ())],
         summary.layers.tables()[0],
     )
-    options.write_reports(summary.profile, [*tables, layers])
+    page = summary.explore(found.baseline if found else None)
+    options.write_reports(attrs.evolve(page, tables=[*tables, layers], against_label="baseline"))
     if options.as_json:
         searched = {"optimized": _won_record(found)} if found else {}
         rows = [attrs.asdict(row) for row in summary.layers.rows]

@@ -11,10 +11,8 @@ from tilepad.cli.parsing import is_target_file
 from tilepad.errors import FileError, TileMemoryError
 from tilepad.explore.search import Optimized, optimize
 from tilepad.graph import Graph
-from tilepad.report.files import PathLike, write_text
-from tilepad.report.page import page
-from tilepad.report.profile import Profile
-from tilepad.report.tables import Table
+from tilepad.report.explorer.page import Page, save_page
+from tilepad.report.files import PathLike
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +23,7 @@ _SHARED = [
     click.option("--ipus", type=int, help="How many IPUs, in place of the target's own number."),
     click.option("--optimize", is_flag=True, help="Search for better mappings."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table."),
-    click.option("--html", metavar="FILE", help="Write a report of the best run."),
+    click.option("--html", metavar="FILE", help="Write the explorer's page for the best run."),
     click.option("--trace", metavar="FILE", help="Write a trace of the best run, for Perfetto."),
 ]
 
@@ -69,11 +67,11 @@ class Options:
                     )
             taken[report] = f"which {flag} writes"
 
-    def write_reports(self, profile: Profile, tables: list[Table]) -> None:
+    def write_reports(self, page: Page) -> None:
         if self.html is not None:
-            write_text(self.html, page(profile, *tables))
+            save_page(self.html, page)
         if self.trace is not None:
-            profile.save_trace(self.trace)
+            page.profile.save_trace(self.trace)
 
 
 def _overwrites(report: PathLike, other: PathLike) -> bool:

@@ -49,7 +49,7 @@ def pad(shape: str, widths: str, mode: str, dtype: str, order: str | None, **sha
     comparison = compare(graph, _candidates(x, padded, y, axes, places_padding=mode == "constant"))
     if found := options.search(graph):
         comparison = Comparison.ranked({"optimized": found.profile, **comparison})
-    options.write_reports(next(iter(comparison.values())), comparison.tables())
+    options.write_reports(comparison.explore())
 
     if options.as_json:
         job = {"shape": x.shape, "pad": pairs, "mode": mode, "dtype": str(x.dtype), "order": axes}

@@ -10,6 +10,7 @@ from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.tensor import as_tensors
 from tilepad.mapping.forms import MappingLike
+from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.profile import Profile, clocks_differ
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Comparison(Tabular, Mapping[Any, Profile]):
+class Comparison(Tabular, Explorable, Mapping[Any, Profile]):
     """Profiles by label, fastest first. Those that do not fit come last.
 
     `compare` makes one. It is a read-only dict, and prints as a table.
@@ -55,7 +56,7 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         return cls(dict(sorted(profiles.items(), key=lambda p: (not p[1].fits, p[1].seconds))))
 
     def __getitem__(self, label: Hashable) -> Profile:
-        if label not in self._profiles:
+        if not isinstance(label, Hashable) or label not in self._profiles:
             raise LabelError(f"no candidate is labelled {label!r}; the labels are {list(self)}")
         return self._profiles[label]
 
@@ -134,6 +135,18 @@ class Comparison(Tabular, Mapping[Any, Profile]):
         from tilepad.report.plots.comparisons import plot_ranking
 
         return plot_ranking(self, ax, is_timed=clocks_differ(self.values()))
+
+    def explore(self, against: Any = None) -> Page:
+        if against is None or isinstance(against, Explorable):
+            return super().explore(against)
+        return attrs.evolve(self._page(), against=self[against], against_label=str(against))
+
+    def _page(self) -> Page:
+        first, *others = self
+        page = Page(self[first], str(first), tables=self.tables())
+        if not others:
+            return page
+        return attrs.evolve(page, against=self[others[0]], against_label=str(others[0]))
 
     def tables(self) -> list[Table]:
         timed = ["time"] if clocks_differ(self.values()) else []

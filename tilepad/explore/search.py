@@ -22,6 +22,7 @@ from tilepad.graph.tensor import as_tensors
 from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.program import Kind, buffers_of
+from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
 from tilepad.report.progress import progress_bar
@@ -42,7 +43,7 @@ _MOST_ALIKE = 4
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
-class Optimized(Tabular):
+class Optimized(Tabular, Explorable):
     """The best mappings that a search found. The graph itself is unchanged."""
 
     mappings: dict[Tensor, MappingLike]
@@ -96,6 +97,9 @@ class Optimized(Tabular):
     def tables(self) -> list[Table]:
         facts = [["Lower bound", f"{self.lower_bound:,} cycles"], ["Search", self.stopped]]
         return [*self.comparison().tables(), Table([], facts, 2), *tables_of_changes(self)]
+
+    def _page(self) -> Page:
+        return Page(self.profile, "optimized", self.baseline, "baseline", self.tables())
 
 
 def tables_of_changes(found: Optimized) -> list[Table]:

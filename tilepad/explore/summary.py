@@ -14,6 +14,7 @@ from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
 from tilepad.explore.splits import Split
 from tilepad.explore.training import STAND_IN_LOSS, TrainingCost, TrainingStep, training_cost_of
 from tilepad.graph import Tensor
+from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
@@ -25,7 +26,7 @@ _OTHER = "(other)"
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
-class Summary(Tabular):
+class Summary(Tabular, Explorable):
     """What `tilepad.onnx.Model.summary` gives. Its cycles are simulated, never measured."""
 
     batch: int
@@ -130,9 +131,20 @@ class Summary(Tabular):
         ]
         return [table for table in tables if table.rows]
 
+    def _page(self) -> Page:
+        facts = [self._throughput(), *filter(None, [self.split_in_words])]
+        return Page(self.profile, tables=self.tables(), facts=facts, advice=self.advice)
+
+    def _throughput(self) -> str:
+        rate = self.samples_per_second
+        return (
+            f"{rate:,.{0 if rate >= 100 else 2}f} samples a second, in batches of "
+            f"{self.batch:,}{'' if self.fits else ', if it did fit'}"
+        )
+
     def _facts(self) -> Table:
         target, memory, cycles = self.profile.target, self.memory_bytes, self.cycles
-        peak, capacity, rate = sum(memory.values()), target.bytes_per_tile, self.samples_per_second
+        peak, capacity = sum(memory.values()), target.bytes_per_tile
         # Those of the profile are the last IPU's, which in a pipeline mostly waits.
         steps = self.profile.steps
         phases = {p: sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
@@ -149,8 +161,7 @@ class Summary(Tabular):
         facts = {
             "Simulated": f"{cycles:,} cycles on {target}",
             **({"Split": self.split_in_words} if self.split else {}),
-            "Throughput": f"{rate:,.{0 if rate >= 100 else 2}f} samples a second, in batches of "
-            f"{self.batch:,}{'' if self.fits else ', if it did fit'}",
+            "Throughput": self._throughput(),
             "Latency": f"{format_seconds(self.latency_seconds)}: "
             + _listed(phases, lambda part: format_share(part, sum(phases.values()))),
             "Memory": f"{'fits' if self.fits else 'DOES NOT FIT'}: the fullest tile needs "

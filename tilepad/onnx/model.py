@@ -17,10 +17,11 @@ from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping.forms import MappingLike
 from tilepad.onnx.modules import modules_of
 from tilepad.ops.composing import widened
+from tilepad.report.explorer.page import Explorable, Page
 
 
 @attrs.frozen(eq=False)
-class Model:
+class Model(Explorable):
     """A model's graph, with its inputs and outputs by name, in the model's order."""
 
     graph: Graph
@@ -155,6 +156,9 @@ class Model:
         ['Relu']
         """
         return self._layers(costed(self.graph, mappings, progress=progress))
+
+    def _page(self) -> Page:
+        return self.summary()._page()
 
     def _layers(self, whole: Costed) -> Layers:
         return layers_of(whole, self.op_types, modules_of(self.op_types, self.node_modules))

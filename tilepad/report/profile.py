@@ -14,9 +14,9 @@ from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import InputError, LabelError, ShapeError
 from tilepad.report.details import Deferred, Details, Placed
+from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
 from tilepad.report.findings import explanation
-from tilepad.report.page import page
 from tilepad.report.rows import SCOPE_COLUMNS, VARIABLE_COLUMNS, scope_rows, variable_rows
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
@@ -88,7 +88,7 @@ def _picture(name: str, summary: str) -> Callable[..., "Axes"]:
 
 
 @attrs.frozen(kw_only=True, repr=False)
-class Profile(Tabular):
+class Profile(Tabular, Explorable):
     """The cycles, traffic and memory of a program: a prediction, never a hardware measurement.
 
     The arrays have one entry a tile, and cover the whole program. On every tile,
@@ -331,23 +331,6 @@ class Profile(Tabular):
             details.check(profile.target.num_tiles, len(profile.steps))
             return with_details(profile, Deferred(details))
 
-    def save_html(self, path: PathLike) -> None:
-        """Write a report as one file that needs nothing else.
-
-        Parameters
-        ----------
-        path
-            The file to write. It has pictures if matplotlib is installed.
-
-        Examples
-        --------
-        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
-        >>> x = graph.add_variable((4, 6), name="x")
-        >>> y = tp.ops.copy(tp.pad(x, 1, "edge"), name="y")
-        >>> tp.simulate(graph).save_html("report.html")
-        """
-        write_text(path, page(self))
-
     def save_trace(self, path: PathLike) -> None:
         """Write Chrome trace JSON, which Perfetto opens.
 
@@ -406,6 +389,9 @@ class Profile(Tabular):
     def tables(self) -> list[Table]:
         """The summary: the main facts, the worst steps, and their plans."""
         return [t for t in (self._facts(), self._worst_steps(), self._plans()) if t.rows]
+
+    def _page(self) -> Page:
+        return Page(self)
 
     def _facts(self) -> Table:
         fullest, busiest = int(np.argmax(self.peak_bytes)), int(np.argmax(self.busy_cycles))
