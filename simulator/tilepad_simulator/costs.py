@@ -41,7 +41,34 @@ def latency_cycles(target: Target, columns: Ints) -> Ints:
 
 def exchange_cycles(target: Target, port: Port) -> Ints:
     busy = port_cycles(target, port)
-    return np.where(busy > 0, busy + latency_cycles(target, port.columns), 0)
+    return np.where(busy > 0, busy + port.wait_cycles + latency_cycles(target, port.columns), 0)
+
+
+def wait_cycles(
+    target: Target,
+    port: Port,
+    *,
+    messages: Any,
+    longest_words: Any,
+    rival_words: Any,
+    columns_apart: Any,
+) -> Ints:
+    """How long a receive port stands idle, since its senders have other receivers too.
+
+    If they have none, its messages come back to back. Nor is time lost while all messages are of one
+    length, since all ports then clear together. But a long one puts them out of step, by what it
+    takes beyond the mean. And a port that must take its senders as they come free loses their
+    difference in latency in turning from the nearest to the farthest, `columns_apart` beyond it.
+
+    Both count in proportion to how busy the senders are. That is judged by `rival_words`: what
+    else the sender of the port's longest message sends, beside what else the port receives.
+    """
+    is_busy = np.minimum(1, rival_words / np.maximum(port.words - longest_words, 1))
+    uneven_words = np.clip(longest_words - port.words / np.maximum(messages, 1), 0, rival_words)
+    uneven = uneven_words * target.exchange_word_bytes / target.exchange_bytes_per_cycle
+    turning = columns_apart * target.exchange_column_cycles
+    cycles: Ints = np.rint(is_busy * (uneven + turning)).astype(np.int64)
+    return cycles
 
 
 @attrs.frozen(eq=False, kw_only=True)

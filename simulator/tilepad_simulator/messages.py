@@ -4,12 +4,14 @@
     tile 1 receives    |aaaaaa|bbb|           both, though tile 2 has been idle
     tile 2 receives    |cc|...|bbb|
 
-Each tile has a send port and a receive port, and a message takes all its ports at once. Whenever
-ports fall idle, the one with most left to do chooses first. It takes the first of its messages
-whose other ports are idle too. That is list scheduling, with the order of the list as given.
+Each tile has a send port and a receive port. Timing is known ahead, so a message may leave as soon
+as it would find each of its ports clear on getting there. In each cycle the port with most left to
+do chooses first, and starts the first of its messages that may leave. That is list scheduling, with
+the order of the list as given.
 """
 
 import collections
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,6 +24,9 @@ from tilepad_simulator import costs
 from tilepad_simulator.errors import ProgramError
 from tilepad_simulator.steps import HOST, Ints, Port
 from tilepad_simulator.target import Target
+
+_MOST_LOOKS = 64
+"""A port chooses among this many of its next messages, so that the work grows only as they do."""
 
 
 @attrs.frozen
@@ -134,48 +139,48 @@ def _columns_apart(target: Target, senders: Ints, receivers: Ints) -> Ints:
 
 @attrs.define(eq=False)
 class _Port:
-    waiting: dict["_Flight", None] = attrs.Factory(dict)
-    """Its messages that have yet to leave, in order."""
+    waiting: dict["_Flight", int] = attrs.Factory(dict)
+    """Its messages that have yet to leave, in order, each with its delay in getting here."""
     cycles_left: int = 0
-    is_idle: bool = True
     clear_at: int = 0
     """When the last word of its latest message will have passed."""
-    turn: simpy.Event = attrs.field(init=False)
-    """Happens when a message takes it, and gives the cycles for which it is taken."""
+    taken: simpy.Event = attrs.field(init=False)
 
 
 @attrs.define(eq=False)
 class _Flight:
-    """A message on its way."""
+    """A message, as the ports see it."""
 
     uses: list[tuple[_Port, int, int]] = attrs.Factory(list)
     """Each of its ports, with the delay until it gets there and the cycles that it takes there."""
-    awaited: _Port | None = None
-    """The port that it last found busy. It looks there first, which is quick for a wide multicast."""
     departure: int = 0
+    """Until it leaves: the earliest that it could, when it was last looked at."""
 
     def add(self, port: _Port, delay: int, cycles: int) -> None:
         self.uses.append((port, delay, cycles))
-        port.waiting[self] = None
+        port.waiting[self] = delay
         port.cycles_left += cycles
 
-    def may_leave(self) -> bool:
-        if self.awaited is None or self.awaited.is_idle:
-            self.awaited = next((port for port, _, _ in self.uses if not port.is_idle), None)
-        return self.awaited is None
+    def may_leave(self, now: int) -> bool:
+        """Whether it would find each of its ports clear."""
+        for port, delay, _ in self.uses:
+            if port.clear_at - delay > now:
+                self.departure = port.clear_at - delay
+                return False
+        return True
 
     def leave(self, now: int) -> None:
-        """From a nearer sender than the last, it is held back so as not to run into that one's tail."""
-        self.departure = max(now, *(port.clear_at - delay for port, delay, _ in self.uses))
+        self.departure = now
         for port, delay, cycles in self.uses:
             del port.waiting[self]
-            port.is_idle, port.clear_at = False, self.departure + delay + cycles
+            port.clear_at = now + delay + cycles
             port.cycles_left -= cycles
-            port.turn.succeed(self.departure + cycles - now)
+            if not port.taken.triggered:
+                port.taken.succeed()
 
 
 class _Fabric:
-    """The tiles' processes, and the one that starts their messages."""
+    """The tiles' processes, and those that start their messages."""
 
     def __init__(self) -> None:
         self.env = simpy.Environment()
@@ -183,7 +188,8 @@ class _Fabric:
             lambda: (_Port(), _Port())
         )
         """The receive port and the send port of each tile that takes part."""
-        self._fallen_idle: list[_Port] = []
+        self._choosers: dict[int, dict[_Port, None]] = {}
+        """By cycle: the ports that may then be able to start a message."""
 
     def run(self) -> None:
         self.env.run(self.env.all_of([self.env.process(self._tile(t)) for t in sorted(self.tiles)]))
@@ -192,17 +198,22 @@ class _Fabric:
         yield self.env.all_of([self.env.process(self._port(port)) for port in self.tiles[tile]])
 
     def _port(self, port: _Port) -> ProcessGenerator:
+        """It chooses whenever a message from one of its senders' distances would arrive as it clears."""
+        delays = sorted(set(port.waiting.values()))
         while port.waiting:
-            port.is_idle, port.turn = True, self.env.event()
-            if not self._fallen_idle:
-                self.env.process(self._start_messages())
-            self._fallen_idle.append(port)
-            cycles = yield port.turn
-            yield self.env.timeout(cycles)
+            port.taken, now = self.env.event(), int(self.env.now)
+            for cycle in (max(now, port.clear_at - delay) for delay in delays):
+                if cycle not in self._choosers:
+                    self._choosers[cycle] = {}
+                    self.env.process(self._choose(cycle))
+                self._choosers[cycle][port] = None
+            yield port.taken
+        yield self.env.timeout(max(0, port.clear_at - self.env.now))
 
-    def _start_messages(self) -> ProcessGenerator:
-        yield self.env.timeout(0)  # Until all the ports that fall idle in this cycle have done so.
-        ports, self._fallen_idle = self._fallen_idle, []
-        for port in sorted(ports, key=lambda port: -port.cycles_left):
-            if port.is_idle and (flight := next(filter(_Flight.may_leave, port.waiting), None)):
-                flight.leave(int(self.env.now))
+    def _choose(self, cycle: int) -> ProcessGenerator:
+        yield self.env.timeout(cycle - self.env.now)
+        for port in sorted(self._choosers.pop(cycle), key=lambda port: -port.cycles_left):
+            for flight in itertools.islice(port.waiting, _MOST_LOOKS):
+                if flight.departure <= cycle and flight.may_leave(cycle):
+                    flight.leave(cycle)
+                    break

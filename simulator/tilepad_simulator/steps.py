@@ -33,6 +33,8 @@ class Port:
     """Those of the words that the other tile of its pair receives as well."""
     columns: Ints = attrs.field(default=0, converter=_per_tile)
     """How many columns of the chip away its farthest partner is."""
+    wait_cycles: Ints = attrs.field(default=0, converter=_per_tile)
+    """How long it stands idle between messages."""
 
 
 @attrs.frozen

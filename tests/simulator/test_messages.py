@@ -70,6 +70,11 @@ def test_a_nearer_sender_is_held_back_until_a_farther_ones_tail_has_passed():
     ]
 
 
+def test_a_farther_sender_starts_early_so_that_the_switch_is_free():
+    # The first passes from 59 to 159, and the second leaves at 159 - 108.
+    assert times(Message(2, (0,), 99), Message(4 * 92, (0,), 99))[1] == [(51, 151), (159, 259)]
+
+
 def test_columns_form_a_ring_on_each_chip():
     assert times(Message(15 * 92, (0,), 9)) == [[(0, 10), (72, 82)]]  # 59 + 12.25, rounded up.
     assert times(Message(1472 + 8 * 92, (0,), 9), target=Target.mk2(2)) == [[(0, 10), (59, 69)]]

@@ -84,7 +84,8 @@ class LoweredStep:
         *ports, off_chip = ints(self.ports)
         names = attrs.fields_dict(Port)
         send, receive = (
-            Port(**dict(zip(names, rows, strict=True))) for rows in (ports[:4], ports[4:])
+            Port(**dict(zip(names, rows, strict=True)))
+            for rows in (ports[: len(names)], ports[len(names) :])
         )
         compute = self.by_tile["compute_cycles"]
         return Step(
@@ -200,7 +201,7 @@ def _step(
     op: Op, layouts: Layouts, stage: Stage, traffic: Traffic, calls: Ints, code_key: Hashable
 ) -> LoweredStep:
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
-    ports = [attrs.astuple(traffic.port(way)) for way in (SEND, RECEIVE)]
+    ports = [attrs.astuple(port) for port in traffic.ports()]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
     own = (
         layouts.site.tiles if layouts.site else slice(None)

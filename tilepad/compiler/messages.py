@@ -51,14 +51,22 @@ def outside(
 
 
 def messages_of(chunks: Sequence[Received], itemsize: int) -> list[SizedMessage]:
-    """Those of one buffer, with the longest first, since short ones are best at filling gaps."""
+    """Those of one buffer, in the order to prefer them."""
     found: list[SizedMessage] = []
     batches = [each.pieces[:, HEAD, OWNER] // _SENDERS_AT_ONCE for each in chunks]
     for batch in np.unique(np.concatenate(batches)):
         picked = [(each, ours == batch) for each, ours in zip(chunks, batches, strict=True)]
         loads = np.concatenate([each.loads[which] for each, which in picked])
         found += _messages([each.pieces[which] for each, which in picked], loads, itemsize)
-    return sorted(found, key=lambda each: (-each.message.words, each.message.sender))
+    return sorted(found, key=lambda each: _rank(each.message))
+
+
+def _rank(message: Message) -> tuple[int, bool, int]:
+    """The longest go first, since short ones are best at filling gaps. Among equals, each tile
+    sends to the next tile up, then to the one after, and so on round: so no two want one receiver.
+    """
+    ahead = message.receivers[0] - message.sender
+    return -message.words, ahead < 0, ahead
 
 
 def _messages(chunks: list[Boxes], loads: Ints, itemsize: int) -> Iterator[SizedMessage]:

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from tilepad.compiler import tally
-from tilepad.compiler.partners import MESSAGES
+from tilepad.compiler.partners import LONGEST, LONGEST_FROM, MESSAGES, NEAREST
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.program import Buffer
 from tilepad.views.boxes import Ints
@@ -48,8 +48,8 @@ class Traffic:
         """How long each activity keeps each tile busy."""
         itemsize = min((buffer.dtype.itemsize for buffer in self.read), default=1)
         return {
-            SEND: costs.port_cycles(self.target, self.port(SEND)),
-            RECEIVE: costs.port_cycles(self.target, self.port(RECEIVE)),
+            SEND: costs.port_cycles(self.target, self._port(SEND)),
+            RECEIVE: costs.port_cycles(self.target, self._port(RECEIVE)),
             COPY: costs.copy_cycles(self.target, self._moves(COPY)),
             FILL: costs.fill_cycles(self.target, self._moves(FILL), itemsize),
         }
@@ -58,7 +58,20 @@ class Traffic:
     def messages(self) -> int:
         return int(self.partners[:, MESSAGES].sum())
 
-    def port(self, activity: int) -> Port:
+    def ports(self) -> tuple[Port, Port]:
+        """The send ports and the receive ports. The waits are put down to the receivers."""
+        send, receive, partners = self._port(SEND), self._port(RECEIVE), self.partners.T
+        waits = costs.wait_cycles(
+            self.target,
+            receive,
+            messages=partners[MESSAGES],
+            longest_words=partners[LONGEST],
+            rival_words=(send.words[partners[LONGEST_FROM]] - partners[LONGEST]).clip(0),
+            columns_apart=(receive.columns - partners[NEAREST]).clip(0),
+        )
+        return attrs.evolve(send, wait_cycles=0 * waits), attrs.evolve(receive, wait_cycles=waits)
+
+    def _port(self, activity: int) -> Port:
         counts = self.total[activity]
         return Port(
             words=counts[tally.WORDS],
