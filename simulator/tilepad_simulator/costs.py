@@ -45,29 +45,18 @@ def exchange_cycles(target: Target, port: Port) -> Ints:
 
 
 def wait_cycles(
-    target: Target,
-    port: Port,
-    *,
-    messages: Any,
-    longest_words: Any,
-    rival_words: Any,
-    columns_apart: Any,
+    target: Target, words: Any, *, messages: Any, longest_words: Any, rival_words: Any
 ) -> Ints:
-    """How long a receive port stands idle, since its senders have other receivers too.
+    """How long a receive port stands idle, because a sender is busy with another tile.
 
-    If they have none, its messages come back to back. Nor is time lost while all messages are of one
-    length, since all ports then clear together. But a long one puts them out of step, by what it
-    takes beyond the mean. And a port that must take its senders as they come free loses their
-    difference in latency in turning from the nearest to the farthest, `columns_apart` beyond it.
-
-    Both count in proportion to how busy the senders are. That is judged by `rival_words`: what
-    else the sender of the port's longest message sends, beside what else the port receives.
+    `rival_words` are what else the sender of its longest message sends, which gives the chance of
+    that. It is then half-way through a message on average, and one as long as the port's own. But
+    messages of one length keep all ports in step, so the wait is at most the longest's excess.
     """
-    is_busy = np.minimum(1, rival_words / np.maximum(port.words - longest_words, 1))
-    uneven_words = np.clip(longest_words - port.words / np.maximum(messages, 1), 0, rival_words)
-    uneven = uneven_words * target.exchange_word_bytes / target.exchange_bytes_per_cycle
-    turning = columns_apart * target.exchange_column_cycles
-    cycles: Ints = np.rint(is_busy * (uneven + turning)).astype(np.int64)
+    chance = np.minimum(1, rival_words / np.maximum(words, 1))
+    excess = np.maximum(longest_words - words / np.maximum(messages, 1), 0)
+    size_bytes = chance * np.minimum(longest_words / 2, excess) * target.exchange_word_bytes
+    cycles: Ints = np.rint(size_bytes / target.exchange_bytes_per_cycle).astype(np.int64)
     return cycles
 
 

@@ -123,16 +123,15 @@ def count(
             )
             between_bands[sites[owner, _BAND], sites[tile, _BAND]] += received * itemsize
             if sites[owner, _IPU] == sites[tile, _IPU]:
-                apart = _add_distance(tally, owner, tile, sites, sizes.columns)
+                _add_distance(tally, owner, tile, sites, sizes.columns)
             else:
-                apart = 0
                 between_ipus[sites[owner, _IPU], sites[tile, _IPU]] += arrived * itemsize
                 tally[owner, SEND, OFF_CHIP_BYTES] += arrived * itemsize
                 tally[tile, RECEIVE, OFF_CHIP_BYTES] += received * itemsize
                 link_messages[tile, sites[owner, _IPU]] += last_readers[owner] != tile
                 last_readers[owner] = tile
             if received:
-                note_piece(partners, owner, tile, words, apart)
+                note_piece(partners, owner, tile, words)
             if paired:
                 tally[tile, RECEIVE, PAIRED_BYTES] += paired * itemsize
                 tally[pair, RECEIVE, PAIRED_BYTES] += paired * itemsize
@@ -231,9 +230,8 @@ def _add_fragments(
 
 
 @inline
-def _add_distance(tally: Ints, sender: int, receiver: int, sites: Ints, columns: int) -> int:
+def _add_distance(tally: Ints, sender: int, receiver: int, sites: Ints, columns: int) -> None:
     apart = abs(sites[sender, _COLUMN] - sites[receiver, _COLUMN])
     apart = min(apart, columns - apart)
     tally[sender, SEND, COLUMNS] = max(tally[sender, SEND, COLUMNS], apart)
     tally[receiver, RECEIVE, COLUMNS] = max(tally[receiver, RECEIVE, COLUMNS], apart)
-    return int(apart)
