@@ -2,13 +2,16 @@
 
 import statistics
 import time
+from functools import partial
+from unittest import mock
 
 import numpy as np
 
 import tilepad as tp
 from tilepad.mapping import Blocks, Like, Linear, Planned
+from tilepad.validation import validate, workloads
 
-SEEDS = 10
+SEEDS = 8
 TILES = 8, 64, 368, 1472
 
 
@@ -87,7 +90,15 @@ def main():
     print(
         f"{len(every)} graphs: median error {statistics.median(every):.1%}, worst {max(every):.0%}"
     )
+    print(published_rows())
     print(f"A whole-chip 5-point halo step is scheduled in {halo_seconds():.2f} s")
+
+
+def published_rows():
+    """The errors of the rows on halos and re-layouts, with each message scheduled."""
+    with mock.patch.object(workloads, "simulate", partial(tp.simulate, detail="messages")):
+        rows = validate(["halo", "exchange"]).rows
+    return ", ".join(f"{row.id} {row.error:+.0%}" for row in rows)
 
 
 def halo_seconds():

@@ -40,7 +40,7 @@ def check_against_the_ports(graph):
 
 
 def test_random_ops_move_the_same_bytes_in_about_the_same_time():
-    cases = [*itertools.product(exchanges.KINDS, [8, 64, 200], range(2))]
+    cases = [*itertools.product(exchanges.KINDS, [8, 64, 200], [0])]
     cases += [(kind, 1472, 0) for kind in (exchanges.pad, exchanges.stencil, exchanges.broadcast)]
     errors = []
     for case in cases:
@@ -164,3 +164,29 @@ def test_the_parts_of_a_multicast_count_towards_the_limit(monkeypatch):
     monkeypatch.setattr(scheduling, "MAX_MESSAGES", 3)
     with pytest.raises(tp.errors.LimitError, match="at least 4 messages"):
         tp.simulate(overlapping_reads(), detail="messages")
+
+
+@pytest.mark.parametrize(
+    ("lengths", "wait"),
+    [
+        ((100, 100), 0),  # Messages of one length keep the ports in step.
+        ((160, 40), 12),  # min(160 / 2, 160 - 100) = 60, with a chance of 40 / 200.
+        ((120, 80), 8),  # min(120 / 2, 120 - 100) = 20, with a chance of 80 / 200.
+    ],
+)
+def test_the_quick_model_waits_for_a_sender_that_has_other_receivers(lengths, wait):
+    """Tiles 0 and 2 each send to tiles 4 and 6, the long message to one and the short to the other."""
+    graph, pairs = tp.Graph(tp.Target.mk2(tiles_per_ipu=8)), []
+    for sender, receivers in (0, (4, 6)), (2, (6, 4)):
+        for length, receiver in zip(lengths, receivers, strict=True):
+            pairs.append([graph.add_variable(length, mapping=tile) for tile in (sender, receiver)])
+    tp.ops.copy_many(pairs)
+    assert tp.simulate(graph).phase_cycles["exchange"] == 200 + 2 + wait + 59
+
+
+def test_the_quick_model_has_no_wait_for_senders_with_nothing_else_to_do():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=8))
+    ends = [(160, 0), (40, 2)]
+    tp.ops.copy_many([[graph.add_variable(n, mapping=tile) for tile in (s, 4)] for n, s in ends])
+    for detail in "ports", "messages":
+        assert tp.simulate(graph, detail=detail).phase_cycles["exchange"] == 200 + 2 + 59

@@ -67,7 +67,10 @@ class Candidate(NamedTuple):
 def step_estimate(
     target: Target, compute_cycles: Ints, words: Any = 0, fragments: Any = 0, paired_words: Any = 0
 ) -> Array:
-    """The cycles of a step, for each candidate, from what its busiest tile receives and computes."""
+    """The cycles of a step, for each candidate, from what its busiest tile receives and computes.
+
+    Its messages are taken to be of one length, so that it has no wait.
+    """
     counts = (ints(np.ceil(each)) for each in (words, fragments, paired_words))
     port = Port(**dict(zip(("words", "fragments", "paired_words"), counts, strict=True)))
     packing = target.copy_startup_cycles * (port.words > 0)
