@@ -107,6 +107,27 @@ def test_fusing_loops_streams_and_several_ipus(fuse, ipus):
         assert detailed.cycles == sum(step.total_cycles for step in detailed.steps)
 
 
+def test_each_replica_has_its_timelines():
+    onnx = pytest.importorskip("onnx")
+    net = onnx.parser.parse_model("""<opset_import: ["": 18]>
+        net (float[3, 1, 16, 16] x) => (float[] y) <float[1, 1, 2, 2] w = {1, 2, 3, 4}> {
+            y = Conv(x, w)
+        }""")
+    target = tp.Target.mk2(3, tiles_per_ipu=4)
+    model = pytest.importorskip("tilepad.onnx").load(net, target, split="replicas", trainable=True)
+    _, detailed = check_against_the_ports(model.with_training_step().graph)
+    assert "all_reduce" in {step.op for step in detailed.steps}
+
+
+def test_streams_in_the_background():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16), io_tiles=2)
+    frames, results = (graph.add_host_tensor((64, 64)) for _ in range(2))
+    with graph.repeat(10):
+        tp.ops.stream_out(tp.ops.exp(tp.ops.stream_in(frames).T), results)
+    quick, detailed = check_against_the_ports(graph)
+    assert detailed.cycles == pytest.approx(quick.cycles, rel=0.1)
+
+
 def test_timelines_are_saved_and_loaded(tmp_path):
     profile, path = tp.simulate(whole_program(fuse=True, ipus=2), detail="messages"), tmp_path / "p"
     profile.save(path)
