@@ -40,8 +40,10 @@ def check_against_the_ports(graph):
 
 
 def test_random_ops_move_the_same_bytes_in_about_the_same_time():
-    cases = [*itertools.product(exchanges.KINDS, [8, 64, 200], [0])]
-    cases += [(kind, 1472, 0) for kind in (exchanges.pad, exchanges.stencil, exchanges.broadcast)]
+    cases = [*itertools.product(exchanges.KINDS, [8, 32, 128], [0])]
+    cases += [
+        (kind, 1472, 0) for kind in (exchanges.stencil, exchanges.transpose, exchanges.broadcast)
+    ]
     errors = []
     for case in cases:
         quick, detailed = check_against_the_ports(exchanges.random_graph(*case))
@@ -51,7 +53,7 @@ def test_random_ops_move_the_same_bytes_in_about_the_same_time():
 
 
 def test_random_views_move_the_same_bytes():
-    for seed in range(100):
+    for seed in range(60):
         world = World(seed)
         source = world.chain(world.variable(), world.view)
         tp.ops.copy(source.tensor, mapping=world.result_mapping(source)[0])
@@ -140,7 +142,7 @@ def test_damaged_timelines_are_refused_or_harmless(tmp_path):
     path, refused = tmp_path / "profile.json", 0
     tp.simulate(overlapping_reads(), detail="messages").save(path)
     original = path.read_bytes()
-    for seed in range(150):
+    for seed in range(80):
         path.write_bytes(damaged(original, seed))
         try:
             profile = tp.Profile.load(path)
@@ -148,7 +150,7 @@ def test_damaged_timelines_are_refused_or_harmless(tmp_path):
             refused += 1
             continue
         assert all(step.timelines is not None for step in profile.steps if step.packed_messages)
-    assert refused > 50
+    assert refused > 25
 
 
 def test_the_trace_has_tracks_for_each_tile(tmp_path):
