@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tilepad.api.execution import Result, run
     from tilepad.api.simulation import simulate
     from tilepad.explore.comparison import Comparison, compare
+    from tilepad.explore.controls import controls
     from tilepad.explore.padding_cost import PaddingCost, padding_cost
     from tilepad.explore.saved import load_mappings, save_mappings
     from tilepad.explore.search import Optimized, optimize
@@ -58,6 +59,7 @@ __all__ = [
     "WrapPadder",
     "compare",
     "concat",
+    "controls",
     "errors",
     "grad",
     "load_mappings",
@@ -82,6 +84,7 @@ _LATER = {
     "api.execution": ("Result", "run"),
     "api.simulation": ("simulate",),
     "explore.comparison": ("Comparison", "compare"),
+    "explore.controls": ("controls",),
     "explore.padding_cost": ("PaddingCost", "padding_cost"),
     "explore.saved": ("load_mappings", "save_mappings"),
     "explore.search": ("Optimized", "optimize"),
