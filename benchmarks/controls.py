@@ -69,7 +69,8 @@ if __name__ == "__main__":
     }.items():
         _, *rounds = (seconds_by_move(stencil(*case)) for _ in range(4))
         seconds = {move: statistics.median(each[move] for each in rounds) for move in rounds[0]}
-        slowest = max(seconds, key=seconds.get)
-        median = statistics.median(seconds.values())
-        rows.append([name, slowest[0], f"{seconds[slowest]:.2f}", f"{median:.2f}"])
-    show(["3200 x 4600, Mk2", f"slowest of {len(seconds)} changes", "s", "median, s"], rows, 2)
+        grouping = [seconds[move] for move in seconds if move[0].startswith("Group")]
+        others = [seconds[move] for move in seconds if not move[0].startswith("Group")]
+        figures = statistics.median(seconds.values()), max(others), max(grouping)
+        rows.append([name, *(f"{figure:.2f}" for figure in figures)])
+    show(["3200 x 4600 on a Mk2", "median", "slowest, with no group", "slowest group"], rows)
