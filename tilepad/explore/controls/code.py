@@ -29,6 +29,7 @@ def views(graph: Graph) -> Tensors:
 
     Examples
     --------
+    >>> from tilepad.explore.controls import views
     >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
     >>> y = tp.ops.copy(tp.pad(graph.add_variable((4, 6), name="x"), 1))
     >>> views(graph)
