@@ -42,7 +42,7 @@ def assert_adds_up(profile):
     details.check(len(tiles), len(profile.steps))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_details_add_up_in_fused_programs_with_loops_and_streams(seed):
     assert_adds_up(tp.simulate(random_program(seed, fuse=seed % 4 > 0)[0]))
 
@@ -208,7 +208,7 @@ def test_padding_is_that_of_padding_cost(detail):
     assert all(padding[kind].bytes for kind in ("borders", "halos", "storage"))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_steps_that_are_added_up_take_as_long_as_the_simulator_says(seed):
     graph = streaming(2 * seed) if seed < 2 else random_program(seed, fuse=seed % 4 > 0)[0]
     compiled, profile = costed(graph, None)

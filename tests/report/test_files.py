@@ -15,6 +15,7 @@ import tilepad as tp
 from tests.damage import damaged
 from tests.report.samples import KINDS, layers, sample
 from tilepad.errors import FileError, FormatError
+from tilepad.report.rows import scope_rows, variable_rows
 
 
 @pytest.fixture
@@ -119,6 +120,8 @@ def test_random_damage_gives_a_tilepad_error_or_a_profile_that_can_be_read(saved
         try:
             profile = tp.Profile.load(saved)
             profile.explain()
+            if details := profile.details:
+                variable_rows(details.variables), scope_rows(profile.steps), details.live(0, 0)
             profile._repr_html_()
             profile.save_trace(tmp_path / "trace.json")
         except tp.TilepadError:

@@ -54,6 +54,12 @@ def test_a_version_2_profile_loads():
     assert profile.memory_bytes["vertex state"].tolist() == [30, 30, 0, 30]
 
 
+def test_a_fused_version_2_profile_keeps_its_parts():
+    profile = tp.Profile.load(SAVED / "profile-2-fused.json")
+    assert (profile.cycles, profile.steps[0].ops) == (443, ("scale", "shift"))
+    assert profile.to_pandas("scope").scope.tolist() == [("scale",), ("shift",)]
+
+
 def test_version_1_mappings_load():
     graph, x, padded, y, z = build()
     mappings = tp.load_mappings(SAVED / "mappings-1.json", graph)

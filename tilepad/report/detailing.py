@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from tilepad.compiler.lowering import lowering_key
-from tilepad.compiler.memory import CATEGORIES, category_of
+from tilepad.compiler.lowering import StepMemory, lowering_key
+from tilepad.compiler.memory import CATEGORIES, Memory, category_of
 from tilepad.dtypes import Array
 from tilepad.mapping import TileMapping
 from tilepad.mapping.layout import Layout
@@ -18,7 +18,7 @@ from tilepad.program import Buffer, Kind, Layouts, Op, Operand, buffers_of
 from tilepad.report import replicas
 from tilepad.report.details import Details, Placed, StepDetails, StepTensor, Variable
 from tilepad.report.owed import owed_by_kind
-from tilepad.report.pictures import halo_reads, picture_of, storage_picture_of
+from tilepad.report.pictures import Reads, halo_reads, picture_of, storage_picture_of
 from tilepad.report.step import pack
 from tilepad.views.boxes import Ints, ints
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 MOST_PICTURED = 400
 """Only so many unlike ops have pictures: those of the dearest steps."""
-MOST_TRAFFIC_BYTES = 3_000_000
+MOST_TRAFFIC_BYTES = 1_500_000
 """While the steps' packed traffic takes more, each two neighbouring bands become one."""
 _MOST_NAMES = 3
 
@@ -34,12 +34,16 @@ _MOST_NAMES = 3
 def details_of(compiled: Compiled, step_cycles: Sequence[int], cycles: int | None) -> Details:
     """`cycles` are those of the whole program, if the quick model gave them."""
     maker, ops, traffic = _Maker(compiled), [], []
+    held_by: dict[Op, list[StepMemory]] = {}  # A long program's steps are lowered only once more.
     for shared in compiled.each_step(compiled.program.body):
+        for op, part in shared.parts:
+            held_by.setdefault(op, []).append(part.memory)
         ops.append([op for op, _ in shared.parts])
         traffic.append(maker.traffic(shared))
     dearest_first = sorted(range(len(ops)), key=lambda step: -step_cycles[step])
     tensors = {step: maker.tensors(ops[step]) for step in dearest_first}
-    fullest = compiled.memory.fullest(map(len, ops))
+    memory = compiled.fused_memory or Memory.of(compiled.program, held_by, compiled.layouts)
+    fullest = memory.fullest(map(len, ops))
     steps = (
         StepDetails(
             tensors=tensors[step],
@@ -51,10 +55,10 @@ def details_of(compiled: Compiled, step_cycles: Sequence[int], cycles: int | Non
     )
     moments = [(step, part) for step, own in enumerate(ops) for part in range(len(own))]
     return Details(
-        variables=tuple(maker.variables(moments or [(0, 0)])),
+        variables=tuple(maker.variables(memory, moments or [(0, 0)])),
         steps=_coarsened(tuple(steps)),
         padding=owed_by_kind(compiled, cycles),
-        packed_overheads={k: maker.by_tile(v) for k, v in compiled.memory.overheads.items()},
+        packed_overheads={k: maker.by_tile(v) for k, v in memory.overheads.items()},
     )
 
 
@@ -105,9 +109,9 @@ class _Maker:
         shared: T = self._shared.setdefault(value, value)
         return shared
 
-    def variables(self, moments: Sequence[tuple[int, int]]) -> Iterator[Variable]:
+    def variables(self, memory: Memory, moments: Sequence[tuple[int, int]]) -> Iterator[Variable]:
         """`moments` has the step and the part for each of the memory's steps."""
-        memory, scopes = self._compiled.memory, dict[Buffer, tuple[str, ...]]()
+        scopes: dict[Buffer, tuple[str, ...]] = {}
         for op in self._compiled.program.runs:
             for each in (*op.recorded, op):
                 for buffer in each.buffers:
@@ -166,7 +170,7 @@ class _Maker:
             self._placed[key] = [*map(self._share, placed)]
         return self._placed[key]
 
-    def _place(self, x: Operand, layouts: Layouts, reads: Sequence[Any] | None) -> Placed:
+    def _place(self, x: Operand, layouts: Layouts, reads: Sequence[Reads] | None) -> Placed:
         on_tiles = [buffer for buffer in _sources(x) if buffer.kind is not Kind.HOST]
         if not on_tiles:
             nowhere = "on the host" if x.size else "on no tile"

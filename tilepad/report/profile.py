@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tilepad.compiler.memory import CATEGORIES
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.errors import InputError, LabelError, ShapeError
+from tilepad.report.at_a_glance import tables_of
 from tilepad.report.details import Deferred, Details, Placed
 from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
@@ -23,9 +24,6 @@ from tilepad.report.tables import (
     Paragraphs,
     Table,
     Tabular,
-    format_bytes,
-    format_seconds,
-    format_share,
     to_frame,
 )
 from tilepad.report.trace import trace
@@ -38,7 +36,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-_WORST_STEPS = 5
 _BY_TILE = (
     *(f"{kind}_cycles" for kind in (*PHASES, "busy")),
     *("bytes_sent", "bytes_received", "link_bytes", "host_bytes", "peak_bytes"),
@@ -388,52 +385,10 @@ class Profile(Tabular, Explorable):
 
     def tables(self) -> list[Table]:
         """The summary: the main facts, the worst steps, and their plans."""
-        return [t for t in (self._facts(), self._worst_steps(), self._plans()) if t.rows]
+        return tables_of(self)
 
     def _page(self) -> Page:
         return Page(self)
-
-    def _facts(self) -> Table:
-        fullest, busiest = int(np.argmax(self.peak_bytes)), int(np.argmax(self.busy_cycles))
-        peak, busy = int(self.peak_bytes[fullest]), int(self.busy_cycles[busiest])
-        capacity = self.target.bytes_per_tile
-        phases = (
-            f"{phase} {cycles:,} ({format_share(cycles, self.cycles)})"
-            for phase, cycles in self.phase_cycles.items()
-        )
-        ways = (f"{way} {format_bytes(size)}" for way, size in self.traffic_bytes.items())
-        facts = {
-            "Simulated": f"{self.cycles:,} cycles, {format_seconds(self.seconds)} on {self.target}",
-            "Phases": ", ".join(phases),
-            "Traffic": f"{format_bytes(self.bytes_sent.sum(dtype=float))} sent, "
-            f"{format_bytes(self.bytes_received.sum(dtype=float))} received"
-            + (f"; {', '.join(ways)}" if self.link_bytes.any() or self.host_bytes.any() else ""),
-            "Fullest tile": f"tile {fullest}: {format_bytes(peak)} of {format_bytes(capacity)} "
-            f"({format_share(peak, capacity)}){'' if self.fits else ', DOES NOT FIT'}",
-            "Busiest tile": f"tile {busiest}: busy for {busy:,} cycles; "
-            f"the mean is {self.busy_cycles.mean():,.0f}",
-        }
-        return Table([], list(facts.items()), text_columns=2)
-
-    def _worst_steps(self) -> Table:
-        rows = [
-            [
-                f"{i}: {step.title}",
-                f"{_times(step)}{step.cycles:,}",
-                format_share(step.total_cycles, self.cycles),
-                *(f"{getattr(step, f'{phase}_cycles'):,}" for phase in PHASES),
-                format_bytes(step.bytes_received),
-            ]
-            for i, step in self._worst()
-        ]
-        return Table(["Worst steps", "cycles", "share", *PHASES, "received"], rows)
-
-    def _plans(self) -> Table:
-        plans = [(f"{i}: {step.title}", step.plan) for i, step in self._worst() if step.plan]
-        return Table(["Step", "plan"], plans, text_columns=2)
-
-    def _worst(self) -> list[tuple[int, StepProfile]]:
-        return sorted(enumerate(self.steps), key=lambda pair: -pair[1].total_cycles)[:_WORST_STEPS]
 
 
 def with_details(profile: Profile, details: Deferred | None) -> Profile:
@@ -446,7 +401,3 @@ def with_details(profile: Profile, details: Deferred | None) -> Profile:
 def clocks_differ(profiles: Iterable[Profile]) -> bool:
     """Whether their cycles are of different lengths, so that only their times can be compared."""
     return len({profile.target.clock_hz for profile in profiles}) > 1
-
-
-def _times(step: StepProfile) -> str:
-    return f"{step.runs:,} x " if step.runs > 1 else ""
