@@ -11,7 +11,7 @@ import tilepad as tp
 from tilepad.mapping import Blocks, Like, Linear, Planned
 from tilepad.validation import validate, workloads
 
-SEEDS = 8
+SEEDS = 5
 TILES = 8, 64, 368, 1472
 
 

@@ -222,10 +222,12 @@ def _add_fragments(
         words += many * units_spanned(source, stretches.width, word)
     fragments = share(fragments, elements, stretches.elements)
     words = share(words, elements, stretches.elements)
-    for measure, amount in (BYTES, elements * sizes.itemsize), (PIECES, fragments), (WORDS, words):
-        tally[tile, activity, measure] += amount
-        if len(loads):
-            loads[i, activity, measure] = amount
+    tally[tile, activity, BYTES] += elements * sizes.itemsize
+    tally[tile, activity, PIECES] += fragments
+    tally[tile, activity, WORDS] += words
+    if len(loads):
+        loads[i, activity, BYTES] = elements * sizes.itemsize
+        loads[i, activity, PIECES], loads[i, activity, WORDS] = fragments, words
     return words
 
 
