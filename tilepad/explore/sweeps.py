@@ -163,7 +163,7 @@ def sweep(
     -------
     Sweep
         A point for each combination. One that raises is kept with its error, and one that does not
-        fit with `fits == False`.
+        fit with `fits == False`. The profiles have no `details`.
 
     Examples
     --------

@@ -247,17 +247,13 @@ class Profile(Tabular, Explorable):
         >>> tp.simulate(graph).to_pandas("step")["name"].tolist()
         ['y']
         """
-        if by not in ("tile", "step", "scope", "variable"):
-            raise LabelError(
-                f"a profile has rows by 'tile', 'step', 'scope' or 'variable', not by {by!r}"
-            )
+        if by not in (kinds := ("tile", "step", "scope", "variable")):
+            raise LabelError(f"a profile has rows by one of {kinds}, not by {by!r}")
         if by == "scope":
             return to_frame(scope_rows(self.steps)).reindex(columns=SCOPE_COLUMNS)
         if by == "variable":
             if not self.details:
-                raise InputError(
-                    "a profile from a sweep or an old file has no variables; simulate the graph again"
-                )
+                raise InputError("sweeps and old files keep no variables; simulate the graph again")
             rows = variable_rows(self.details.variables)
             return to_frame(rows).reindex(columns=VARIABLE_COLUMNS).rename_axis(by)
         if by == "step":
