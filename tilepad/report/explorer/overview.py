@@ -18,14 +18,8 @@ _MOST_SUGGESTIONS = 3
 
 def overview_of(page: "Page") -> dict[str, Any]:
     profile = page.profile
-    own = worth_trying(profile)
-    given = [  # What both advise is given once, with the steps that it would help.
-        Suggestion(f"Try {what}", why)
-        for what, why in page.advice.items()
-        if not any(what in suggestion.what for suggestion in own)
-    ]
     return {
-        "suggestions": [*given, *own][:_MOST_SUGGESTIONS],
+        "suggestions": _suggestions(page)[:_MOST_SUGGESTIONS],
         "findings": [
             (finding, phases_of([profile.steps[i] for i in finding.steps]))
             for finding in findings(profile)
@@ -46,6 +40,16 @@ def comparison_of(page: "Page", against: "Profile") -> dict[str, Any]:
         "compared_unit": "nanoseconds" if is_timed else "cycles",
         "differences": list(_rows(profile, against, other, is_timed=is_timed)),
     }
+
+
+def _suggestions(page: "Page") -> list[Suggestion]:
+    """Advice such as "dtype=float16" stands for what the steps suggest on the same subject."""
+    given, own = [], worth_trying(page.profile)
+    for what, why in page.advice.items():
+        twins = [each for each in own if what.rpartition("=")[2] in each.what]
+        given.append(Suggestion(f"Try {what}", why, twins[0].steps if twins else ()))
+        own = [each for each in own if each not in twins]
+    return [*given, *own]
 
 
 def _labels(page: "Page") -> tuple[str, str]:

@@ -40,11 +40,12 @@ class Page:
         return "<tilepad's explorer: it shows in a notebook; elsewhere, use save_html>"
 
     def _repr_html_(self) -> str:
+        source = html.escape(self._text()).encode("ascii", "xmlcharrefreplace").decode()
         # The sandbox keeps the page and the notebook from each other's scripts and styles.
         return (
             '<iframe title="tilepad\'s explorer" sandbox="allow-scripts" style="width: 100%; '
             "height: clamp(480px, 80vh, 900px); border: 1px solid #8886; box-sizing: border-box; "
-            f'resize: vertical" srcdoc="{html.escape(self._text())}">'
+            f'resize: vertical" srcdoc="{source}">'
             "Trust this notebook, or run the cell again, to see the explorer.</iframe>"
         )
 

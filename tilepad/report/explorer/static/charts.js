@@ -29,7 +29,7 @@ async function plot(chart, traces, { xaxis, yaxis, ...layout }, events = {}) {
     xaxis: axis(xaxis),
     yaxis: axis(yaxis),
     ...layout,
-  }, { displayModeBar: false, showTips: false, doubleClick: "reset" });
+  }, { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: "reset" });
   for (const [name, handler] of Object.entries(events)) {
     chart.removeAllListeners(`plotly_${name}`);
     chart.on(`plotly_${name}`, handler);

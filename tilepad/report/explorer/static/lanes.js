@@ -5,17 +5,20 @@ const KINDS = ["idle", "compute", "exchange", "sync", "link", "receive", "send",
 const LANE_ROWS = { names: 9, phases: data.ipus > 1 ? 16 : 26, link: 7, tile: 6 };
 const ROW_PIXELS = 2;
 const LETTER_PIXELS = 6.5;
+const REACH = 2; // Pixels by which the pointer may miss a thin slice.
 
-/** For each column, the share of each kind, and the slice that fills most of it. */
+/** For each column, the share of each kind, and the slice that has most claim to the pointer. */
 function sample(slices, [from, to], count) {
-  const columns = range(count, () => ({ shares: KINDS.map(() => 0), most: 0 }));
+  const columns = range(count, () => ({ shares: KINDS.map(() => 0), claim: 0 }));
   const scale = count / (to - from);
   for (const slice of slices) {
     const [left, right] = [(slice[0] - from) * scale, (slice[1] - from) * scale];
-    for (let x = Math.max(0, Math.floor(left)); x < Math.min(count, right); x++) {
-      const part = Math.min(right, x + 1) - Math.max(left, x);
-      columns[x].shares[KINDS.indexOf(slice[2])] += part;
-      if (part > columns[x].most) Object.assign(columns[x], { most: part, slice });
+    const kind = KINDS.indexOf(slice[2]);
+    for (let x = Math.max(0, Math.floor(left - REACH)); x < Math.min(count, right + REACH); x++) {
+      const part = Math.max(0, Math.min(right, x + 1) - Math.max(left, x));
+      const claim = slice[2] === "rounds" ? 1 : 2 + part;
+      columns[x].shares[kind] += part;
+      if (claim > columns[x].claim) Object.assign(columns[x], { claim, slice });
     }
   }
   return columns;
@@ -47,11 +50,11 @@ async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes
       sampled.push(columns);
     }
     for (const rowsOf of [z, text, sampled]) rowsOf.push(Array(count).fill(null));
-    const hasLabels = lane.kind === "names" || lane.kind === "phases";
+    const leastLetters = { names: 7, phases: Infinity }[lane.kind]; // Only names may be cut short.
     for (const [start, end, , , label] of lane.slices) {
       const [a, b] = [Math.max(from, start), Math.min(to, end)];
-      const room = Math.floor((b - a) / cycles / LETTER_PIXELS);
-      if (label && hasLabels && room >= Math.min(7, label.length + 1)) {
+      const room = Math.floor((b - a) / cycles / LETTER_PIXELS - 0.5);
+      if (label && leastLetters && room >= Math.min(leastLetters, label.length + 1)) {
         labels.push({ x: (a + b) / 2, y: middle, text: plain(shortened(label, room)) });
       }
     }

@@ -62,16 +62,17 @@ async function drawStep() {
   for (const [, has, draw] of parts) if (has != null) await draw();
 }
 
-const pictureHeight = (rows) => (rows.length > 1 ? 220 : 80);
+const pictureHeight = (rows) => (rows.length > 1 ? 220 : 60);
 
 async function drawTensors(tensors) {
   const pictures = tensors.slice(0, MOST_TENSORS).flatMap(([name, role, place]) => {
     const { type, pictures } = data.placements[place];
     return pictures.map((picture, i) => ({ ...picture, name, about: i ? "as it is stored" : `${role}, ${type}` }));
   });
-  const figures = pictures.map(({ name, about, words, rows }) => element("figure", {},
+  const figures = pictures.map(({ name, about, words, rows, column_label }) => element("figure", {},
     element("figcaption", {}, element("b", {}, name), element("p", { className: "faint" }, about)),
     element("div", { className: "picture", style: `height: ${pictureHeight(rows)}px` }),
+    element("p", { className: "faint across" }, column_label),
     element("p", { className: "faint" }, words)));
   const more = tensors.length - MOST_TENSORS;
   $$(".picture").forEach((chart) => Plotly.purge(chart));
@@ -80,9 +81,9 @@ async function drawTensors(tensors) {
 }
 
 /** A plane of a tensor. Rows and columns of a large one are left out, so its axes may skip. */
-async function drawPicture(chart, { rows, columns, row_label, column_label, cells }) {
+async function drawPicture(chart, { rows, columns, row_label, cells }) {
   const { tiles, marks } = await arrays(cells);
-  const colours = ["idle", "ink", ...data.marks.map((_, bit) => `mark-${bit}`), ...range(5, (i) => `tile-${i}`)];
+  const colours = ["idle", "ink", "other-halo", ...data.marks.map((_, bit) => `mark-${bit}`), ...range(5, (i) => `tile-${i}`)];
   const each = (item) => rows.map((_, y) => columns.map((_, x) => {
     const at = y * columns.length + x;
     return item(tiles[at] - 1, data.marks.filter((_, bit) => marks[at] >> bit & 1), `[${rows[y]}, ${columns[x]}]`);
@@ -90,21 +91,22 @@ async function drawPicture(chart, { rows, columns, row_label, column_label, cell
   // Tiles take the shades in the order in which they appear, so that neighbours seldom match.
   const order = new Map([...new Set(tiles)].map((tile, i) => [tile - 1, i]));
   function hue(tile, [mark]) {
+    if (mark === "halo" && order.get(tile) % 5 % 2) return "other-halo"; // Tiles show through a wide one.
     if (mark) return `mark-${data.marks.indexOf(mark)}`;
     if (tile < 0) return "idle";
     return tile === chosen.tile ? "ink" : `tile-${order.get(tile) % 5}`;
   }
   function axis(title, indices) {
     const tickvals = [...new Set(range(4, (i) => Math.round((i * (indices.length - 1)) / 3)))];
-    return { title: plain(shortened(title, 44)), tickvals, ticktext: tickvals.map((i) => indices[i]), showgrid: false };
+    return { title: plain(title), tickvals, ticktext: tickvals.map((i) => indices[i]), showgrid: false };
   }
   await plot(chart, [painted(colours, {
     z: each((tile, marked) => colours.indexOf(hue(tile, marked))),
     text: each((tile, marked, place) => [place, tile < 0 ? "on no tile" : `on tile ${tile}`, ...marked].join(" ")),
     hoverinfo: "text",
   })], {
-    height: pictureHeight(rows), margin: { l: 52, r: 10, t: 6, b: 38 },
-    xaxis: axis(column_label, columns),
+    height: pictureHeight(rows), margin: { l: 52, r: 10, t: 6, b: 22 },
+    xaxis: axis("", columns),
     yaxis: { ...axis(row_label, rows), autorange: "reversed", visible: rows.length > 1 },
   }, {
     click({ points: [{ x, y }] }) {
@@ -154,6 +156,11 @@ for (const button of $$("[data-zoom], [data-pan]")) {
   };
 }
 $("#zoom-all").onclick = () => zoom(null);
+$("#zoom-first").onclick = () => { // A long loop's further rounds dwarf all that comes before them.
+  const [longest] = data.lanes.flatMap(({ slices }) => slices.filter(([, , kind]) => kind === "rounds"))
+    .sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
+  zoom(longest && [0, 1.1 * longest[0]]);
+};
 $("#zoom-step").onclick = () => {
   const { start, end } = data.steps[chosen.step] ?? { start: 0, end: 0 };
   zoom([start - (end - start) / 2, end + (end - start) / 2]);
