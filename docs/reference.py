@@ -11,6 +11,7 @@ MODULES = [
     "tilepad.onnx",
     "tilepad.torch",
     "tilepad.validation",
+    "tilepad.explore.controls",
     "tilepad.report.step",  # This and the next four hold the types of results.
     "tilepad.report.explorer.page",
     "tilepad.explore.layers",

@@ -187,3 +187,12 @@ def test_a_stream_waits_whenever_it_reads_what_was_written_before(seed):
     )
     waits = bool(host_data(recorder_of(graph).placement().program))
     assert waits == must_wait if is_plain else waits >= must_wait
+
+
+def test_buffers_that_overflow_their_tiles_are_blamed_on_io_tiles():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16), io_tiles=1)
+    frames = graph.add_host_tensor(200_000)
+    with graph.repeat(10):
+        tp.ops.gelu(tp.ops.stream_in(frames))
+    with pytest.raises(tp.TileMemoryError, match="more io_tiles"):
+        tp.simulate(graph)

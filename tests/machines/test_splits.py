@@ -14,8 +14,10 @@ import tilepad as tp
 from benchmarks.transformer import transformer
 from tests.onnx_door.models import model, onnx_runtime
 from tilepad.cli import main
+from tilepad.graph import recorder_of
 from tilepad.onnx import load
 from tilepad.splitting.cuts import _least_worst
+from tilepad.splitting.moved import Moved, on_first_ipus
 
 TILES = 8
 SPLITS = ("ops", "replicas", "pipeline")
@@ -217,3 +219,80 @@ def test_the_command_line_says_which_split_it_took(tmp_path):
 def test_an_unknown_split_is_refused(split):
     with pytest.raises(tp.TilepadError, match="unknown split"):
         load(residual(), split=split)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_more_ipus_never_slow_a_random_model(seed):
+    rng = np.random.default_rng(seed)
+    made = dense(rng.choice([16, 64, 256], 4), batch=rng.integers(1, 13))
+
+    def rate(ipus):
+        loaded = load(made, machine(ipus), trainable=bool(seed % 2))
+        return (loaded.with_training_step() if seed % 2 else loaded).summary().samples_per_second
+
+    rates = [rate(ipus) for ipus in (2, 3, 4, 5)]
+    assert rates == sorted(rates)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_replicas_share_the_one_host_link(batch):
+    loaded = load(dense([8, 8], batch), machine(4), split="replicas")
+    tp.ops.stream_in(loaded.graph.add_host_tensor(500_000))
+    summary = loaded.summary()
+    rate = summary.profile.traffic_bytes["host"] * summary.samples_per_second / batch
+    assert 0.9 < rate / summary.profile.target.host_bytes_per_second < 1.001
+
+
+def test_a_block_of_ipus_is_honoured_or_refused():
+    def with_block(split):
+        loaded = load(residual(), machine(2), split=split)
+        with loaded.graph.on_ipus(1):
+            tp.ops.relu(loaded.outputs["y"])
+        return loaded.summary()
+
+    assert with_block(None).split == "ops"
+    for split in "replicas", "pipeline":
+        with pytest.raises(tp.TilepadError, match="made in on_ipus"):
+            with_block(split)
+
+
+def test_a_weight_with_several_uses_is_all_reduced_once():
+    body = "a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w)"
+    made = model(body, "float[8,64] x", w=weights(64, 64))
+    loaded = load(made, machine(2), split="replicas", trainable=True).with_training_step()
+    assert loaded.summary().profile.traffic_bytes["link"] // (64 * 64 * 4) == 2
+
+
+def test_having_been_simulated_does_not_change_the_split():
+    def summary(looks):
+        loaded = load(dense([64, 64, 64], 8), machine(4, bytes_per_tile=60_000))
+        if looks:
+            loaded.summary()
+        loaded.graph.add_variable(150_000)
+        return loaded.summary()
+
+    assert summary(looks=True).profile == summary(looks=False).profile
+
+
+def test_a_search_does_not_lower_a_pipelines_throughput():
+    loaded = load(dense([64, 64, 128, 128, 32], 4), machine(3), split="pipeline")
+    found = tp.optimize(loaded.graph, effort=0.1)
+    assert loaded.summary(found.mappings).samples_per_second >= loaded.summary().samples_per_second
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_messages_can_be_scheduled_under_each_split(split):
+    graph = load(residual(), machine(3), split=split).graph
+    quick, detailed = (tp.simulate(graph, detail=detail) for detail in ("ports", "messages"))
+    np.testing.assert_array_equal(detailed.bytes_received, quick.bytes_received)
+
+
+def test_a_stage_is_fused_as_it_would_be_on_a_machine_of_its_own():
+    def cycles(ipus):
+        made = model("a = MatMul(x, w) b = Relu(a) y = Tanh(b)", "float[1,16] x", w=weights(16, 64))
+        loaded = load(made, machine(ipus), split="ops", trainable=True).with_training_step()
+        if ipus > 1:
+            recorder_of(loaded.graph).place_by(lambda p: Moved(p, lambda p: on_first_ipus(p, 1)))
+        return tp.simulate(loaded.graph).cycles
+
+    assert cycles(2) == cycles(1)

@@ -6,7 +6,7 @@ import tilepad as tp
 from tilepad.api.store import Store
 from tilepad.graph import recorder_of
 from tilepad.primitives.all_reduce import Round
-from tilepad.program import Kind, Operand
+from tilepad.program import Kind, Operand, buffers_of
 
 
 def share_of(values, at, batch, samples, replica):
@@ -38,6 +38,7 @@ def assert_replicas_agree(graph, inputs, samples):
         for buffer, values in given.items():
             store.write(whole_of(share.buffers[buffer]), mine(values, buffer, replica))
     partial = {}  # For each result that is yet to be all-reduced: how.
+    never_reduced = set()
     for op in program.runs:
         if isinstance(op.primitive, Round):
             for y in (y for y in op.outputs if y in partial):
@@ -51,11 +52,18 @@ def assert_replicas_agree(graph, inputs, samples):
             for y, value in zip(op.outputs, values, strict=True):
                 assert value.shape == y.shape
                 store.write(y, value)
+        if terms := [y for y in partial if set(buffers_of(y)) & set(op.reads)]:
+            assert (op.origin[-1], len(terms)) == ("add", len(op.reads))
+            (how,) = {partial.pop(y) for y in terms}
+            partial[op.outputs[0]] = how
+            never_reduced.update(op.reads)
         if op in share.partial:
             how = getattr(np, getattr(op.primitive, "function", "sum"))
             partial |= dict.fromkeys(op.outputs, how)
     for x, buffer in recorder.declared.items():
-        for replica, store in enumerate(stores):
+        for replica, store in enumerate(
+            stores if share.buffers[buffer] not in never_reduced else ()
+        ):
             found = store.read(whole_of(share.buffers[buffer]), x.name)
             wanted = mine(expected[x], buffer, replica)
             scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1)

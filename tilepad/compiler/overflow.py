@@ -37,7 +37,7 @@ def overflow_error(program: Program, memory: Memory) -> TileMemoryError:
     return TileMemoryError(
         f"tile {tile} needs {peak:,} bytes {when}: {peak - capacity:,} more "
         f"than the {capacity:,} that it has. The largest occupants are {', '.join(listed)}. "
-        f"{_way_out(program, held[:, tile])}. "
+        f"{_way_out(program, tile, held[:, tile])}. "
         "tp.simulate(..., allow_overflow=True) gives a profile regardless"
     )
 
@@ -53,10 +53,14 @@ def too_large(size_bytes: int, target: Target) -> str | None:
     )
 
 
-def _way_out(program: Program, by_category: Ints) -> str:
+def _way_out(program: Program, tile: int, by_category: Ints) -> str:
     target, needed = program.target, max(program.held_bytes)
     if reason := too_large(needed, target):
         return f"But {reason}"
+    if program.beside_io_tiles and tile not in program.beside_io_tiles.tiles:
+        return (
+            "It is set aside for streams. Give the Graph more io_tiles, or leave that argument out"
+        )
     # Blame what this tile has most of beyond an even share of the tensors.
     held = dict(zip(CATEGORIES, by_category.tolist(), strict=True))
     surplus = {category: held.pop(category) for category in _WAYS_OUT}

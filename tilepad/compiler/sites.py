@@ -53,6 +53,8 @@ def seen_from(site: Site, op: Op, layouts: Layouts) -> tuple[Op, Layouts]:
 
 def stages_of(op: Op, layouts: Layouts, plan: Any) -> tuple[Iterable[Stage], Layouts]:
     """An op's stages in the machine's tile numbers, and the layouts to count them with."""
+    if isinstance(plan, OnIpus):
+        op, plan = plan.narrowed(op, layouts), plan.plan
     site = running_site(op, layouts) if op.primitive.chooses_tiles else None
     if site is None:
         return op.primitive.stages(op, layouts, plan), layouts

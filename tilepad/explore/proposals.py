@@ -128,7 +128,7 @@ class Proposals:
     def deals(self) -> Iterator[Deal]:
         """Replicas have none, since each is on one IPU."""
         best = self.scorer.best
-        if best.given.as_costed() is best.given:
+        if not best.given.is_split:
             ops = self._program.runs
             yield from deals(
                 self._program,

@@ -137,5 +137,5 @@ class Scorer:
         compiled, cycles = attrs.evolve(compiled, lowered=steps), apart
         if program.fuses or program.target.ipus > 1 or program.beside_io_tiles:
             self.effort += 0 if program.fuses else _EFFORT_A_RUN_OP * len(program.runs)
-            cycles = compiled.cycles()
+            cycles = round(compiled.period())
         return _Costs(compiled, cycles, apart, by_op)

@@ -20,43 +20,25 @@ from tilepad.program.labels import layer_of
 from tilepad.program.program import uses
 from tilepad.splitting.batches import Batches
 from tilepad.splitting.cuts import Cutter
-from tilepad.splitting.pipelines import Pipelined
+from tilepad.splitting.moved import Moved, on_first_ipus
+from tilepad.splitting.pipelines import pipelined
 from tilepad.splitting.replicas import Replicated
+from tilepad.splitting.split import Split
 from tilepad_simulator import Target
 from tilepad_simulator.names import suggest
 
 SPLITS = ("ops", "replicas", "pipeline")
 
-_DOUBT = 1.1
+_DOUBT, _LITTLE_DOUBT = 1.1, 2
 """A split is costed if it could win with its estimate this many times too high."""
-_LITTLE_WORK = 200_000
-"""Ops times tiles. Up to this, costing takes so little time that every split is tried."""
+_LITTLE_WORK = 60_000
+"""Ops times the tiles of an IPU. Up to this, costing is quick, and the second doubt is allowed."""
 _POOR_SHARE = 0.5
-"""Cutting every op is slow to plan and seldom wins, so it is tried only if the others get less than
-this share of the throughput of separate IPUs."""
+"""Of the throughput of separate IPUs. All-reduces that leave less make it worth cutting every op."""
+_COUNTS_FOR_OPS = (*range(2, 9), 12, 16, 24, 32, 48)
 _FULL_SHARE, _TIGHTER, _MOST_TIGHTENINGS = 0.75, 0.9, 2
 """If it can be helped, the tensors of a stage take no more than the first share of its IPU, past which
 plans grow slow. While it does not fit, they are held to less."""
-_SAME_PACE = 1.005
-
-
-@attrs.frozen(kw_only=True)
-class Split:
-    kind: str
-    placing: Callable[[Program], Placement]
-    ipus: int
-    """How many work on one batch."""
-    copies: int = 1
-    """How many such sets of IPUs there are. Each takes batches of its own."""
-    words: str
-
-    def period_cycles(self, whole: Compiled, latency_cycles: Callable[[], int]) -> float:
-        """From the end of one batch to that of the next."""
-        return (whole.period() if self.kind == "pipeline" else latency_cycles()) / self.copies
-
-    def __str__(self) -> str:
-        more = f"; {self.copies:,} batches at once, on {self.copies * self.ipus:,} IPUs"
-        return f"{self.kind}: {self.words}{more if self.copies > 1 else ''}"
 
 
 def check_split(split: Any) -> None:
@@ -65,20 +47,20 @@ def check_split(split: Any) -> None:
 
 
 class Splitter:
-    """A graph's way to place its program. It chooses again when ops are added.
+    """A graph's way to place its program. It chooses again when the graph has grown.
 
     It chooses as if no mapping had been set since `loaded`, so that mappings can be compared.
     """
 
     def __init__(self, loaded: Program, asked: str | None, inputs: Sequence[Buffer]) -> None:
         self._asked, self._inputs, self._assignments = asked, inputs, loaded.assignments
-        self._ops_seen, self.split = -1, _by_ops(loaded.target)
+        self._seen, self.split = (-1, -1), _by_ops(loaded.target, loaded.target.ipus)
 
     def __call__(self, program: Program) -> Placement:
-        if self._ops_seen != len(program.runs):
+        if self._seen != (size := (len(program.runs), len(program.buffers))):
             search = _Search(program.with_assignments(self._assignments), self._inputs)
             best = search.best(self._asked)
-            self._ops_seen, self.split = len(program.runs), best.split
+            self._seen, self.split = size, best.split
             if program.assignments == self._assignments:
                 return best.placement  # It has its plans already.
         placement = self.split.placing(program)
@@ -96,13 +78,15 @@ def split_of(graph: Graph, mappings: Mapping[Tensor, MappingLike] | None) -> Spl
     recorder = recorder_of(graph)
     if not isinstance(recorder.placing, Splitter):
         return None
-    placement = recorder.placement(mappings)
-    return _by_ops(graph.target) if placement.as_costed() is placement else recorder.placing.split
+    is_split = recorder.placement(mappings).is_split
+    return recorder.placing.split if is_split else _by_ops(graph.target, graph.target.ipus)
 
 
-def _by_ops(target: Target) -> Split:
-    words = f"each may be cut across all {target.ipus:,} IPUs"
-    return Split(kind="ops", placing=Placement, ipus=target.ipus, words=words)
+def _by_ops(target: Target, ipus: int) -> Split:
+    on_some = functools.partial(Moved, move=functools.partial(on_first_ipus, count=ipus))
+    placing: Callable[[Program], Placement] = Placement if ipus == target.ipus else on_some
+    words = f"each may be cut across {'all ' * (ipus == target.ipus)}{ipus:,} IPUs"
+    return Split(kind="ops", placing=placing, ipus=ipus, words=words)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -121,7 +105,7 @@ class _Trial:
 
     @functools.cached_property
     def period_cycles(self) -> float:
-        return self.split.period_cycles(self.compiled, self.compiled.cycles)
+        return self.split.period_cycles(self.compiled, self.compiled.period())
 
     def rank(self) -> tuple[int, float]:
         return self.excess_bytes, self.period_cycles
@@ -135,25 +119,34 @@ class _Search:
         self._ipu_bytes = self._target.tiles_per_ipu * self._target.bytes_per_tile
         weights = (b for b in program.buffers if b.is_resident and b not in inputs)
         self._weight_bytes = sum(buffer.size_bytes for buffer in weights)
-        self._is_little = len(program.runs) * self._target.num_tiles <= _LITTLE_WORK
+        self._limit_bytes = _FULL_SHARE * self._ipu_bytes
+        self._is_little = len(program.runs) * self._target.tiles_per_ipu <= _LITTLE_WORK
         written = (buffer for use in uses(program.body) for buffer in use.writes)
         self._has_state = any(buffer.kind is Kind.VARIABLE for buffer in written)
         """Whether each batch needs what the last one wrote, as in training."""
         self._tried: list[_Trial] = []
 
     def best(self, asked: str | None) -> _Trial:
+        if any(op.site for op in self._program.runs) or any(b.site for b in self._program.buffers):
+            if asked not in (None, "ops"):
+                raise SplitError(
+                    f"split={asked!r} places the whole graph, and part of it was made in on_ipus; "
+                    "leave that block out, or load the model with split='ops'"
+                )
+            asked = "ops"
         if asked == "replicas":
             return self._replicas(self._target.ipus)
         if asked == "pipeline":
             return self._pipeline(self._cutter.most_stages)
-        # Ops that a user has placed, or mappings that need several IPUs, stay as they were given.
-        if asked is None and not any(op.site for op in self._program.runs):
-            with contextlib.suppress(MappingError):
+        if asked is None:
+            with contextlib.suppress(MappingError):  # An added tensor needs several IPUs.
                 self._try_replicas()
-                self._try_pipeline()
+                self._try_pipelines()
                 self._try_ops()
+                if not self._tried:  # None can fit.
+                    self._tried.append(self._pipeline(self._cutter.most_stages))
                 return min(self._tried, key=_Trial.rank)
-        return self._trial(_by_ops(self._target))
+        return self._trial(_by_ops(self._target, self._target.ipus))
 
     def _best_period(self) -> float:
         return min((t.period_cycles for t in self._tried if not t.excess_bytes), default=math.inf)
@@ -172,30 +165,40 @@ class _Search:
             if not self._might_win(trial.compiled.cycles() - reducing + growth * working):
                 return
 
-    def _try_pipeline(self) -> None:
-        """It has no more stages than make it quicker, so that more IPUs cannot slow it."""
-        cutter, limit_bytes = self._cutter, _FULL_SHARE * self._ipu_bytes
-        stages = most = cutter.most_stages
-        longest = cutter.cut(most, limit_bytes)
-        for fewer in reversed(range(2, most)):
-            cutting = cutter.cut(fewer, limit_bytes)
-            if cutting.held_bytes > limit_bytes or cutting.cycles > _SAME_PACE * longest.cycles:
-                break
-            stages = fewer
-        if stages > 1 and self._might_win(longest.cycles / self._pipeline_copies(stages)):
-            self._tried.append(self._pipeline(stages))
-            if stages < most and (self._is_little or self._tried[-1].excess_bytes):
-                self._tried.append(self._pipeline(most))
-
-    def _might_win(self, estimated_cycles: float) -> bool:
-        return self._is_little or estimated_cycles / _DOUBT < self._best_period()
+    def _try_pipelines(self) -> None:
+        """With any number of stages, from the most hopeful, so that more IPUs only add choices."""
+        cuttings = (
+            self._cutter.cut(n, self._limit_bytes) for n in range(2, self._cutter.most_stages + 1)
+        )
+        hopes = {len(c.starts): c.cycles for c in cuttings if c.held_bytes < self._ipu_bytes}
+        hopes = {stages: cycles / self._pipeline_copies(stages) for stages, cycles in hopes.items()}
+        bias = 1.0
+        for stages in sorted(hopes, key=hopes.__getitem__):
+            if self._might_win(bias * hopes[stages]):
+                self._tried.append(trial := self._pipeline(stages))
+                if (
+                    not self._is_little and not trial.excess_bytes
+                ):  # The others would be as far off.
+                    bias = max(1, _DOUBT * trial.period_cycles / hopes[stages])
 
     def _try_ops(self) -> None:
-        may_fit = max(self._program.held_bytes) <= self._target.ipus * self._ipu_bytes
-        ideal = self._cutter.total_cycles / self._target.ipus
-        is_poor = self._best_period() * _POOR_SHARE > ideal
-        if self._is_little or not self._tried or (may_fit and is_poor):
-            self._tried.append(self._trial(_by_ops(self._target)))
+        """They are slow to plan and seldom win, so a large model tries them only if it must."""
+        held_bytes, most = max(self._program.held_bytes), self._target.ipus
+        for ipus in sorted({n for n in _COUNTS_FOR_OPS if n <= most} | {most}, reverse=True):
+            if held_bytes > ipus * self._ipu_bytes or ipus == 1:
+                return
+            best, ideal = self._best_period(), self._cutter.total_cycles / ipus
+            is_poor = best == math.inf or (self._has_state and best * _POOR_SHARE > ideal)
+            if not (self._might_win(ideal) if self._is_little else is_poor):
+                return
+            self._tried.append(trial := self._trial(_by_ops(self._target, ipus)))
+            if not self._is_little and (trial.excess_bytes or trial.period_cycles > best):
+                return
+
+    def _might_win(self, estimated_cycles: float) -> bool:
+        return estimated_cycles < self._best_period() * (
+            _LITTLE_DOUBT if self._is_little else _DOUBT
+        )
 
     def _replicas(self, ipus: int) -> _Trial:
         """If an op mixes samples, it may be quicker for each replica to take whole batches."""
@@ -234,7 +237,7 @@ class _Search:
 
     def _tightening(self, stages: int) -> Iterator[_Trial]:
         """Ways to cut a pipeline, each with its memory more even than the last."""
-        limit_bytes, last = _FULL_SHARE * self._ipu_bytes, None
+        limit_bytes, last = self._limit_bytes, None
         for tightenings in range(_MOST_TIGHTENINGS + 1):
             cutting = self._cutter.cut(stages, limit_bytes * (tightenings < _MOST_TIGHTENINGS))
             if cutting.starts == last:
@@ -242,12 +245,11 @@ class _Search:
             firsts = [
                 layer_of(self._cutter.units[start].forward[0]) for start in cutting.starts[1:]
             ]
+            move = functools.partial(pipelined, starts=cutting.starts, inputs=self._inputs)
             yield self._trial(
                 Split(
                     kind="pipeline",
-                    placing=functools.partial(
-                        Pipelined, starts=cutting.starts, inputs=self._inputs
-                    ),
+                    placing=functools.partial(Moved, move=move),
                     ipus=stages,
                     copies=self._pipeline_copies(stages),
                     words=f"{stages:,} stages, cut before {_some(firsts)}"
@@ -267,7 +269,7 @@ class _Search:
 
     def _pipeline_copies(self, stages: int) -> int:
         """If an IPU can hold the weights, replicas are the way to have several batches at once."""
-        is_large = self._weight_bytes > _FULL_SHARE * self._ipu_bytes
+        is_large = self._weight_bytes > self._limit_bytes
         return self._copies(self._target.ipus, stages) if is_large else 1
 
     def _trial(self, split: Split) -> _Trial:

@@ -11,13 +11,13 @@ from tilepad.explore.advice import advice_for
 from tilepad.explore.costed import Costed
 from tilepad.explore.layers import Layer, Layers
 from tilepad.explore.padding_cost import PaddingCost, padding_cost_of
-from tilepad.explore.splits import Split
 from tilepad.explore.training import STAND_IN_LOSS, TrainingCost, TrainingStep, training_cost_of
 from tilepad.graph import Tensor
 from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
+from tilepad.splitting.split import Split
 
 __all__ = ["Summary"]
 
@@ -58,7 +58,7 @@ class Summary(Tabular, Explorable):
 
     @property
     def latency_seconds(self) -> float:
-        """The same, at the target's clock rate. Streams from and to the host are not in it."""
+        """The same, at the target's clock rate. Its inputs and outputs are not streamed."""
         return self.profile.seconds
 
     @property
@@ -218,10 +218,10 @@ def summary_of(
     batch = inputs[0].shape[0] if inputs and inputs[0].ndim else 1
     training = training_cost_of(whole, step) if step else None
     advice, padding = advice_for(whole, inputs, batch, step), padding_cost_of(whole)
-    cycles = whole.profile.cycles
+    cycles = whole.compiled.period() if whole.compiled.program.is_pipeline else whole.profile.cycles
     return Summary(
         batch=batch,
-        period_cycles=split.period_cycles(whole.compiled, lambda: cycles) if split else cycles,
+        period_cycles=split.period_cycles(whole.compiled, cycles) if split else cycles,
         split=split.kind if split else None,
         split_in_words=str(split or ""),
         layers=layers,

@@ -129,6 +129,8 @@ class Compiled:
 
     def period(self) -> float:
         """The cycles from the end of one run to that of the next, if it is run again and again."""
+        if not self.program.is_pipeline:
+            return self.cycles()
         return simulator.period(self.program.target, self.for_machine(self.program.body))
 
     def _finished(self, parts: list[tuple[Op, LoweredStep]]) -> Iterator[SharedStep]:

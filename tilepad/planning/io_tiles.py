@@ -43,7 +43,7 @@ def arranged(
 
 def with_io_tiles(placement: Placement) -> Placement:
     """Where the tensors of a recorded program really are, once its streams are provided for."""
-    if not any(map(_is_stream, placement.program.runs)) or placement.as_costed() is not placement:
+    if not any(map(_is_stream, placement.program.runs)) or placement.is_split:
         return placement
     if placement not in _DECIDED:
         _DECIDED[placement] = _Streams(placement).best()

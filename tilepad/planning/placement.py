@@ -68,6 +68,11 @@ class Placement:
         placement._pruned_from = {buffer: self for buffer in dropped if self._planner_of(buffer)}
         return placement
 
+    @property
+    def is_split(self) -> bool:
+        """Whether another program is costed in its place."""
+        return self.as_costed() is not self
+
     def as_costed(self) -> "Placement":
         """What is planned and costed in its place, as one replica is for all."""
         return self

@@ -236,7 +236,7 @@ class _Settler:
         """The loop, with these carries leaving each round as they enter it."""
         body, following = list(loop.body), list(loop.carry.next)
         made = [b for op, _ in runs_of(body) for b in op.writes if self._makers.get(b) is op]
-        free = {b for b in made if b.has_default_rule and b not in self._program.assignments}
+        free = {b for b in made if not self._program.was_mapped(b)}
         for k in slots:
             x, current = following[k], loop.carry.current[k]
             if not by_copy and isinstance(x.view, Leaf) and x.view.source in free:

@@ -47,6 +47,8 @@ class Assignment:
     """The part of the machine that it keeps to, unless it names tiles by their numbers."""
     strategy: Strategy | None = None
     """What `rule` came from, if that could be placed again on other tiles or for another shape."""
+    is_own: bool = False
+    """Whether it is the one that the buffer was made with, on whatever site."""
 
 
 class Kind(enum.Enum):

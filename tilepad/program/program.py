@@ -141,6 +141,8 @@ class Program:
     """Whether ops may be merged when it is costed."""
     memory_share: float = MEMORY_SHARE
     """The most of a tile's memory that a plan's buffers may take."""
+    is_pipeline: bool = False
+    """Whether it is run for batch after batch, which overlap."""
     replicas: Replicas | None = None
     """If it is the program of one replica, for a share of the batch."""
     io_tiles: int | None = None
@@ -150,7 +152,9 @@ class Program:
 
     def assignments_of(self, buffer: Buffer) -> tuple[Assignment, ...]:
         given = self.assignments.get(buffer)
-        return given or (Assignment(buffer.view, buffer.rule, buffer.site, buffer.strategy),)
+        return given or (
+            Assignment(buffer.view, buffer.rule, buffer.site, buffer.strategy, is_own=True),
+        )
 
     def site_of(self, buffer: Buffer) -> Site:
         """Where a strategy would put a buffer."""
@@ -166,6 +170,10 @@ class Program:
     def copies(self) -> int:
         """How many times over the machine holds and runs it."""
         return self.replicas.count if self.replicas else 1
+
+    def was_mapped(self, buffer: Buffer) -> bool:
+        """Whether a mapping was asked for, when it was made or since."""
+        return not buffer.has_default_rule or not self.assignments_of(buffer)[-1].is_own
 
     def is_planned(self, buffer: Buffer) -> bool:
         return isinstance(self.assignments_of(buffer)[-1].rule, Planned)

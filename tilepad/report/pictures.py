@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tilepad.compiler.sites import OnIpus, stages_of
+from tilepad.compiler.sites import stages_of
 from tilepad.dtypes import Array
 from tilepad.mapping import TileMapping
 from tilepad.mapping.layout import FILLED
@@ -35,8 +35,6 @@ def halo_reads(op: Op, layouts: Layouts, plan: Any) -> tuple[Reads, Reads]:
     """What tiles read, and what they would if the op had no halos. Nothing, if it has none."""
     if not (bare := without_halos(op)):
         return {}, {}
-    if isinstance(plan, OnIpus):
-        op, plan = plan.narrowed(op, layouts), plan.plan
     return _reads(op, layouts, plan), _reads(attrs.evolve(op, primitive=bare), layouts, plan)
 
 

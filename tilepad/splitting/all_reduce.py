@@ -1,11 +1,13 @@
 """Adding up the replicas' partial results, in as few all-reduces as the program allows."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import collections
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
 from tilepad.primitives.all_reduce import Round, quickest_rounds
 from tilepad.program import Buffer, Item, Loop, Op, Program
+from tilepad.program.program import uses
 
 ALL_REDUCE = "(all-reduce)"
 """The layer that they are in."""
@@ -17,6 +19,8 @@ def with_all_reduces(program: Program, partial: Collection[Op], batched: Collect
     Any other op that needs one, as an update of the weights does, waits with them.
     """
 
+    readers = collections.Counter(b for use in uses(program.body) for b in use.reads)
+
     def reduced(body: Iterable[Item]) -> Iterator[Item]:
         gathered: list[Op] = []
         waiting: list[Op] = []
@@ -24,6 +28,11 @@ def with_all_reduces(program: Program, partial: Collection[Op], batched: Collect
         """What those are yet to write."""
         unread: set[Buffer] = set()
         for item in [*body, None]:
+            if isinstance(item, Op) and (terms := _summed_by(item, gathered, readers)):
+                yield item
+                gathered = [op for op in gathered if op not in terms] + [item]
+                unready.update(item.writes)
+                continue
             is_held_up = not isinstance(item, Op) or (
                 unready.intersection(item.buffers) or unread.intersection(item.writes)
             )
@@ -45,6 +54,24 @@ def with_all_reduces(program: Program, partial: Collection[Op], batched: Collect
                     unready.update(item.writes)
 
     return attrs.evolve(program, body=tuple(reduced(program.body)))
+
+
+def _summed_by(op: Op, gathered: Sequence[Op], readers: Mapping[Buffer, int]) -> set[Op]:
+    """The ops whose partial sums this one adds together, if that is all that it does with them.
+
+    Its result is then a partial sum too, as is the gradient of a weight that has several uses.
+    """
+    if op.origin[-1] != "add" or any(x.shape != op.outputs[0].shape for x in op.inputs):
+        return set()
+    sums = (
+        each for each in gathered if getattr(each.primitive, "function", "") not in ("max", "min")
+    )
+    makers = {each.writes[0]: each for each in sums if len(each.writes) == 1}
+    terms = op.whole_buffers[: len(op.inputs)]
+    is_only_use = all(term in makers and readers[term] == 1 for term in terms if term) and all(
+        terms
+    )
+    return {makers[buffer] for buffer in op.reads} if is_only_use else set()
 
 
 def _all_reduce(makers: Sequence[Op], program: Program) -> Iterator[Loop]:

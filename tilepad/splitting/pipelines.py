@@ -7,7 +7,6 @@ Nothing here makes batches overlap. IPUs wait for each other only when they exch
 """
 
 import bisect
-import functools
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -18,10 +17,8 @@ from tilepad.mapping import Planned
 from tilepad.mapping.site import Site
 from tilepad.passes.cloning import Cloner
 from tilepad.passes.moving import moved
-from tilepad.planning.placement import Placement
-from tilepad.planning.rounds import settled
 from tilepad.primitives.copy import Copy
-from tilepad.program import Assignment, Buffer, Follow, Item, Kind, Layouts, Op, Operand, Program
+from tilepad.program import Buffer, Follow, Item, Kind, Op, Operand, Program
 from tilepad.program.labels import layer_of, pass_of
 from tilepad.program.program import runs_of, uses
 
@@ -113,7 +110,10 @@ class _Builder:
     def program(self) -> Program:
         program = self._program
         program = attrs.evolve(
-            program, body=tuple(self._body), buffers=(*program.buffers, *self._added)
+            program,
+            body=tuple(self._body),
+            is_pipeline=True,
+            buffers=(*program.buffers, *self._added),
         )
         homes = dict.fromkeys(program.buffers, 0) | self._homes
         sites = [Site.of(program.target, (ipu,)) for ipu in range(program.target.ipus)]
@@ -168,27 +168,3 @@ class _Builder:
         self._homes[twin] = stage
         self._added.append(twin)
         return twin
-
-
-class Pipelined(Placement):
-    """Its program is the one that was recorded. Its layouts are those of the stages."""
-
-    def __init__(self, program: Program, starts: Sequence[int], inputs: Collection[Buffer]) -> None:
-        super().__init__(program)
-        self._starts, self._inputs = starts, inputs
-
-    @functools.cached_property
-    def _staged(self) -> Placement:
-        return Placement(pipelined(self.program, self._starts, self._inputs))
-
-    def as_costed(self) -> Placement:
-        return self._staged
-
-    def pruned(self, outputs: Iterable[Buffer]) -> Placement:
-        return self._staged.pruned(outputs)
-
-    def layouts(self, buffers: Iterable[Buffer], *, anchored: bool = False) -> Layouts:
-        return settled(self._staged).layouts(buffers, anchored=anchored)
-
-    def check(self, changes: Sequence[Assignment]) -> None:
-        self._staged.check(changes)

@@ -39,7 +39,10 @@ class Share:
 
     def __init__(self, whole: Program, batches: Batches, samples: int) -> None:
         self._whole, self.batches, self._samples = whole, batches, samples
-        self._site = Site.of(attrs.evolve(whole.target, ipus=1))
+        count, own = -(-batches.size // samples), attrs.evolve(whole.target, ipus=1)
+        if any(buffer.kind is Kind.HOST for buffer in whole.buffers):  # All share one host link.
+            own = attrs.evolve(own, host_bytes_per_second=max(1, own.host_bytes_per_second / count))
+        self._site = Site.of(own)
         self._views: dict[View, View] = {}
         self.buffers: dict[Buffer, Buffer] = {}
         """What stands for each of the whole program's. A variable with no batch stands for itself."""
@@ -64,7 +67,7 @@ class Share:
                 if own is buffer or buffer in whole.assignments
             },
             outputs=frozenset(self.buffers[buffer] for buffer in whole.outputs),
-            replicas=Replicas(whole.target, -(-self.batches.size // samples)),
+            replicas=Replicas(whole.target, count),
         )
         """It has no all-reduces yet."""
 

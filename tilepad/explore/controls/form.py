@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import ipywidgets as widgets  # type: ignore[import-untyped]
+import ipywidgets as widgets
 
 from tilepad.explore.controls.subjects import Subject, has_constant_padding, labelled
 from tilepad.mapping import (

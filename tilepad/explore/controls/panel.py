@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
-import ipywidgets as widgets  # type: ignore[import-untyped]
+import ipywidgets as widgets
 
 from tilepad.api.simulation import checked_profile, simulate
 from tilepad.errors import GraphError, TilepadError
@@ -114,7 +114,7 @@ class Controls:
             return
         self.mappings, self.profile, self.refusal = mappings, profile, None
         self.code = self._speller.program(mappings, fits=profile.fits)
-        self._placement = costed if placement.as_costed() is placement else placement
+        self._placement = placement if placement.is_split else costed
 
     def _draw(self) -> None:
         drawn = pictures(self._picked, self._placement, self.profile)

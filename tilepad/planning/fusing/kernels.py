@@ -83,7 +83,9 @@ class _Maker:
         counts = collections.Counter(layout.digest for layout in homes.values())
         domain = max(reversed(homes.values()), key=lambda layout: counts[layout.digest])
         for place, member in enumerate(members[:-1], 1):  # A mapping that was asked for holds.
-            asked = {buffer for buffer in member.op.writes if self._was_mapped(buffer)} & inner
+            asked = {
+                buffer for buffer in member.op.writes if self._program.was_mapped(buffer)
+            } & inner
             if asked and self.layout(member.outputs[0].operand).digest != domain.digest:
                 yield from self.kernels(members[:place])
                 yield from self.kernels(members[place:])
@@ -136,9 +138,6 @@ class _Maker:
         life = self._program.lifetimes.get(buffer)
         return bool(life and life.ends_with in ops and ops.issuperset(self._users[buffer]))
 
-    def _was_mapped(self, buffer: Buffer) -> bool:
-        return not buffer.has_default_rule or buffer in self._program.assignments
-
     def _can_move(self, buffer: Buffer, readers: set[Op]) -> bool:
         """Whether it is the result of a stencil or the like, that only `readers` read."""
         maker = self._users[buffer][0]
@@ -146,7 +145,7 @@ class _Maker:
         return (
             is_own
             and all(reader.site == maker.site for reader in readers)
-            and not self._was_mapped(buffer)
+            and not self._program.was_mapped(buffer)
             and self._lives_within(buffer, {maker, *readers})
         )
 
