@@ -68,6 +68,10 @@ class Reader:
         self.mouse.up()
         self.wait()
 
+    def double_click(self, chart, x, y):
+        self.mouse.dblclick(*self._place(chart, x, y))
+        self.wait()
+
     def drag(self, chart, x0, x1, y):
         self.mouse.move(*self._place(chart, x0, y))
         self.mouse.down()

@@ -57,7 +57,11 @@ def test_the_timeline_hovers_zooms_and_leads_to_a_steps_tiles_and_tensors(visit)
     label = reader.hover("#lanes", (use.start_cycle + use.end_cycle) / 2, link)
     assert f"busy for {use.busy_cycles:,} cycles" in label
 
+    reader.double_click("#lanes", computing, lane)
+    assert reader.drawn("#lanes", "layout.xaxis.range") == [0, profile.cycles]
     reader.choose(step=0)
+    reader.click("#zoom-step")
+    assert reader.drawn("#lanes", "layout.xaxis.range") == [0, 2 * profile.steps[0].cycles]
     reader.click("#zoom-all")
     assert reader.drawn("#lanes", "layout.xaxis.range") == [0, profile.cycles]
     reader.press("#lanes", computing, lane)
@@ -116,7 +120,8 @@ def test_the_overview_and_the_tables_sort_filter_and_compare(visit):
     reader = visit(profile, against=other)
     assert f"{profile.cycles:,} cycles" in reader.text("#time")
     assert f"{profile.cycles / other.cycles:.2f}x" in reader.text("#time")
-    assert [whole(row[1]) for row in reader.rows("#phases")] == [*profile.phase_cycles.values()]
+    phases = [sum(s.runs * getattr(s, f"{p}_cycles") for s in profile.steps) for p in PHASES]
+    assert [whole(row[1]) for row in reader.rows("#phases")] == phases
     shares = [f"{owed.cycles / profile.cycles:z.1%}" for owed in profile.details.padding.values()]
     assert [row[2] for row in reader.rows("#padding")] == shares
 
@@ -215,6 +220,7 @@ def test_short_steps_never_look_idle_and_long_tables_have_pages(visit):
     ("kind", "words"),
     [
         ("no steps", ["0 cycles", "The program has no steps", "Tile 0 holds 0 bytes"]),
+        ("16 IPUs", ["IPU 15", "mean link"]),
         ("overflow", ["Does not fit", "capacity: 1 KB"]),
         ("version 1", ["4,306 cycles", "Step 0: y", "saved without its variables"]),
     ],

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _MOST_DEPTHS = 3
 _FEW_IPUS = 2
-"""More than this many have room only for the outermost lane of names."""
+"""More have one lane of names each, or none if they take the same steps as the IPU before."""
 
 
 class Slice(NamedTuple):
@@ -27,45 +27,49 @@ class Slice(NamedTuple):
 
 
 def lanes_of(profile: "Profile") -> Iterator[dict[str, Any]]:
-    steps = profile.steps
+    steps, ipus = profile.steps, profile.target.ipus
     on_ipus, on_links = collections.defaultdict(list), collections.defaultdict(list)
     for i, step in enumerate(steps):
         for span in step.spans:
             on_ipus[span.ipu].append((i, span))
         for use in step.link_spans:
             on_links[use.link].append((i, use))
-    depths = min(_MOST_DEPTHS, max((len(step.scope) for step in steps), default=0))
-    titles = [step.title for step in steps]
     drawn_cycles = max((step.start_cycle + step.cycles for step in steps), default=0)
     loops_end = 0
-    for ipu in range(profile.target.ipus):
+    for ipu in range(ipus):
         spans = on_ipus[ipu]
-        names = [("scope", _scopes(steps, spans, depth)) for depth in range(depths)]
-        names = [
-            (name, runs) for name, runs in names if len(runs) < len(spans)
-        ]  # Those that group.
-        names.append(("step", [(i, span, span, titles[i]) for i, span in spans]))
-        for name, runs in names[: None if profile.target.ipus <= _FEW_IPUS else 1]:
-            slices = [
-                Slice(first.start_cycle, last.end_cycle, ("even", "odd")[n % 2], i, printable(text))
-                for n, (i, first, last, text) in enumerate(runs)
-                if text
-            ]
-            yield {"name": name, "kind": "names", "slices": slices}
+        if ipus <= _FEW_IPUS:
+            yield from _names(steps, spans)
+        elif [i for i, _ in spans] != [i for i, _ in on_ipus[ipu - 1]]:
+            yield next(_names(steps, spans))
         rounds = [
             *_further_rounds(profile, spans, profile.cycles),
             *_late_rounds(profile, spans, drawn_cycles),
         ]
         loops_end = max([loops_end, *(each.end_cycle for each in rounds)])
-        slices = [*_phases(spans), *rounds]
-        yield {"name": f"IPU {ipu}", "kind": "phases", "slices": slices}
+        yield {"name": f"IPU {ipu}", "kind": "phases", "slices": [*_phases(spans), *rounds]}
     for link, uses in on_links.items():
-        slices = [
-            Slice(use.start_cycle, use.end_cycle, "link", i, f"busy for {use.busy_cycles:,} cycles")
-            for i, use in uses
-        ]
-        slices += _further_rounds(profile, uses, loops_end)
+        slices = [*_uses(uses), *_further_rounds(profile, uses, loops_end)]
         yield {"name": link.removeprefix("the "), "kind": "link", "slices": slices}
+
+
+def _names(
+    steps: Sequence[StepProfile], spans: Sequence[tuple[int, Span]]
+) -> Iterator[dict[str, Any]]:
+    """A lane for each depth of scope that groups any steps, and then one for the steps."""
+
+    def lane(name: str, runs: Sequence[tuple[int, Span, Span, str]]) -> dict[str, Any]:
+        slices = [
+            Slice(first.start_cycle, last.end_cycle, ("even", "odd")[n % 2], i, printable(text))
+            for n, (i, first, last, text) in enumerate(runs)
+            if text
+        ]
+        return {"name": name, "kind": "names", "slices": slices}
+
+    for depth in range(min(_MOST_DEPTHS, max((len(steps[i].scope) for i, _ in spans), default=0))):
+        if len(runs := _scopes(steps, spans, depth)) < len(spans):
+            yield lane("scope", runs)
+    yield lane("step", [(i, span, span, steps[i].title) for i, span in spans])
 
 
 def _scopes(
@@ -86,6 +90,12 @@ def _phases(spans: Sequence[tuple[int, Span]]) -> Iterator[Slice]:
             if cycles := getattr(span, f"{phase}_cycles"):
                 yield Slice(start, start + cycles, phase, i)
                 start += cycles
+
+
+def _uses(uses: Sequence[tuple[int, LinkSpan]]) -> Iterator[Slice]:
+    for i, use in uses:
+        label = f"{use.link} is busy for {use.busy_cycles:,} cycles"
+        yield Slice(use.start_cycle, use.end_cycle, "link", i, label)
 
 
 def _further_rounds(

@@ -19,6 +19,8 @@ _MOST_SUGGESTIONS = 3
 def overview_of(page: "Page") -> dict[str, Any]:
     profile = page.profile
     return {
+        # Those of the profile are the last IPU's, which in a pipeline mostly waits.
+        "phase_cycles": phases_of(profile.steps),
         "suggestions": _suggestions(page)[:_MOST_SUGGESTIONS],
         "findings": [
             (finding, phases_of([profile.steps[i] for i in finding.steps]))
@@ -60,7 +62,7 @@ def _facts(profile: "Profile") -> list[str]:
     return [
         str(profile.target),
         format_seconds(profile.seconds),
-        *(f"{cycles:,}" for cycles in (profile.cycles, *profile.phase_cycles.values())),
+        *(f"{cycles:,}" for cycles in (profile.cycles, *phases_of(profile.steps).values())),
         format_bytes(profile.bytes_received.sum(dtype=float)),
         format_bytes(profile.peak_bytes.max()) + ("" if profile.fits else ", does not fit"),
     ]

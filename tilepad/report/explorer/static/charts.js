@@ -116,7 +116,7 @@ async function drawTraffic(chart, index) {
   })], {
     height: 270, annotations: largest(values) ? [] : [note],
     xaxis: counting("receiver", data.tiles),
-    yaxis: { ...counting("sender", data.tiles), autorange: "reversed" },
+    yaxis: { ...counting("sender", data.tiles), autorange: "reversed", ticklabeloverflow: "allow" },
   });
 }
 
@@ -155,6 +155,7 @@ async function drawStack(chart, over, series, unit, { capacity, headroom, lines 
     annotations: capacity ? [{
       text: `capacity: ${bytes(capacity)}${isNear ? "" : ", far above"}`, font: { color: colour(isNear ? "bad" : "faint") },
       xref: "paper", x: 1, yref: isNear ? "y" : "paper", y: isNear ? capacity : 1, yanchor: "bottom", showarrow: false,
+      bgcolor: colour("card"),
     }] : [],
   }, { click: ({ points }) => choose({ [over]: points[0].x }) });
 }

@@ -8,7 +8,7 @@ const LETTER_PIXELS = 6.5;
 const REACH = 2; // Pixels by which the pointer may miss a thin slice.
 
 /** For each column, the share of each kind, and the slice that has most claim to the pointer. */
-function sample(slices, [from, to], count) {
+function sample({ slices, weight = 1 }, [from, to], count) {
   const columns = range(count, () => ({ shares: KINDS.map(() => 0), claim: 0 }));
   const scale = count / (to - from);
   for (const slice of slices) {
@@ -17,7 +17,7 @@ function sample(slices, [from, to], count) {
     for (let x = Math.max(0, Math.floor(left - REACH)); x < Math.min(count, right + REACH); x++) {
       const part = Math.max(0, Math.min(right, x + 1) - Math.max(left, x));
       const claim = slice[2] === "rounds" ? 1 : 2 + part;
-      columns[x].shares[kind] += part;
+      columns[x].shares[kind] += weight * part;
       if (claim > columns[x].claim) Object.assign(columns[x], { claim, slice });
     }
   }
@@ -37,7 +37,7 @@ async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes
   const cycles = (to - from) / count;
   const [z, text, sampled, ticks, labels] = [[], [], [], [], []];
   for (const lane of lanes) {
-    const columns = sample(lane.slices, view, count);
+    const columns = sample(lane, view, count);
     const rows = lanes.length > 12 ? Math.min(8, LANE_ROWS[lane.kind]) : LANE_ROWS[lane.kind];
     const hover = columns.map(({ slice }) =>
       (slice ? describe(slice).map((line) => plain(shortened(line, 90))).join("<br>") : "idle"));

@@ -57,6 +57,7 @@ function choose(choices) {
   const step = "step" in choices && data.steps[chosen.step];
   if (step && (step.end < view[0] || step.start > view[1])) view = WHOLE;
   redraw();
+  if (step && isNewTab) redraw(() => $("#step").scrollIntoView({ block: "nearest" }));
 }
 
 function setTheme(isDark) {

@@ -18,7 +18,12 @@ const timesOf = ([start, end]) => `${number(end - start)} cycles, from ${number(
 
 function drawTimeline() {
   const step = data.steps[chosen.step];
-  return drawLanes($("#lanes"), data.lanes, view, {
+  const links = $("#each-link").checked ? [] : data.lanes.filter(({ kind }) => kind === "link");
+  const lanes = data.lanes.filter((lane) => !links.includes(lane));
+  if (links.length) {
+    lanes.push({ name: "mean link", kind: "link", slices: links.flatMap(({ slices }) => slices), weight: 1 / links.length });
+  }
+  return drawLanes($("#lanes"), lanes, view, {
     describe(slice) {
       const [, , kind, index, label] = slice;
       const { name, runs } = data.steps[index];
@@ -98,14 +103,14 @@ async function drawPicture(chart, { rows, columns, row_label, cells }) {
   }
   function axis(title, indices) {
     const tickvals = [...new Set(range(4, (i) => Math.round((i * (indices.length - 1)) / 3)))];
-    return { title: plain(title), tickvals, ticktext: tickvals.map((i) => indices[i]), showgrid: false };
+    return { title: plain(title), tickvals, ticktext: tickvals.map((i) => indices[i]), showgrid: false, ticklabeloverflow: "allow" };
   }
   await plot(chart, [painted(colours, {
     z: each((tile, marked) => colours.indexOf(hue(tile, marked))),
     text: each((tile, marked, place) => [place, tile < 0 ? "on no tile" : `on tile ${tile}`, ...marked].join(" ")),
     hoverinfo: "text",
   })], {
-    height: pictureHeight(rows), margin: { l: 52, r: 10, t: 6, b: 22 },
+    height: pictureHeight(rows), margin: { l: 52, r: 18, t: 6, b: 22 },
     xaxis: axis("", columns),
     yaxis: { ...axis(row_label, rows), autorange: "reversed", visible: rows.length > 1 },
   }, {
