@@ -22,7 +22,6 @@ if __name__ == "__main__":
         page.goto(path.as_uri())
         page.wait_for_selector("main[aria-busy=false]")
         page.click("#tab-timeline")
-        page.fill("#step [data-chooses=step]", "3")
         for button in ("#zoom-step", *["[aria-label='Zoom out']"] * 3):
             page.click(button)
         page.wait_for_selector("main[aria-busy=false]")

@@ -28,6 +28,13 @@ def solver(mapping=Blocks(), detail="ports"):  # noqa: B008
     return tp.simulate(graph, detail=detail)
 
 
+def streams(target):
+    graph = tp.Graph(target)
+    x = tp.ops.stream_in(graph.add_host_tensor((64, 64), "float32"))
+    tp.ops.stream_out(tp.ops.copy(x.T))
+    return graph
+
+
 def whole(text):
     return int(text.removesuffix(" bytes").replace(",", ""))
 
@@ -98,7 +105,7 @@ def test_the_memory_of_a_chosen_tile_and_step_is_the_profiles(visit):
     profile = solver()
     reader = visit(profile)
     reader.open("memory")
-    series = reader.drawn("#tile-memory", "data.map(({name, y}) => [name, y])")
+    series = reader.drawn("#tile-memory", "data.slice(0, -1).map(({name, y}) => [name, y])")
     assert dict(series) == {name: sizes.tolist() for name, sizes in profile.memory_bytes.items()}
     reader.press("#tile-memory", 5, 100)
     stacks = reader.drawn("#liveness", "data.slice(0, -1).map(({y}) => y)")
@@ -220,20 +227,30 @@ def test_short_steps_never_look_idle_and_long_tables_have_pages(visit):
     ("kind", "words"),
     [
         ("no steps", ["0 cycles", "The program has no steps", "Tile 0 holds 0 bytes"]),
-        ("16 IPUs", ["IPU 15", "mean link"]),
-        ("overflow", ["Does not fit", "capacity: 1 KB"]),
+        (
+            "too large",
+            ["Does not fit", "capacity: 100 B", "IPU 15", "mean link", "It has no picture"],
+        ),
         ("version 1", ["4,306 cycles", "Step 0: y", "saved without its variables"]),
     ],
 )
 def test_awkward_profiles_have_every_tab_in_the_dark_theme(visit, kind, words):
-    old = Path(__file__).parents[1] / "report/saved/profile-1.json"
-    profile = tp.Profile.load(old) if kind == "version 1" else sample(kind)
+    tiny = attrs.evolve(tp.Target.mk2(16, 8), bytes_per_tile=100)
+    profile = {
+        "no steps": lambda: sample(kind),
+        "too large": lambda: tp.simulate(streams(tiny), allow_overflow=True),
+        "version 1": lambda: tp.Profile.load(
+            Path(__file__).parents[1] / "report/saved/profile-1.json"
+        ),
+    }[kind]()
     reader, text = visit(profile, against=sample("what-if")), ""
     reader.click("#theme")
+    reader.open("memory")
+    reader.choose(step=0)
     for tab in reader.frame.eval_on_selector_all("[role=tabpanel]", "all => all.map(it => it.id)"):
         reader.open(tab)
         text += reader.text(f"#{tab}")
         assert reader.frame.evaluate("document.documentElement.scrollWidth") <= 1000
-    assert all(each in text for each in words)
+    assert not [each for each in words if each not in text]
     assert not any(each in text for each in ("NaN", "undefined", "null", "Infinity"))
     assert reader.drawn("#tile-memory", "layout.paper_bgcolor") < "#3"

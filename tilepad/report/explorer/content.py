@@ -49,7 +49,9 @@ class _Shared:
             self._places[placed] = len(self.placements)
             views = [(placed.picture, placed.mapping), (placed.storage_picture, placed.storage)]
             pictures = [self._picture(picture, words) for picture, words in views if picture]
-            self.placements.append({"type": f"{placed.shape} {placed.dtype}", "pictures": pictures})
+            unpictured = [{"words": f"{placed.mapping}. It has no picture"}]
+            kind = f"{placed.shape} {placed.dtype}"
+            self.placements.append({"type": kind, "pictures": pictures or unpictured})
         return self._places[placed]
 
     def _picture(self, picture: Picture, words: str) -> Row:

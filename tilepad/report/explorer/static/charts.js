@@ -114,7 +114,7 @@ async function drawTraffic(chart, index) {
     x0: (step - 1) / 2, dx: step, y0: (step - 1) / 2, dy: step,
     hovertemplate: "%{text}<br>%{z:,} bytes<extra></extra>",
   })], {
-    height: 270, annotations: largest(values) ? [] : [note],
+    height: 270, margin: { l: 68, r: 10, t: 6, b: 38 }, annotations: largest(values) ? [] : [note],
     xaxis: counting("receiver", data.tiles),
     yaxis: { ...counting("sender", data.tiles), autorange: "reversed", ticklabeloverflow: "allow" },
   });

@@ -44,7 +44,8 @@ async function drawMemory() {
   const { capacity } = data;
   const categories = Object.entries(await arrays(data.memory))
     .map(([name, values], i) => ({ name, values, hue: `series-${i}` }));
-  await drawStack($("#tile-memory"), "tile", categories, "bytes", { capacity, headroom: 5 });
+  const total = { name: "in all", values: await array(data.by_tile.peak_bytes) }; // So one full tile shows.
+  await drawStack($("#tile-memory"), "tile", categories, "bytes", { capacity, headroom: 5, lines: [total] });
 
   const all = await occupants();
   const live = all.filter(({ from, to }) => from <= chosen.step && chosen.step <= to);

@@ -67,14 +67,14 @@ async function drawStep() {
   for (const [, has, draw] of parts) if (has != null) await draw();
 }
 
-const pictureHeight = (rows) => (rows.length > 1 ? 220 : 60);
+const pictureHeight = (rows) => (rows ? (rows.length > 1 ? 220 : 60) : 0);
 
 async function drawTensors(tensors) {
   const pictures = tensors.slice(0, MOST_TENSORS).flatMap(([name, role, place]) => {
     const { type, pictures } = data.placements[place];
     return pictures.map((picture, i) => ({ ...picture, name, about: i ? "as it is stored" : `${role}, ${type}` }));
   });
-  const figures = pictures.map(({ name, about, words, rows, column_label }) => element("figure", {},
+  const figures = pictures.map(({ name, about, words, rows, column_label = "" }) => element("figure", {},
     element("figcaption", {}, element("b", {}, name), element("p", { className: "faint" }, about)),
     element("div", { className: "picture", style: `height: ${pictureHeight(rows)}px` }),
     element("p", { className: "faint across" }, column_label),
@@ -82,7 +82,9 @@ async function drawTensors(tensors) {
   const more = tensors.length - MOST_TENSORS;
   $$(".picture").forEach((chart) => Plotly.purge(chart));
   $(".pictures").replaceChildren(...figures, more > 0 ? `and ${number(more)} more` : "");
-  for (const [i, picture] of pictures.entries()) await drawPicture($(".picture", figures[i]), picture);
+  for (const [i, picture] of pictures.entries()) {
+    if (picture.cells) await drawPicture($(".picture", figures[i]), picture);
+  }
 }
 
 /** A plane of a tensor. Rows and columns of a large one are left out, so its axes may skip. */
