@@ -135,7 +135,7 @@ def test_cuts_are_the_best_of_all(seed):
     ways = (
         [0, *inner, cuts - 1] for inner in itertools.combinations(range(1, cuts - 1), parts - 1)
     )
-    worst, path = _least_worst(costs, parts)
+    worst, path = _least_worst([costs] * parts)
     assert worst == min(max(costs[pair] for pair in itertools.pairwise(way)) for way in ways)
     assert len(path) == parts + 1
     assert max(costs[pair] for pair in itertools.pairwise(path)) == worst

@@ -179,7 +179,7 @@ class _Search:
                 if (
                     not self._is_little and not trial.excess_bytes
                 ):  # The others would be as far off.
-                    bias = max(1, _DOUBT * trial.period_cycles / hopes[stages])
+                    bias = max(1, trial.period_cycles / hopes[stages])
 
     def _try_ops(self) -> None:
         """They are slow to plan and seldom win, so a large model tries them only if it must."""
@@ -261,7 +261,13 @@ class _Search:
 
     @functools.cached_property
     def _cutter(self) -> Cutter:
-        alone = compiled(arranged(_on_one_ipu(self._program)))
+        program, target = self._program, self._target
+        # Plans are slow in an IPU that is nearly full, and a stage's will not be. In one that
+        # overflows, they have all the room that they want already.
+        if self._ipu_bytes / 2 < max(program.held_bytes) <= self._ipu_bytes:
+            roomy = attrs.evolve(target, bytes_per_tile=2 * target.bytes_per_tile)
+            program = attrs.evolve(program, target=roomy)
+        alone = compiled(arranged(_on_one_ipu(program)))
         return Cutter(self._program, alone, self._inputs)
 
     def _copies(self, ipus: int, each: int) -> int:

@@ -1,12 +1,14 @@
 """Where to cut a pipeline: so that the slowest stage is as quick as the memory of each allows."""
 
 import collections
+import functools
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+import tilepad_simulator as simulator
 from tilepad.compiler.merging import weight
 from tilepad.dtypes import Array
 from tilepad.planning.compiled import Compiled
@@ -14,7 +16,9 @@ from tilepad.program import Buffer, Item, Kind, Loop, Program
 from tilepad.program.labels import pass_of
 from tilepad.splitting.pipelines import Unit, units_of
 from tilepad.views.boxes import Ints, ints
+from tilepad_simulator import Step, Transfer
 
+_SAMPLE_BYTES = 1 << 26
 _MOST_PLACES = 400
 """Of a longer model's places to cut, the narrowest in each of this many parts is kept."""
 
@@ -32,6 +36,7 @@ class Cutter:
 
     def __init__(self, program: Program, alone: Compiled, inputs: Collection[Buffer]) -> None:
         self._machine = program.target
+        self._handover_cycles = functools.cache(self._find_handover_cycles)
         units = self.units = units_of(program)
         self._places = {
             recorded: place
@@ -47,9 +52,9 @@ class Cutter:
         parts = np.array_split(np.arange(1, len(units)), max(1, min(len(units) - 1, _MOST_PLACES)))
         inner = (part[crossing[part].argmin()] for part in parts if len(part))
         cuts = self._cuts = ints([0, *inner, len(units)])
+        self._crossing = np.append(crossing, 0)[cuts]
         # Both tables are for a stage from one of those cuts to another.
-        handover = self._handover_cycles(np.append(crossing, 0)[cuts])
-        self._cycles = _between(spent, cuts) + handover[:, None] + handover
+        self._cycles = _between(spent, cuts)
         most = np.triu(np.append(0, np.maximum.reduceat(passing, cuts[:-1])), 1)
         self._bytes = _between(kept, cuts) + np.maximum.accumulate(most, axis=1)
 
@@ -59,9 +64,11 @@ class Cutter:
 
     def cut(self, stages: int, limit_bytes: float) -> Cutting:
         """If no cuts keep within the limit, those that come nearest to it."""
-        least_bytes, _ = _least_worst(self._bytes, stages)
+        least_bytes, _ = _least_worst([self._bytes] * stages)
         allowed = np.where(self._bytes <= max(limit_bytes, least_bytes), self._cycles, np.inf)
-        cycles, ends = _least_worst(allowed, stages)
+        handovers = [0 * self._crossing, *map(self._handover_cycles, range(stages - 1))]
+        ends_of_stages = zip(handovers, [*handovers[1:], 0], strict=True)
+        cycles, ends = _least_worst([allowed + into[:, None] + out for into, out in ends_of_stages])
         held_bytes = max(self._bytes[pair] for pair in itertools.pairwise(ends))
         return Cutting(tuple(self._cuts[ends[:-1]].tolist()), cycles, held_bytes)
 
@@ -76,11 +83,14 @@ class Cutter:
             for op, share in step.shares().items():
                 spent[self._places.get(op, -1)] += runs * cycles * share
 
-    def _handover_cycles(self, size_bytes: Array) -> Array:
-        machine = self._machine
-        start = machine.link_latency_seconds + machine.link_hop_seconds
-        seconds = start + size_bytes / machine.link_bytes_per_second
-        return np.where(size_bytes > 0, seconds * machine.clock_hz, 0)
+    def _find_handover_cycles(self, ipu: int) -> Array:
+        """From this IPU to the next, at each cut. Within a card, the links are quicker."""
+        least, most = (
+            simulator.run(self._machine, [Step(transfers=[Transfer(ipu, ipu + 1, size)])]).cycles
+            for size in (1, _SAMPLE_BYTES)
+        )
+        cycles = least + (most - least) * self._crossing / _SAMPLE_BYTES
+        return np.where(self._crossing > 0, cycles, 0)
 
 
 def _bytes_by_unit(
@@ -113,22 +123,23 @@ def _between(amounts: Array, cuts: Ints) -> Array:
     return np.where(cuts[:, None] < cuts, before - before[:, None], np.inf)
 
 
-def _least_worst(costs: Array, parts: int) -> tuple[float, list[int]]:
-    """Go from the first cut to the last in so many steps, with the dearest as cheap as can be.
+def _least_worst(costs: Sequence[Array]) -> tuple[float, list[int]]:
+    """Go from the first cut to the last, a step by each table, with the dearest as cheap as can be.
 
     Gives its cost, and the cuts on the way. Of equal ways it takes the most even.
     """
 
-    def cheapest(costs: Array, combine: np.ufunc) -> tuple[float, list[int]]:
-        best, came_from = costs[0], []
-        for _ in range(parts - 1):
-            ways = combine(best[:, None], costs)
+    def cheapest(costs: Sequence[Array], combine: np.ufunc) -> tuple[float, list[int]]:
+        best, came_from = costs[0][0], []
+        for table in costs[1:]:
+            ways = combine(best[:, None], table)
             best = ways.min(axis=0)
             came_from.append(ways.argmin(axis=0))
-        path = [len(costs) - 1]
+        path = [len(best) - 1]
         for origins in reversed(came_from):
             path.append(int(origins[path[-1]]))
         return float(best[-1]), [0, *reversed(path)]
 
     worst, _ = cheapest(costs, np.maximum)
-    return worst, cheapest(np.where(costs <= worst, costs**2, np.inf), np.add)[1]
+    squares = [np.where(table <= worst, table**2, np.inf) for table in costs]
+    return worst, cheapest(squares, np.add)[1]
