@@ -157,6 +157,16 @@ def test_a_picture_has_the_tiles_the_padding_and_the_halos(size, side):
     assert y.placed.picture.marks == {}
 
 
+def test_what_a_tile_would_fetch_anyway_is_no_halo():
+    graph = tp.Graph(SMALL)
+    x = graph.add_variable((1, 1, 12, 12), mapping=3)
+    tp.ops.max_pool(x, (3, 1), stride=1, mapping=Blocks((1, 1, 2, 1)))
+    halo = tp.simulate(graph).details.steps[0].tensors[0].placed.picture.marks["halo"]
+    # Tile 0 makes rows 0 to 4 from rows 0 to 6, whose middles are 1 to 5. Tile 1 has 5 more.
+    assert np.flatnonzero(halo.all(axis=1)).tolist() == [0, 5, 6, 11]
+    assert halo.sum() == 4 * 12
+
+
 def test_a_picture_is_of_the_axes_that_a_window_slides_along():
     graph = tp.Graph(SMALL)
     x = graph.add_variable((1, 64, 8, 8), mapping=Blocks((1, 1, 2, 2)))

@@ -13,8 +13,8 @@ from tilepad.dtypes import Array
 from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.primitives.blocks import WorkBlocks
 from tilepad.program.primitive import Gather
-from tilepad.views.boxes import Ints
-from tilepad.views.nodes import Shape, View, take
+from tilepad.views.boxes import START, Ints, ints
+from tilepad.views.nodes import Shape, View
 
 
 @attrs.frozen
@@ -72,10 +72,12 @@ class Window:
     def core_reads(self, outputs: WorkBlocks, view: View, vector_axis: int | None) -> list[Gather]:
         """As `reads`, but of only the middle of each window, one stride wide."""
         kernel = tuple(map(min, self.kernel, self.stride))
-        for axis, span, core in zip(range(-self.rank, 0), self.spans, kernel, strict=True):
-            axis += len(view.shape)
-            view = take(view, axis, range((span - core) // 2, view.shape[axis]))
-        return Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view, vector_axis)
+        shift = np.zeros(len(view.shape), np.int64)
+        shift[len(shift) - self.rank :] = (ints(self.spans) - ints(kernel)) // 2
+        reads = Window(kernel, self.stride, (1,) * self.rank).reads(outputs, view, vector_axis)
+        for read in reads:
+            read.boxes[:, 1:, START] += shift
+        return reads
 
     def slide(self, values: Array) -> Array:
         """A view with an axis more for each sliding one: the outputs' axes, then the kernel's."""
