@@ -44,20 +44,15 @@ def exchange_cycles(target: Target, port: Port) -> Ints:
     return np.where(busy > 0, busy + port.wait_cycles + latency_cycles(target, port.columns), 0)
 
 
-def wait_cycles(
-    target: Target, words: Any, *, messages: Any, longest_words: Any, rival_words: Any
-) -> Ints:
+def wait_cycles(target: Target, *, spread_bytes: Ints, rival_words: Ints) -> Ints:
     """How long a receive port stands idle, because a sender is busy with another tile.
 
-    `rival_words` are what else the sender of its longest message sends, which gives the chance of
-    that. It is then half-way through a message on average, and one as long as the port's own. But
-    messages of one length keep all ports in step, so the wait is at most the longest's excess.
+    An exchange ends with its unluckiest port, which finds that the sender of its longest fragment
+    has just begun another as long. But fragments of one length keep all ports in step, so it waits
+    `spread_bytes`: its longest less its shortest. That sender has only `rival_words` for others.
     """
-    chance = np.minimum(1, rival_words / np.maximum(words, 1))
-    excess = np.maximum(longest_words - words / np.maximum(messages, 1), 0)
-    size_bytes = chance * np.minimum(longest_words / 2, excess) * target.exchange_word_bytes
-    cycles: Ints = np.rint(size_bytes / target.exchange_bytes_per_cycle).astype(np.int64)
-    return cycles
+    size_bytes = np.minimum(spread_bytes, rival_words * target.exchange_word_bytes)
+    return np.ceil(size_bytes / target.exchange_bytes_per_cycle).astype(np.int64)
 
 
 @attrs.frozen(eq=False, kw_only=True)

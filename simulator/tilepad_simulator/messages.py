@@ -8,6 +8,9 @@ Each tile has a send port and a receive port. Timing is known ahead, so a messag
 as it would find each of its ports clear on getting there. In each cycle the port with most left to
 do chooses first, and starts the first of its messages that may leave. That is list scheduling, with
 the order of the list as given.
+
+No port then waits if it could start, which is at times too eager: it breaks up rounds. So, as a
+compiler can, `exchange` also books the messages strictly in order, and keeps the quicker schedule.
 """
 
 import collections
@@ -20,7 +23,7 @@ import numpy as np
 import simpy
 from simpy.events import ProcessGenerator
 
-from tilepad_simulator import costs
+from tilepad_simulator import booking, costs
 from tilepad_simulator.errors import ProgramError
 from tilepad_simulator.steps import HOST, Ints, Port
 from tilepad_simulator.target import Target
@@ -68,7 +71,7 @@ def exchange(target: Target, messages: Iterable[Message]) -> Exchange:
     target
         The machine.
     messages
-        Where a port has a choice, it takes the earliest of these.
+        In the order to prefer them, where a port has a choice.
 
     Returns
     -------
@@ -95,7 +98,13 @@ def exchange(target: Target, messages: Iterable[Message]) -> Exchange:
     ).tolist():
         flights[number].add(fabric.tiles[at][way], late, held)
     fabric.run()
-    start = np.array([each.departure for each in flights.values()], np.int64)[message] + delay
+    eager = [each.departure for each in flights.values()]
+    in_order = [
+        booking.book([(port.bookings, late, held) for port, late, held in each.uses])
+        for each in flights.values()
+    ]
+    starts = (np.array(each, np.int64)[message] + delay for each in (eager, in_order))
+    start = min(starts, key=lambda start: (start + cycles).max(initial=0))
     return Exchange(message, tile, is_sent, start, start + cycles)
 
 
@@ -145,6 +154,8 @@ class _Port:
     clear_at: int = 0
     """When the last word of its latest message will have passed."""
     taken: simpy.Event = attrs.field(init=False)
+    bookings: booking.Bookings = attrs.Factory(booking.Bookings)
+    """Its part of the other schedule."""
 
 
 @attrs.define(eq=False)

@@ -48,7 +48,7 @@ class Transfer:
     size_bytes: int
     """The payload."""
     most_messages: int = 1
-    """The most that one tile receives. A message is all that it gets of one tensor from one tile."""
+    """The most that one tile receives. Those of one tensor from one sender count as one."""
 
 
 @attrs.frozen(eq=False, kw_only=True)

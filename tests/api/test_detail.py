@@ -52,6 +52,16 @@ def test_random_ops_move_the_same_bytes_in_about_the_same_time():
     assert statistics.median(errors) <= 0.1
 
 
+def test_a_product_of_a_tensor_with_itself_takes_as_long_as_one_of_two():
+    cycles = []
+    for right in 0, 1:
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
+        factors = [graph.add_variable((96, 96), mapping=tp.mapping.Blocks()) for _ in range(2)]
+        tp.ops.matmul(factors[0], factors[right])
+        cycles.append([each.cycles for each in check_against_the_ports(graph)])
+    assert cycles[0] == cycles[1]
+
+
 def test_random_views_move_the_same_bytes():
     for seed in range(60):
         world = World(seed)
@@ -192,9 +202,9 @@ def test_the_parts_of_a_multicast_count_towards_the_limit(monkeypatch):
 @pytest.mark.parametrize(
     ("lengths", "wait"),
     [
-        ((100, 100), 0),  # Messages of one length keep the ports in step.
-        ((160, 40), 12),  # min(160 / 2, 160 - 100) = 60, with a chance of 40 / 200.
-        ((120, 80), 8),  # min(120 / 2, 120 - 100) = 20, with a chance of 80 / 200.
+        ((100, 100), 0),  # Fragments of one length keep the ports in step.
+        ((110, 90), 20),  # The longest less the shortest.
+        ((160, 40), 40),  # The long one's sender has only 40 words for others.
     ],
 )
 def test_the_quick_model_waits_for_a_sender_that_has_other_receivers(lengths, wait):
@@ -205,6 +215,17 @@ def test_the_quick_model_waits_for_a_sender_that_has_other_receivers(lengths, wa
             pairs.append([graph.add_variable(length, mapping=tile) for tile in (sender, receiver)])
     tp.ops.copy_many(pairs)
     assert tp.simulate(graph).phase_cycles["exchange"] == 200 + 2 + wait + 59
+
+
+def test_the_quick_model_waits_for_a_fragment_and_not_for_its_whole_message():
+    """As above, but the long messages are 4 rows of 30 words, and the short ones 2 rows of 25."""
+    graph, pairs = tp.Graph(tp.Target.mk2(tiles_per_ipu=8)), []
+    for sender, receivers in (0, (4, 6)), (2, (6, 4)):
+        for (rows, length), receiver in zip([(4, 30), (2, 25)], receivers, strict=True):
+            source = graph.add_variable((rows, 40), mapping=sender)[:, :length]
+            pairs.append([source, graph.add_variable((rows, length), mapping=receiver)])
+    tp.ops.copy_many(pairs)
+    assert tp.simulate(graph).phase_cycles["exchange"] == 170 + 6 + (30 - 25) + 59
 
 
 def test_the_quick_model_has_no_wait_for_senders_with_nothing_else_to_do():

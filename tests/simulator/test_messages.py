@@ -1,9 +1,22 @@
 """Schedules worked by hand. A message holds a port for its words and 1 for its fragment, and takes
 59 cycles to arrive within a column of 92 tiles."""
 
+import itertools
+
+import numpy as np
 import pytest
 
-from tilepad_simulator import HOST, Message, ProgramError, Repeat, Step, Target, exchange, run
+from tilepad_simulator import (
+    HOST,
+    Message,
+    ProgramError,
+    Repeat,
+    Step,
+    Target,
+    booking,
+    exchange,
+    run,
+)
 
 MK2 = Target.mk2()
 
@@ -73,6 +86,37 @@ def test_a_nearer_sender_is_held_back_until_a_farther_ones_tail_has_passed():
 def test_a_farther_sender_starts_early_so_that_the_switch_is_free():
     # The first passes from 59 to 159, and the second leaves at 159 - 108.
     assert times(Message(2, (0,), 99), Message(4 * 92, (0,), 99))[1] == [(51, 151), (159, 259)]
+
+
+def test_near_senders_fill_the_time_that_a_far_ones_words_are_on_their_way():
+    # Eight columns add 98 cycles. The near messages end at 59 + 2 x 40, before the far one comes.
+    assert times(Message(8 * 92, (0,), 9), Message(2, (0,), 39), Message(4, (0,), 39)) == [
+        [(0, 10), (157, 167)],
+        [(0, 40), (59, 99)],
+        [(40, 80), (99, 139)],
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounds_stay_whole_though_their_messages_differ_a_little(seed):
+    """Eight tiles send to each other in seven rounds, none of which takes over 1,002 + 1 cycles."""
+    rng = np.random.default_rng(seed)
+    rounds = itertools.product(range(1, 8), range(8))
+    messages = [Message(t, ((t + k) % 8,), int(rng.integers(1000, 1003))) for k, t in rounds]
+    assert exchange(MK2, messages).end_cycle.max() <= 7 * 1003 + 59
+
+
+@pytest.mark.parametrize("most_gaps", [2, 64])
+def test_a_booking_takes_the_first_gap_that_its_port_remembers(monkeypatch, most_gaps):
+    monkeypatch.setattr(booking, "_MOST_GAPS", most_gaps)
+    rng, ports, busy = np.random.default_rng(0), [booking.Bookings() for _ in range(4)], set()
+    for _ in range(80):
+        uses = [(ports[i], *rng.integers(1, [30, 8]).tolist()) for i in rng.permutation(4)[:2]]
+        taken = [(port, delay + i) for port, delay, cycles in uses for i in range(cycles)]
+        clear = [t for t in range(1000) if busy.isdisjoint((p, t + i) for p, i in taken)]
+        departure = booking.book(uses)
+        assert departure in (clear[:1] if most_gaps == 64 else clear)
+        busy |= {(port, departure + i) for port, i in taken}
 
 
 def test_columns_form_a_ring_on_each_chip():

@@ -52,6 +52,8 @@ def the_rows_on_exchange_and_links_are_near(accuracy):
     kinds = "halo", "exchange", "ipulink", "stencil"
     rows = [r for r in accuracy.rows if r.kind.startswith(kinds) or r.id.endswith("_2ipu")]
     assert statistics.median(abs(row.error) for row in rows) <= 0.12
+    on_chip = [r for r in accuracy.rows if r.id.endswith("_exch") and r.origin == "hardware"]
+    assert statistics.median(abs(row.error) for row in on_chip) <= 0.125
 
 
 def no_network_is_far_off_and_the_largest_batch_fits(accuracy):

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from typing import TypeAlias
 
 import numpy as np
 
@@ -42,6 +43,8 @@ from tilepad_simulator import HOST, Transfer, costs
 
 _MOST_TENSORS = 16
 _FEW_ELEMENTS, _FEW_BOXES = 1 << 18, 100
+_Fetch: TypeAlias = tuple[Buffer, bool]
+"""A buffer, and whether it is fetched again, for another factor of the same product."""
 
 
 def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
@@ -57,7 +60,7 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
     transfers = counter.between_chips() + with_host
     if stage.swap:
         counter.swap(stage.swap, op.labels[-2])
-    read = (*counter.seen, *stage.read_in_place)
+    read = (*(buffer for buffer, _ in counter.seen), *stage.read_in_place)
     found = counter.by_tensor, counter.partners, counter.between_bands, transfers
     return Traffic(
         layouts.target, *found, kernel_cycles, read, counter.exchanged, counter.pieces, idle_cycles
@@ -66,11 +69,13 @@ def analyse(stage: Stage, layouts: Layouts, op: Op) -> Traffic:
 
 def list_messages(stage: Stage, layouts: Layouts, op: Op) -> list[SizedMessage]:
     """What `analyse` counts at the ports, message by message, in the order to prefer them."""
-    received: dict[Buffer, list[Received]] = {}
+    received: dict[_Fetch, list[Received]] = {}
     counter = _Counter(layouts, stage, op.name, received)
     for work in stage.work:
         counter.add(work)
-    found = [each for b in received for each in messages_of(received[b], b.dtype.itemsize)]
+    found = [
+        each for (b, _), kept in received.items() for each in messages_of(kept, b.dtype.itemsize)
+    ]
     if stream := stage.stream:
         found += outside(stream.tile_bytes, layouts.target, is_sent=stream.to_host)
     if swap := stage.swap:
@@ -85,7 +90,7 @@ class _Counter:
         layouts: Layouts,
         stage: Stage,
         name: str,
-        received: dict[Buffer, list[Received]] | None = None,
+        received: dict[_Fetch, list[Received]] | None = None,
     ) -> None:
         self.received = received
         """If given, this is where the pieces that tiles receive are kept."""
@@ -99,23 +104,31 @@ class _Counter:
         self.partners = new_partners(self.target.num_tiles)
         self.pieces = 0
         self.exchanged: set[Buffer] = set()
-        self.seen: dict[Buffer, tuple[Seen, Array]] = {}
-        """For each buffer: who has had each element, and for which owners that must be tracked."""
+        self.seen: dict[_Fetch, tuple[Seen, Array]] = {}
+        """For each: who has had each element, and for which owners that must be tracked."""
         self.read_once, self.reads_padding = stage.read_once, stage.reads_padding
         self.between_ipus = np.zeros((self.target.ipus,) * 2, np.int64)
         self.link_messages = np.zeros((self.target.num_tiles, self.target.ipus), np.int64)
         nobody = np.full(self.target.num_tiles, -1)
-        self.last_readers: dict[Buffer, Ints] = collections.defaultdict(nobody.copy)
+        self.last_readers: dict[_Fetch, Ints] = collections.defaultdict(nobody.copy)
         self.between_bands = np.zeros((min(tally.MOST_BANDS, self.target.num_tiles),) * 2, np.int64)
 
     def add(self, work: Work) -> None:
         queries: list[Query] = []
         in_ghost_cells: list[Query] = []
+        # The factors of `x @ x` are fetched apart. An element that was sent once, to a row and a
+        # column of tiles, would share a receiver with every other, and so all would take turns.
+        gathers = [read for read in work.reads if isinstance(read, Gather) and len(read.boxes)]
+        factors = [each for each in gathers if each.vector_axis is not None]
+        is_square = len(factors) == 2 and len({_main_source(each.view) for each in factors}) == 1
+        again: list[Query] = []
         for read in work.reads:
             if not isinstance(read, Gather):
                 queries.append(read)
             elif not len(read.boxes):
                 continue
+            elif is_square and read is factors[1]:
+                again.append((read.view, self._gathered(read)))
             elif (boxes := operands.in_ghost_cells(read, self.layouts)) is not None:
                 in_ghost_cells.append((read.view, boxes))
             else:
@@ -126,10 +139,12 @@ class _Counter:
         placed = {buffer for view, _ in in_ghost_cells for buffer in sources(view)}
         if placed and any(placed.intersection(sources(view)) for view, _ in queries):
             queries, in_ghost_cells = queries + in_ghost_cells, []
-        for some, delivery in (queries, self.delivery), (in_ghost_cells, Delivery.GHOST_CELLS):
-            kept = some if self.reads_padding else without_padding(some, closes_up=some is queries)
+        for some in queries, again, in_ghost_cells:
+            is_gathered = some is not in_ghost_cells
+            delivery = self.delivery if is_gathered else Delivery.GHOST_CELLS
+            kept = some if self.reads_padding else without_padding(some, closes_up=is_gathered)
             for buffer, boxes in resolve(kept):
-                self._read(buffer, boxes, delivery)
+                self._read((buffer, some is again), boxes, delivery)
 
     def _gathered(self, gather: Gather) -> Boxes:
         storage = self.layouts.storage_of(gather.view)
@@ -157,16 +172,17 @@ class _Counter:
         np.add.at(counts[:, tally.COPY, BYTES], tiles, size_bytes)
         np.add.at(counts[:, RECEIVE, tally.BUFFER_BYTES], tiles, size_bytes)
 
-    def _read(self, buffer: Buffer, boxes: Boxes, delivery: Delivery) -> None:
+    def _read(self, fetch: _Fetch, boxes: Boxes, delivery: Delivery) -> None:
+        buffer, _ = fetch
         target, layout = self.target, self.layouts[buffer]
         is_filled = len(layout.tiles) == 1 and layout.tiles[0] == FILLED
         if is_filled and buffer in self.skipped:
             return
-        if buffer not in self.seen:
+        if fetch not in self.seen:
             check_simulated(0 if is_filled else layout.slots, buffer.label, target)
             needed = self._owners_of_rereads(buffer, layout)
             extent = layout.extent if needed.any() and not is_filled else 0
-            self.seen[buffer] = new_seen(extent, target.ipus), needed
+            self.seen[fetch] = new_seen(extent, target.ipus), needed
         storage = layout.storage
         inner = storage.innermost if storage and not any(storage.halo) else None
         given = Sizes(
@@ -180,7 +196,7 @@ class _Counter:
             delivery=int(delivery),
         )
         counts, sites = self._tally(buffer.label), counting.sites(target)
-        seen, is_tracked = self.seen[buffer]
+        seen, is_tracked = self.seen[fetch]
         received_before = counts[:, RECEIVE, BYTES].sum()
         for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
             self.pieces += len(pieces)
@@ -193,7 +209,7 @@ class _Counter:
                 self.between_ipus,
                 self.between_bands,
                 self.link_messages,
-                self.last_readers[buffer],
+                self.last_readers[fetch],
                 self.landed_up_to,
                 self.channels.get(buffer, self.no_channels),
                 sites,
@@ -202,7 +218,7 @@ class _Counter:
                 loads,
             )
             if self.received is not None and (kept := loads[:, RECEIVE, BYTES] > 0).any():
-                self.received.setdefault(buffer, []).append(Received(pieces[kept], loads[kept]))
+                self.received.setdefault(fetch, []).append(Received(pieces[kept], loads[kept]))
             if reader >= 0:
                 raise MappingError(
                     f"tile {reader} reads {buffer.label} in {self.name!r}, and it is unmapped "

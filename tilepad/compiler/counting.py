@@ -131,7 +131,8 @@ def count(
                 link_messages[tile, sites[owner, _IPU]] += last_readers[owner] != tile
                 last_readers[owner] = tile
             if received:
-                note_piece(partners, owner, tile, words)
+                fragment_bytes = min(as_received.width, received * itemsize)
+                note_piece(partners, owner, tile, words, fragment_bytes)
             if paired:
                 tally[tile, RECEIVE, PAIRED_BYTES] += paired * itemsize
                 tally[pair, RECEIVE, PAIRED_BYTES] += paired * itemsize

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from tilepad.compiler import tally
-from tilepad.compiler.partners import LONGEST, LONGEST_FROM, MESSAGES
+from tilepad.compiler.partners import LONGEST, LONGEST_FROM, LONGEST_FROM_WORDS, MESSAGES, SHORTEST
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.program import Buffer
 from tilepad.views.boxes import Ints
@@ -63,10 +63,8 @@ class Traffic:
         send, receive, partners = self._port(SEND), self._port(RECEIVE), self.partners.T
         waits = costs.wait_cycles(
             self.target,
-            receive.words,
-            messages=partners[MESSAGES],
-            longest_words=partners[LONGEST],
-            rival_words=(send.words[partners[LONGEST_FROM]] - partners[LONGEST]).clip(0),
+            spread_bytes=(partners[LONGEST] - partners[SHORTEST]).clip(0),
+            rival_words=(send.words[partners[LONGEST_FROM]] - partners[LONGEST_FROM_WORDS]).clip(0),
         )
         return attrs.evolve(send, wait_cycles=0 * waits), attrs.evolve(receive, wait_cycles=waits)
 

@@ -69,7 +69,7 @@ def step_estimate(
 ) -> Array:
     """The cycles of a step, for each candidate, from what its busiest tile receives and computes.
 
-    Its messages are taken to be of one length, so that it has no wait.
+    Its fragments are taken to be of one length, so that it has no wait.
     """
     counts = (ints(np.ceil(each)) for each in (words, fragments, paired_words))
     port = Port(**dict(zip(("words", "fragments", "paired_words"), counts, strict=True)))
