@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import tilepad as tp
 from benchmarks.transformer import transformer
 from tests.onnx_door.models import model, onnx_runtime
+from tests.report.test_details import assert_adds_up
 from tilepad.cli import main
 from tilepad.graph import recorder_of
 from tilepad.onnx import load
@@ -296,3 +297,9 @@ def test_a_stage_is_fused_as_it_would_be_on_a_machine_of_its_own():
         return tp.simulate(loaded.graph).cycles
 
     assert cycles(2) == cycles(1)
+
+
+@pytest.mark.parametrize("split", ["replicas", "pipeline"])
+def test_details_add_up_under_a_split(split):
+    loaded = load(residual(2), tp.Target.mk2(3, 4), split=split, trainable=True)
+    assert_adds_up(tp.simulate(loaded.with_training_step().graph))

@@ -14,13 +14,11 @@ import tilepad as tp
 from tests.fusing.programs import random_program
 from tests.internals import program_of
 from tests.machines.test_on_ipus import LAYERS, chain
-from tests.machines.test_splits import residual
 from tests.report.samples import KINDS, SMALL, layers, sample
 from tests.report.test_version_1 import SAVED
 from tilepad.errors import FormatError, InputError, LabelError
 from tilepad.explore.costed import costed
 from tilepad.mapping import Blocks, Like, Stored
-from tilepad.onnx import load
 from tilepad.report import detailing, owed
 
 
@@ -53,12 +51,6 @@ def test_details_add_up_on_some_of_the_ipus(seed):
     sites = [[None, 0, 2, (1, 2)][i] for i in rng.integers(4, size=4)]
     graph, _ = chain(tp.Target.mk2(3, 4), rng.choice([*LAYERS], 3), sites, fuse=seed > 0)
     assert_adds_up(tp.simulate(graph))
-
-
-@pytest.mark.parametrize("split", ["replicas", "pipeline"])
-def test_details_add_up_under_a_split(split):
-    model = load(residual(2), tp.Target.mk2(3, 4), split=split, trainable=True)
-    assert_adds_up(tp.simulate(model.with_training_step().graph))
 
 
 def streaming(io_tiles):

@@ -15,7 +15,7 @@ from tilepad.explore.training import STAND_IN_LOSS, TrainingCost, TrainingStep, 
 from tilepad.graph import Tensor
 from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.profile import Profile
-from tilepad.report.step import PHASES
+from tilepad.report.shares import phases_of
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, format_share
 from tilepad.splitting.split import Split
 
@@ -145,9 +145,7 @@ class Summary(Tabular, Explorable):
     def _facts(self) -> Table:
         target, memory, cycles = self.profile.target, self.memory_bytes, self.cycles
         peak, capacity = sum(memory.values()), target.bytes_per_tile
-        # Those of the profile are the last IPU's, which in a pipeline mostly waits.
-        steps = self.profile.steps
-        phases = {p: sum(s.runs * getattr(s, f"{p}_cycles") for s in steps) for p in PHASES}
+        phases = phases_of(self.profile)
         padding = [
             f"{kind} {format_share(owed.cycles, cycles)} ({format_bytes(owed.bytes)})"
             for kind, owed in self.padding.items()

@@ -19,6 +19,7 @@ from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.files import PathLike, reading_json, write_json, write_text
 from tilepad.report.findings import explanation
 from tilepad.report.rows import SCOPE_COLUMNS, VARIABLE_COLUMNS, scope_rows, variable_rows
+from tilepad.report.shares import whole_cycles
 from tilepad.report.step import PHASES, StepProfile, dict_field
 from tilepad.report.tables import (
     Paragraphs,
@@ -250,7 +251,8 @@ class Profile(Tabular, Explorable):
         if by not in (kinds := ("tile", "step", "scope", "variable")):
             raise LabelError(f"a profile has rows by one of {kinds}, not by {by!r}")
         if by == "scope":
-            return to_frame(scope_rows(self.steps)).reindex(columns=SCOPE_COLUMNS)
+            rows = scope_rows(self.steps, whole_cycles(self))
+            return to_frame(rows).reindex(columns=SCOPE_COLUMNS)
         if by == "variable":
             if not self.details:
                 raise InputError("sweeps and old files keep no variables; simulate the graph again")

@@ -35,11 +35,11 @@ def variable_rows(variables: Sequence[Variable]) -> list[dict[str, Any]]:
     return list(map(row, variables))
 
 
-def scope_rows(steps: Sequence[StepProfile]) -> list[dict[str, Any]]:
+def scope_rows(steps: Sequence[StepProfile], total_cycles: int) -> list[dict[str, Any]]:
     """A row for each scope that has ops of its own, in order of first use, with `SCOPE_COLUMNS`.
 
     Loops count each round, and a fused step is shared among its parts, so the rows add up to the
-    steps. `share` is of all the steps' cycles, and `peak_bytes` is the most in any of its `steps`.
+    steps. `share` is of `total_cycles`, and `peak_bytes` is the most in any of its `steps`.
     """
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for step in steps:
@@ -50,8 +50,7 @@ def scope_rows(steps: Sequence[StepProfile]) -> list[dict[str, Any]]:
         for name in _SUMMED:
             for part, amount in step.shared_out(step.runs * getattr(step, name)):
                 rows[part.scope][name] += amount
-    total = sum(step.total_cycles for step in steps)
     for row in rows.values():
         row["cycles"] = sum(row[name] for name in _PHASE_CYCLES)
-        row["share"] = row["cycles"] / total if total else 0.0
+        row["share"] = row["cycles"] / total_cycles if total_cycles else 0.0
     return list(rows.values())

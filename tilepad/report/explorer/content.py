@@ -153,7 +153,7 @@ def _by_tile(step: StepProfile, details: StepDetails | None, shared: _Shared) ->
 def _scopes(steps: Sequence[StepProfile], total_cycles: int) -> Iterator[Row]:
     """Each scope with those within it. Its `step` is its dearest."""
     sums: dict[tuple[str, ...], collections.Counter[str]] = {}
-    for row in scope_rows(steps):
+    for row in scope_rows(steps, sum(step.total_cycles for step in steps)):
         figures = {phase: row[f"{phase}_cycles"] for phase in PHASES}
         figures |= {"cycles": row["cycles"], "received": row["bytes_received"]}
         for scope in _enclosing(row["scope"]):
