@@ -303,3 +303,11 @@ def test_a_stage_is_fused_as_it_would_be_on_a_machine_of_its_own():
 def test_details_add_up_under_a_split(split):
     loaded = load(residual(2), tp.Target.mk2(3, 4), split=split, trainable=True)
     assert_adds_up(tp.simulate(loaded.with_training_step().graph))
+
+
+def test_a_handover_is_not_blamed_on_the_op_after_it():
+    body = "a = MatMul(x, w) b = Relu(a) c = MatMul(b, w) d = Relu(c) y = MatMul(d, w)"
+    made = model(body, "float[64,64] x", w=weights(64, 64))
+    loaded = load(made, tp.Target.mk2(5, 64), split="pipeline")
+    crossing = [step for step in tp.simulate(loaded.graph).steps if step.link_bytes]
+    assert {step.scope for step in crossing} == {("(handover)",)}

@@ -121,7 +121,7 @@ def test_random_damage_gives_a_tilepad_error_or_a_profile_that_can_be_read(saved
             profile = tp.Profile.load(saved)
             profile.explain()
             if details := profile.details:
-                variable_rows(details.variables), scope_rows(profile.steps), details.live(0, 0)
+                variable_rows(details.variables), scope_rows(profile.steps, 1), details.live(0, 0)
             profile._repr_html_()
             profile.save_trace(tmp_path / "trace.json")
         except tp.TilepadError:

@@ -6,9 +6,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import tilepad as tp
-from tilepad.mapping import Blocks
+from tests.fusing.programs import random_program
+from tilepad.mapping import Blocks, Like, Stored
+from tilepad.report.diagnosis import stakes
 from tilepad.report.differences import differences
 from tilepad.report.findings import findings, worth_trying
+from tilepad.report.shares import phases_of
 
 OPS = [tp.ops.relu, tp.ops.exp, tp.ops.copy, tp.ops.sum, lambda x: x[::-1] + x]
 
@@ -26,14 +29,15 @@ def random_profile(seed, ops=60, fuse=False, target=None):
 def test_a_long_program_is_explained_in_a_few_ranked_lines(seed):
     profile = random_profile(seed)
     found, lines = findings(profile), profile.explain().splitlines()
-    assert len(lines) <= 14 < len(profile.steps)
+    assert len(lines) <= 18 < len(profile.steps)
     sums = [sum(profile.steps[i].total_cycles for i in finding.steps) for finding in found]
     assert [finding.cycles for finding in found] == sums
-    assert sums[:7] == sorted(sums[:7], reverse=True)
+    assert sums == sorted(sums, reverse=True)
     assert max(profile.steps, key=lambda step: step.cycles).title in profile.explain()
     listed = [i for finding in found for i in finding.steps]
     assert len(set(listed)) == len(listed)
-    assert f"{len(profile.steps) - len(listed)} of them, take " in lines[-1]
+    assert f"{len(profile.steps) - len(listed)} of them, take " in lines[len(found)]
+    assert all(each.what in profile.explain() for each in worth_trying(profile))
 
 
 def test_repeats_are_one_line_and_the_dearest_comes_first(graph):
@@ -41,7 +45,7 @@ def test_repeats_are_one_line_and_the_dearest_comes_first(graph):
     for _ in range(40):
         tp.ops.relu(small)
     tp.ops.exp(large, name="dear")
-    first, second = tp.simulate(graph).explain().splitlines()
+    first, second, *_ = tp.simulate(graph).explain().splitlines()
     assert first.startswith("step 40, 'dear'")
     assert "with 39 more like it" in second
 
@@ -59,6 +63,48 @@ def test_the_first_suggestion_wins_most_and_no_more_than_it_says():
     changes = {padded: tp.MappingMethod.LOCAL}, {piled: Blocks()}
     won = [profile.cycles - tp.simulate(graph, change).cycles for change in changes]
     assert padding.cycles >= won[0] > spreading.cycles >= won[1] > 0
+
+
+def test_a_program_that_waits_for_the_host_hears_of_that():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64), io_tiles=16)
+    frames = graph.add_host_tensor((512, 512))
+    with graph.repeat(20):
+        tp.ops.stream_out(tp.ops.stencil(tp.pad(tp.ops.stream_in(frames), 1), np.ones((3, 3))))
+    profile = tp.simulate(graph)
+    assert "waiting for the host link" in profile.explain().splitlines()[0]
+    assert findings(profile)[0].share == profile.steps[1].total_cycles / profile.cycles
+    assert profile.to_pandas("scope")["share"].sum() < 0.5
+    assert phases_of(profile) == profile.phase_cycles
+    first, *others = worth_trying(profile)
+    assert first.what.startswith("Stream fewer")
+    link_cycles = 20 * profile.steps[0].link_spans[0].busy_cycles
+    assert max(each.cycles for each in others) <= profile.cycles - link_cycles
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mapping", "words"),
+    [
+        ("f2", None, "float16"),
+        ("f4", Blocks(), "Blocks"),
+        ("f4", Stored(Blocks(), halo=1), "ghost"),
+    ],
+)
+def test_what_is_done_already_is_not_suggested(dtype, mapping, words):
+    def suggested(dtype, mapping):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
+        x = graph.add_variable((256, 256), dtype, mapping=mapping)
+        tp.ops.stencil(tp.pad(x, 1, "edge"), np.ones((3, 3)), mapping=Like(x))
+        return "".join(stakes(tp.simulate(graph).steps[0]))
+
+    assert words in suggested("f4", None)
+    assert words not in suggested(dtype, mapping)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_arithmetic_is_named_only_if_it_outweighs_the_gathering(seed):
+    graph, *_ = random_program(seed, fuse=True)
+    for step in tp.simulate(graph, allow_overflow=True).steps:
+        assert step.bottleneck.activity != "compute" or step.kernel_cycles >= step.copy_cycles
 
 
 def test_a_program_that_does_not_fit_hears_of_that_first(graph):

@@ -19,6 +19,7 @@ from tilepad.compiler.tally import (
     TRANSPOSING,
 )
 from tilepad.compiler.traffic import Traffic
+from tilepad.dtypes import Array
 from tilepad.mapping import MappingMethod
 from tilepad.program import Kind, Layouts, Op, Program
 from tilepad.program.primitive import OTHERS
@@ -71,13 +72,7 @@ def find_bottleneck(traffic: Traffic, op: Op, layouts: Layouts) -> tuple[Bottlen
     if longest < fixed or not longest:
         fixed = fixed if longest else 0
         return Bottleneck(activity="sync", tile=tile, cycles=fixed, mean_cycles=fixed), []
-    found = Bottleneck(
-        activity=activity,
-        tile=tile,
-        cycles=longest,
-        mean_cycles=float(cycles[activity].mean()),
-        idle_tiles=int(np.count_nonzero(cycles[activity] == 0)),
-    )
+    found = of_tiles(activity, cycles[activity])
     if activity not in _TALLIED or not traffic.by_tensor:
         is_idle = activity == "compute" and traffic.idle_cycles >= _MOST * longest > 0
         return attrs.evolve(found, cause="idle lanes" if is_idle else ""), []
@@ -85,6 +80,17 @@ def find_bottleneck(traffic: Traffic, op: Op, layouts: Layouts) -> tuple[Bottlen
     counts = np.sum([traffic.by_tensor[label][tile, _TALLIED[activity]] for label in labels], 0)
     found = attrs.evolve(found, size_bytes=int(counts[BYTES]), pieces=int(counts[PIECES]))
     return attrs.evolve(found, cause=_cause(found, counts, op, layouts)), labels
+
+
+def of_tiles(activity: Activity, cycles: Array) -> Bottleneck:
+    """From the time that each tile spends on an activity."""
+    return Bottleneck(
+        activity=activity,
+        tile=int(cycles.argmax()),
+        cycles=int(cycles.max()),
+        mean_cycles=float(cycles.mean()),
+        idle_tiles=int(np.count_nonzero(cycles == 0)),
+    )
 
 
 def _cause(found: Bottleneck, counts: Ints, op: Op, layouts: Layouts) -> Cause:

@@ -9,7 +9,7 @@ import numpy as np
 
 import tilepad_simulator as simulator
 from tilepad.compiler.analysis import analyse
-from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck
+from tilepad.compiler.bottleneck import Bottleneck, find_bottleneck, of_tiles
 from tilepad.compiler.sites import OnIpus, running_site, seen_from, stages_of
 from tilepad.compiler.tally import (
     BUFFER_BYTES,
@@ -23,6 +23,7 @@ from tilepad.compiler.tally import (
     SEND,
 )  # fmt: skip
 from tilepad.compiler.traffic import Traffic
+from tilepad.compiler.traits import Trait, traits_of
 from tilepad.dtypes import Array
 from tilepad.mapping.site import Site
 from tilepad.memo import memoised
@@ -57,6 +58,7 @@ class LoweredStep:
     """One step. It names no buffer, so that like ops can share it, and holds its arrays narrow."""
 
     plan: str
+    traits: tuple[Trait, ...]
     kernel_cycles: Array
     """By tile. The rest of a tile's compute is copying and filling."""
     exchanged: tuple[int, ...]
@@ -224,8 +226,11 @@ def _step(
     hidden = stage.stream if stage.stream and stage.stream.in_background else None
     awaited = attrs.evolve(traffic, transfers=[]) if hidden else traffic
     read, (bottleneck, blamed) = set(traffic.read), find_bottleneck(awaited, op, layouts)
+    if bottleneck.activity == "compute" and copying.max() > bottleneck.cycles:
+        bottleneck = of_tiles("copy", copying)
     return LoweredStep(
         plan=stage.plan,
+        traits=traits_of(op, layouts, int(received[BYTES].sum())),
         kernel_cycles=_narrow(traffic.kernel_cycles),
         exchanged=tuple(i for i, buffer in enumerate(op.buffers) if buffer in traffic.exchanged),
         bottleneck=bottleneck,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 import numpy as np
 
-from tilepad.compiler.bottleneck import Bottleneck
+from tilepad.compiler.bottleneck import Activity, of_tiles
 from tilepad.compiler.lowering import LoweredStep
 from tilepad.dtypes import Array
 from tilepad.views.boxes import Ints, ints
@@ -13,6 +13,7 @@ from tilepad_simulator import Port
 
 _IS_DISTANCE = np.array([name == "columns" for name in attrs.fields_dict(Port)] * 2 + [False])
 """For each row of `LoweredStep.ports`."""
+_LIKE = {"send": "ports", "receive": "ports", "copy": "gathering", "fill": "gathering"}
 
 
 def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
@@ -29,8 +30,7 @@ def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
             transfers=tuple(transfer for each in steps for transfer in each.transfers),
             between_bands=_total(each.between_bands for each in steps),
         )
-        if kernel_cycles.max() > step.bottleneck.cycles:
-            step = attrs.evolve(step, bottleneck=_computing(step), blamed=())
+        step = _bounded_anew(step)
     return attrs.evolve(step, syncs=step.exchanges)
 
 
@@ -54,16 +54,21 @@ def quickened(step: LoweredStep, saved_cycles: Ints) -> LoweredStep:
     )
 
 
-def _computing(step: LoweredStep) -> Bottleneck:
-    cycles = step.kernel_cycles
-    return Bottleneck(
-        activity="compute",
-        tile=int(cycles.argmax()),
-        cycles=int(cycles.max()),
-        mean_cycles=float(cycles.mean()),
-        idle_tiles=int(np.count_nonzero(cycles == 0)),
-        cause=step.bottleneck.cause if step.bottleneck.activity == "compute" else "",
-    )
+def _bounded_anew(step: LoweredStep) -> LoweredStep:
+    """What its parts do together may outweigh what bounds the dearest."""
+    own, by_tile = step.bottleneck, step.by_tile
+    is_sent = by_tile["bytes_sent"].max() > by_tile["bytes_received"].max()
+    totals: dict[Activity, Array] = {
+        "compute": step.kernel_cycles,
+        "copy": by_tile["compute_cycles"] - step.kernel_cycles,
+        "send" if is_sent else "receive": by_tile["port_cycles"],
+    }
+    activity = max(totals, key=lambda activity: totals[activity].max())
+    found = of_tiles(activity, totals[activity])
+    if found.cycles <= own.cycles or _LIKE.get(own.activity) == _LIKE.get(activity, ""):
+        return step  # Its own names the tensors to blame.
+    cause = own.cause if own.activity == activity else ""
+    return attrs.evolve(step, bottleneck=attrs.evolve(found, cause=cause), blamed=())
 
 
 def _total(figures: Iterable[Array]) -> Ints:

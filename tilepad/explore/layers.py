@@ -9,13 +9,12 @@ import attrs
 
 from tilepad.explore.costed import Costed
 from tilepad.program import Op
-from tilepad.program.labels import layer_of
+from tilepad.program.labels import HANDOVER, layer_of
 from tilepad.report.owed import border_bytes, halos
 from tilepad.report.profile import Profile
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, to_frame
 from tilepad.splitting.all_reduce import ALL_REDUCE
-from tilepad.splitting.pipelines import HANDOVER
 
 if TYPE_CHECKING:
     from pandas import DataFrame

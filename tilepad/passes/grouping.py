@@ -14,6 +14,7 @@ import attrs
 from tilepad.primitives.copy import Copy
 from tilepad.primitives.elementwise import Elementwise
 from tilepad.program import Buffer, Item, Loop, Op, Operand
+from tilepad.program.labels import HANDOVER, layer_of
 from tilepad.views import nodes
 from tilepad.views.nodes import Concat, Shape, View
 from tilepad.views.overlap import overlap
@@ -154,6 +155,8 @@ def _access(x: Operand) -> Access:
 
 def _as_member(op: Op, access: Callable[[Operand], Access]) -> Member | None:
     inputs, outputs = op.inputs, op.outputs
+    if layer_of(op) == HANDOVER:
+        return None  # Its time is the link's, and would be blamed on the kernel's other ops.
     if isinstance(op.primitive, Copy):
         pairs = (part for pair in zip(inputs, outputs, strict=True) for part in _by_part(*pair))
         inputs, outputs = zip(*pairs, strict=True)

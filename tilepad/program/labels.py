@@ -3,6 +3,8 @@
 from typing import Protocol
 
 PASSES = ("forward", "backward", "update")
+HANDOVER = "(handover)"
+"""The layer that the copies between a pipeline's stages are in."""
 
 
 class Named(Protocol):

@@ -42,7 +42,10 @@ _SHORT_REMEDIES = {
 _LARGER = "Give the planned ops more work to share out, as with a larger batch"
 _NEARER = "Keep what a tile reads on that tile, with Like or Blocks"
 _GHOSTS = "Give operands ghost cells, or the layout of their result"
-_NARROWER = "Compute in float16, with float16 partials, where it is not so yet"
+_NARROWER = "Compute in float16"
+FEWER_STREAMS = "Stream fewer bytes, in fewer streams"
+_SPENT = {"no float32": _NARROWER, "blocks": _NEARER, "ghost cells": _GHOSTS}
+"""The remedy that each of a step's `traits` rules out."""
 _NOTABLE_SHARE = 0.15
 
 
@@ -87,6 +90,10 @@ def _describe(found: Bottleneck) -> str:
     if found.activity in ("link", "host"):
         waits = f", and a tile waits for {found.pieces:,} messages" * (found.pieces > 1)
         return f"{found.what} carries {format_bytes(found.size_bytes)}{waits}"
+    if found.activity == "copy" and not found.what:
+        return f"tile {found.tile} gathers operands within its memory for {found.cycles:,} cycles"
+    if found.activity in ("send", "receive") and not found.what:
+        return f"tile {found.tile} exchanges for {found.cycles:,} cycles"
     return {
         "sync": f"sync, latency and start-up take {found.cycles:,} cycles",
         "send": f"tile {found.tile} sends {what}",
@@ -119,7 +126,7 @@ def _advise(step: "StepProfile") -> Diagnosis:
         return Diagnosis(words, "Keep what a tile reads on its own IPU", step.link_cycles)
     if found.activity == "host":
         words = "each stream pays its latency, and then for its bytes"
-        return Diagnosis(words, "Stream fewer bytes, in fewer streams", step.link_cycles)
+        return Diagnosis(words, FEWER_STREAMS, step.link_cycles)
     if found.padding_method in (MappingMethod.ZERO, MappingMethod.EDGE):
         better = "EDGE or LOCAL" if found.padding_method is MappingMethod.ZERO else "LOCAL"
         remedy = f"Place the padding with MappingMethod.{better}"
@@ -148,6 +155,9 @@ def _advise_on_tiles(step: "StepProfile", *, is_planned: bool) -> Diagnosis:
         return Diagnosis(words, "Choose a layout with longer rows", found.cycles)
     if found.activity in ("send", "receive") and is_planned:
         return Diagnosis("the plan spends this to spread the arithmetic", _LARGER, found.cycles)
+    if found.activity in ("send", "receive") and "blocks" in step.traits:
+        words = "the tensors are in blocks already, so this is their halos"
+        return Diagnosis(words)
     if found.activity in ("send", "receive"):
         words = "try a mapping that keeps more of what a tile reads on that tile, such as Like or Blocks"
         return Diagnosis(words, _NEARER, found.cycles)
@@ -166,7 +176,8 @@ def stakes(step: "StepProfile") -> dict[str, int]:
         at_stake[_LARGER if is_planned else _NEARER] += step.exchange_cycles
         at_stake[_GHOSTS] += 0 if is_planned else step.copy_cycles
         at_stake[_NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
-    return at_stake
+    spent = {_SPENT[trait] for trait in step.traits}
+    return {remedy: cycles for remedy, cycles in at_stake.items() if remedy not in spent}
 
 
 def _is_planned(step: "StepProfile") -> bool:

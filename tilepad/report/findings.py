@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from tilepad.report.diagnosis import Diagnosis, diagnose, stakes
+from tilepad.report.diagnosis import FEWER_STREAMS, Diagnosis, diagnose, stakes
+from tilepad.report.shares import busiest_link_cycles, waiting_cycles, whole_cycles
 from tilepad.report.step import StepProfile
 from tilepad.report.tables import format_bytes, format_share
 
@@ -31,7 +32,7 @@ class Finding:
     cycles: int
     """Of all their runs."""
     share: float
-    """Of the cycles of all steps. On several IPUs those overlap, and add up to more than the whole."""
+    """Of `whole_cycles`."""
     words: str
     """What bounds the first."""
     are_repeats: bool
@@ -54,7 +55,7 @@ def findings(profile: "Profile") -> list[Finding]:
     """The dearest repeats, and then the dearest kinds of the rest. If few, no step is left out."""
     steps, diagnoses = profile.steps, [*map(diagnose, profile.steps)]
     spent = [step.total_cycles for step in steps]
-    total = max(1, sum(spent))
+    total = max(1, whole_cycles(profile))
     groups = _grouped(dict(enumerate(spent)), lambda i: _as_repeat(steps[i]))
     if len(groups) > _MOST_FINDINGS:
         groups, rest = groups[:_MOST_APART], {i for group in groups[_MOST_APART:] for i in group}
@@ -65,6 +66,7 @@ def findings(profile: "Profile") -> list[Finding]:
         for group in kinds[: _MOST_FINDINGS - _MOST_APART]:
             groups += [group] if left > (1 - _ENOUGH_SHARE) * total else []
             left -= sum(spent[i] for i in group)
+    groups.sort(key=lambda group: -sum(spent[i] for i in group))
     sums = [sum(spent[i] for i in group) for group in groups]
     return [
         Finding(
@@ -80,15 +82,21 @@ def findings(profile: "Profile") -> list[Finding]:
 
 def worth_trying(profile: "Profile") -> list[Suggestion]:
     """At most three, from the one with most at stake. To fit in memory comes before all else."""
-    steps, total = profile.steps, sum(step.total_cycles for step in profile.steps)
+    steps, total = profile.steps, whole_cycles(profile)
     helped: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
     for place, step in enumerate(steps):
         for remedy, cycles in stakes(step).items():
             helped[remedy][place] = step.runs * cycles
+    at_stake = collections.Counter({remedy: gains.total() for remedy, gains in helped.items()})
+    if waiting := waiting_cycles(profile):  # Quicker steps would mostly just wait for longer.
+        slack = profile.cycles - busiest_link_cycles(profile)
+        at_stake = collections.Counter({r: min(n, slack) for r, n in at_stake.items()})
+        at_stake[FEWER_STREAMS] = helped[FEWER_STREAMS].total() + waiting
+        helped[FEWER_STREAMS].update({i: s.runs * s.host_bytes for i, s in enumerate(steps)})
     suggestions = [] if profile.fits else [_to_fit(profile)]
-    for remedy, gains in sorted(helped.items(), key=lambda pair: -pair[1].total()):
-        places, cycles = tuple(place for place, _ in (+gains).most_common()), gains.total()
-        if cycles > _LEAST_SHARE * total:
+    for remedy, cycles in at_stake.most_common():
+        places = tuple(place for place, _ in (+helped[remedy]).most_common())
+        if places and cycles > _LEAST_SHARE * total:
             where = f"in {len(places):,} steps, most in" if len(places) > 1 else "in"
             why = f"Up to {format_share(cycles, total)} is at stake, {where} {steps[places[0]].title!r}"
             suggestions.append(Suggestion(remedy, why, places, cycles))
@@ -98,12 +106,17 @@ def worth_trying(profile: "Profile") -> list[Suggestion]:
 def explanation(profile: "Profile") -> str:
     if not profile.steps:
         return "the program has no steps"
-    found = findings(profile)
+    found, total = findings(profile), max(1, whole_cycles(profile))
     lines = [] if profile.fits else [f"it does not fit: {_to_fit(profile).why}"]
+    if (waiting := waiting_cycles(profile)) > _LEAST_SHARE * total:
+        share = format_share(waiting, total)
+        lines.append(f"between steps, {waiting:,} cycles ({share}) go on waiting for the host link")
     lines += [_line(finding, profile.steps[finding.steps[0]]) for finding in found]
     if rest := len(profile.steps) - sum(len(finding.steps) for finding in found):
-        share = 1 - sum(finding.share for finding in found)
-        lines.append(f"the other steps, {rest:,} of them, take {share:.0%}")
+        cycles = total - waiting - sum(finding.cycles for finding in found)
+        lines.append(f"the other steps, {rest:,} of them, take {cycles / total:.0%}")
+    if len(profile.steps) > 1:  # One step's line has its own advice.
+        lines += [f"worth trying: {each.what}. {each.why}" for each in worth_trying(profile)]
     return "\n".join(lines)
 
 

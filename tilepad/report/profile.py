@@ -187,8 +187,8 @@ class Profile(Tabular, Explorable):
         Returns
         -------
         str
-            At most 14 lines, from the dearest, with like steps together. Each of the `steps` has
-            an `explain` of its own.
+            At most 18 lines: the dearest steps, with like ones together, and then what is most
+            worth trying. Each of the `steps` has an `explain` of its own.
 
         Examples
         --------

@@ -120,6 +120,7 @@ class _Collector:
             "scope": op.scope,
             "merged": parts if len(parts) > 1 else (),
             "plan": step.plan,
+            "traits": step.traits,
             "runs": runs,
             "kernel_cycles": int(step.kernel_cycles.max()),
             "copy_cycles": int((step.by_tile["compute_cycles"] - step.kernel_cycles).max()),

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilepad.compiler.bottleneck import Bottleneck
 from tilepad.compiler.memory import CATEGORIES
+from tilepad.compiler.traits import Trait
 from tilepad.dtypes import Array
 from tilepad.errors import InputError, LabelError
 from tilepad.limits import MAX_MESSAGES
@@ -106,6 +107,8 @@ class StepProfile:
     """Its ops, if fusing gave it several."""
     plan: str
     """How the op shares its work among the tiles, if it had a choice."""
+    traits: tuple[Trait, ...] = ()
+    """What it has already, of that which is often worth trying."""
     runs: int
     """How often loops run the step."""
     kernel_cycles: int

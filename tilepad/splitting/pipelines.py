@@ -19,11 +19,8 @@ from tilepad.passes.cloning import Cloner
 from tilepad.passes.moving import moved
 from tilepad.primitives.copy import Copy
 from tilepad.program import Buffer, Follow, Item, Kind, Op, Operand, Program
-from tilepad.program.labels import layer_of, pass_of
+from tilepad.program.labels import HANDOVER, layer_of, pass_of
 from tilepad.program.program import runs_of, uses
-
-HANDOVER = "(handover)"
-"""The layer that the copies between stages are in."""
 
 
 class Unit(NamedTuple):
