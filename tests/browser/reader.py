@@ -78,7 +78,8 @@ class Reader:
         self.mouse.move(*self._place(chart, x1, y), steps=3)
         self.mouse.up()
         self.frame.wait_for_function(
-            "([chart, x]) => document.querySelector(chart).data[0].x0 > x / 2", arg=[chart, x0]
+            "([chart, x]) => document.querySelector(chart).layout.xaxis.range[0] > x / 2",
+            arg=[chart, x0],
         )
         self.wait()
 

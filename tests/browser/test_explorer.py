@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilepad as tp
-from tests.report.samples import HOSTILE_NAMES, SMALL, sample
+from tests.report.samples import HOSTILE_NAMES, SMALL, sample, streamed
 from tilepad.mapping import Blocks, Stored
 
 PHASES = "sync", "exchange", "compute"
@@ -46,6 +46,10 @@ def test_the_timeline_hovers_zooms_and_leads_to_a_steps_tiles_and_tensors(visit)
     computing = span.end_cycle - span.compute_cycles / 2
     reader = visit(profile)
     reader.open("timeline")
+    dearest = max(profile.steps, key=lambda step: step.total_cycles)
+    by_links = dearest.by_tile["link_bytes"].argmax()
+    tile = by_links if dearest.bottleneck.activity == "link" else dearest.bottleneck.tile
+    assert reader.frame.input_value("[data-chooses=tile]") == str(tile)
     lane = reader.lane("#lanes", "IPU 1")
     label = reader.hover("#lanes", computing, lane)
     assert f"Step {i}: {step.title}" in label
@@ -64,7 +68,10 @@ def test_the_timeline_hovers_zooms_and_leads_to_a_steps_tiles_and_tensors(visit)
     label = reader.hover("#lanes", (use.start_cycle + use.end_cycle) / 2, link)
     assert f"busy for {use.busy_cycles:,} cycles" in label
 
-    reader.double_click("#lanes", computing, lane)
+    reader.choose(step=i)
+    reader.click("#zoom-step")
+    reader.double_click("#lanes", span.start_cycle - 50, lane)
+    assert reader.text("#step-title").startswith(f"Step {i}:")
     assert reader.drawn("#lanes", "layout.xaxis.range") == [0, profile.cycles]
     reader.choose(step=0)
     reader.click("#zoom-step")
@@ -154,6 +161,11 @@ def test_the_overview_and_the_tables_sort_filter_and_compare(visit):
     sizes = [(each.name, each.bytes_per_tile.sum()) for each in profile.details.variables]
     assert sorted((row[0], whole(row[4])) for row in reader.rows("#tensor-table")) == sorted(sizes)
 
+    (u,) = (each for each in profile.details.variables if each.name == "u")
+    assert [u.mapping, u.storage] in [r[8:10] for r in reader.rows("#tensor-table") if r[0] == "u"]
+    reader.click("#tensor-table td button:has(:text-is('u'))")
+    assert reader.text("#step-title").startswith("Step 0:")
+
     reader.open("compare")
     rows = [[whole(row[n]) for n in (2, 4, 6)] for row in reader.rows("#differences")]
     ours, theirs, changes = np.transpose(rows)
@@ -161,6 +173,10 @@ def test_the_overview_and_the_tables_sort_filter_and_compare(visit):
     assert changes.any()
     assert (changes == ours - theirs).all()
     assert (np.diff(abs(changes)) <= 0).all()
+    theirs = other.steps[0].spans[0]
+    lane = reader.lane("#compared-lanes", "the other: IPU 0")
+    label = reader.hover("#compared-lanes", theirs.end_cycle - theirs.compute_cycles / 2, lane)
+    assert f"compute: {theirs.compute_cycles:,} cycles" in label
     first = reader.rows("#differences")[0][0]
     reader.click("#differences td button")
     assert reader.text("#step-title").startswith(f"Step {first}:")
@@ -198,6 +214,49 @@ def test_names_full_of_markup_stay_text_in_a_notebooks_frame_and_in_its_charts(v
     assert reader.frame.locator("main :is(script, img, a)").count() == 0
 
 
+def test_a_host_bound_loop_opens_on_its_first_round_and_its_shares_count_the_waits(visit):
+    name = "a" * 300
+    profile = tp.simulate(streamed(name=name))
+    waiting = profile.cycles - sum(step.total_cycles for step in profile.steps)
+    reader = visit(profile)
+    assert sum(whole(row[1]) for row in reader.rows("#phases")) == profile.cycles
+    assert f"{waiting:,} cycles of waiting" in reader.text("#phases")
+    reader.open("steps")
+    dearest = max(step.total_cycles for step in profile.steps)
+    assert reader.rows("#step-table")[0][7] == f"{dearest / profile.cycles:.1%}"
+    reader.open("timeline")
+    reader.choose(step=1)
+    assert reader.frame.input_value("[data-chooses=tile]") == str(profile.steps[1].bottleneck.tile)
+    first, last = reader.drawn("#lanes", "layout.xaxis.range")
+    assert first == 0 < profile.steps[-1].start_cycle < last < profile.cycles / 10
+    lane = reader.lane("#lanes", "IPU 0")
+    assert "waiting" in reader.hover("#lanes", profile.steps[0].start_cycle / 2, lane)
+    assert reader.frame.evaluate("document.documentElement.scrollWidth") <= 1000
+
+    shapes = reader.drawn(".picture", "layout.shapes.filter(s => s.visible).map(s => s.name)")
+    assert shapes == ["samples", "skips", "chosen tile"]
+    button = reader.frame.locator("[aria-label='Next step']")
+    place = button.bounding_box()["x"]
+    reader.click("[aria-label='Next step']")
+    assert button.bounding_box()["x"] == place
+    reader.drag("#step-chip", 0.6, 2.4, 1)
+    zoomed = reader.drawn("#step-chip", "layout.xaxis.range")
+    reader.choose(tile=6)
+    assert reader.drawn("#step-chip", "layout.xaxis.range") == zoomed != [-0.5, 3.5]
+
+
+def test_long_names_are_cut_between_letters_and_a_tile_that_overflows_is_marked(visit):
+    letters = ["👍🏽", "e\u0301", "🇬🇧"]
+    graph = tp.Graph(attrs.evolve(tp.Target.mk2(tiles_per_ipu=400), bytes_per_tile=4000))
+    tp.ops.relu(graph.add_variable(2000, mapping=333), name="".join(letters) * 40)
+    reader = visit(tp.simulate(graph, allow_overflow=True))
+    reader.open("steps")
+    start, end = reader.rows("#step-table")[0][1].split("…")
+    assert (start, end) == ("".join((letters * 40)[:34]), "".join((letters * 40)[-35:]))
+    reader.open("memory")
+    assert reader.drawn("#tile-memory", "data.find(({name}) => name === 'overflows').x") == [333]
+
+
 def test_short_steps_never_look_idle_and_long_tables_have_pages(visit):
     graph = tp.Graph(SMALL)
     x = graph.add_variable(64, mapping=0)
@@ -231,7 +290,7 @@ def test_short_steps_never_look_idle_and_long_tables_have_pages(visit):
             "too large",
             ["Does not fit", "capacity: 100 B", "IPU 15", "mean link", "It has no picture"],
         ),
-        ("version 1", ["4,306 cycles", "Step 0: y", "saved without its variables"]),
+        ("version 1", ["4,306 cycles", "Step 0: y", "explore tp.simulate(graph)"]),
     ],
 )
 def test_awkward_profiles_have_every_tab_in_the_dark_theme(visit, kind, words):

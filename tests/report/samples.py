@@ -38,6 +38,19 @@ def loops(target=SMALL):
     return graph
 
 
+def streamed(rounds=100, name="blur"):
+    """The streams run in the background, and the IPU waits for them."""
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16), io_tiles=2)
+    frames = graph.add_host_tensor((rounds, 128, 128))
+
+    def body(i, _):
+        frame = tp.pad(tp.ops.stream_in(frames[i]), 1)
+        tp.ops.stream_out(tp.ops.stencil(frame, np.ones((3, 3)), name=name), frames[i])
+
+    tp.loop(rounds, body, None)
+    return graph
+
+
 def overlapping():
     """Each of two IPUs works alone, and then one needs the other's result."""
     graph = tp.Graph(tp.Target.mk2(2, 4))

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import tilepad as tp
-from tests.report.samples import HOSTILE_NAMES, KINDS, SMALL, layers, sample
+from tests.report.samples import HOSTILE_NAMES, KINDS, SMALL, layers, sample, streamed
 from tilepad.errors import ArgumentTypeError, LabelError
-from tilepad.report.explorer import content
+from tilepad.report.explorer import content, overview
 from tilepad.report.explorer.lanes import lanes_of
 
 
@@ -125,6 +125,8 @@ def test_what_each_result_goes_against():
     assert comparison.explore(found).against is found.profile
     with pytest.raises(LabelError, match="no candidate is labelled"):
         comparison.explore(["d"])
+    with pytest.raises(LabelError, match="is the entry that the page shows"):
+        comparison.explore(first)
     with pytest.raises(ArgumentTypeError, match=r"takes a profile.*not Graph"):
         found.profile.explore(against=graph)
 
@@ -141,6 +143,45 @@ def test_a_models_page_has_its_throughput_and_advice(saved):
     assert f"{summary.samples_per_second:,.0f} samples a second" in time
     assert summary.split_in_words in time
     assert f"1. Try {next(iter(summary.advice))}" in text
+
+
+@pytest.mark.parametrize("joint", "./")
+def test_a_module_has_the_total_of_its_layers(graph, joint):
+    x = graph.add_variable(400)
+    for layer in ("net.a.conv", "net.a.relu", "net.ab.conv", "head.fc"):
+        with graph.naming(layer.replace(".", joint)):
+            tp.ops.exp(x)
+    profile = tp.simulate(graph)
+    scopes = content.content_of(profile)["scopes"]
+    layers = {row["name"].replace(joint, "."): row["cycles"] * 4 / profile.cycles for row in scopes}
+    assert {name: n for name, n in layers.items() if n != 1} == {"net": 3, "net.a": 2}
+    assert len(layers) == 6
+
+
+def test_a_comparisons_rows_add_up_to_the_difference_with_the_waits(saved):
+    slow, quick = (tp.simulate(streamed(rounds)) for rounds in (9, 4))
+    rows = saved(slow, against=quick).data["differences"]
+    assert sum(row["difference"] for row in rows) == slow.cycles - quick.cycles
+
+
+def test_advice_takes_the_place_of_its_own_suggestion_and_no_other():
+    def suggested(profile, *advice):
+        page = attrs.evolve(profile.explore(), advice=dict.fromkeys(advice, "why"))
+        return [each.what for each in overview.overview_of(page)["suggestions"]]
+
+    piled, small = tp.Graph(SMALL), tp.Graph(SMALL)
+    tp.ops.relu(piled.add_variable(100_000, mapping=0))
+    tp.ops.copy(small.add_variable(1, mapping=0), mapping=1)
+    narrow = tp.Graph(tp.Target.mk2(tiles_per_ipu=64))
+    narrow.add_variable((64, 64)) @ narrow.add_variable((64, 64))
+    graphs = layers(), narrow, small, piled, layers(attrs.evolve(SMALL, bytes_per_tile=1000))
+    profiles = [tp.simulate(graph, allow_overflow=True) for graph in graphs]
+    for advice, remedy in overview.STANDS_FOR.items():
+        profile = next((each for each in profiles if remedy in suggested(each)), None)
+        assert profile, f"no step suggests {remedy!r}"
+        others = [what for what in suggested(profile) if what != remedy]
+        assert suggested(profile, advice) == [f"Try {advice}", *others]
+        assert suggested(profile, "e")[1:] == suggested(profile)[:2]
 
 
 def test_past_the_limit_only_the_dearest_steps_keep_their_arrays(monkeypatch):

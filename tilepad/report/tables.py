@@ -3,6 +3,7 @@
 import abc
 import html
 import io
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +111,12 @@ def format_seconds(seconds: float) -> str:
 
 def format_share(part: float, whole: float) -> str:
     return f"{part / whole if whole else 0:z.0%}"
+
+
+def format_ratio(ratio: float) -> str:
+    """With two decimals, or as many more as show two figures."""
+    decimals = 1 - math.floor(math.log10(ratio)) if 0 < ratio < 0.1 else 2
+    return f"{ratio:,.{decimals}f}x"
 
 
 def _scaled(amount: float, units: dict[str, float]) -> str:

@@ -4,12 +4,13 @@ import html
 
 from tilepad.report.plots.style import PHASE_COLOURS
 from tilepad.report.profile import Profile
+from tilepad.report.shares import phases_of, whole_cycles
 from tilepad.report.step import PHASES
 from tilepad.report.tables import format_bytes, format_seconds, format_share, printable
 
 
 def figures(chosen: Profile, own: Profile) -> str:
-    longest = max(chosen.cycles, own.cycles, 1)
+    longest = max(whole_cycles(chosen), whole_cycles(own), 1)
     phases = "".join(f"<th>{key(PHASE_COLOURS[phase], phase)}</th>" for phase in PHASES)
     return (
         f"<p class='tilepad-verdict'>{_verdict(chosen, own)}</p>"
@@ -35,11 +36,12 @@ def _verdict(chosen: Profile, own: Profile) -> str:
 
 
 def _row(label: str, profile: Profile, longest: int) -> str:
+    phases = phases_of(profile)
     bar = "".join(
         f'<i style="width:{cycles / longest:.2%};background:{PHASE_COLOURS[phase]}"></i>'
-        for phase, cycles in profile.phase_cycles.items()
+        for phase, cycles in phases.items()
     )
-    counts = "".join(f"<td>{n:,}</td>" for n in (profile.cycles, *profile.phase_cycles.values()))
+    counts = "".join(f"<td>{n:,}</td>" for n in (profile.cycles, *phases.values()))
     peak, capacity = int(profile.peak_bytes.max()), profile.target.bytes_per_tile
     memory = f"{format_bytes(peak)} ({format_share(peak, capacity)})"
     return f'<tr><th>{label}</th><td class="tilepad-bar">{bar}</td>{counts}<td>{memory}</td></tr>'
@@ -49,5 +51,7 @@ def _worst_step(profile: Profile) -> str:
     if not profile.steps:
         return ""
     step = max(profile.steps, key=lambda step: step.total_cycles)
-    text = f"{step.title}, {format_share(step.total_cycles, profile.cycles)}: {step.explain()}"
+    text = (
+        f"{step.title}, {format_share(step.total_cycles, whole_cycles(profile))}: {step.explain()}"
+    )
     return f"<p><b>Worst step:</b> {html.escape(printable(text))}</p>"

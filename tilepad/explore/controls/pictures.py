@@ -19,16 +19,15 @@ from tilepad.graph import Tensor
 from tilepad.mapping import TileMapping
 from tilepad.planning.placement import Placement
 from tilepad.program import Kind, buffers_of
+from tilepad.report.marks import MARK_COLOURS
 from tilepad.report.pictures import picture_of, storage_picture_of
 from tilepad.report.planes import Elements
-from tilepad.report.plots.style import GREY, ORANGE, RED, YELLOW
+from tilepad.report.plots.style import GREY, TILE_COLOURS
 from tilepad.report.profile import Profile
 from tilepad.views.nodes import unpadded
 
 _PIXELS = 200
-_TILES, _LOAD = colormaps["Blues"], colormaps["viridis"]
-_PALEST = 0.3  # Of the blues, so that white lines show.
-_MARKS = {"padding": ORANGE, "ghost cells": YELLOW, "slack": RED}
+_LOAD = colormaps["viridis"]
 _TINT = 0.85  # The rest is the tile's own colour.
 
 
@@ -45,7 +44,7 @@ def _whole(mapping: TileMapping) -> str:
     plane, count = Elements.plane_of(mapping.shape, None, mapping.shape), mapping.num_tiles
     samples = (plane.samples(axis, _PIXELS) for axis in (plane.down, plane.across))
     tiles, marks = Elements(plane, mapping.layout.tiles_at, mapping.view).cells(*samples)
-    scale = _scale("tile 0", [_TILES(_PALEST), _TILES(1.0)], f"{count - 1:,}")
+    scale = _scale("tile 0", [TILE_COLOURS(0.0), TILE_COLOURS(1.0)], f"{count - 1:,}")
     return _of_tiles("Mapping", tiles, marks, count, scale + _axes(*plane.labels))
 
 
@@ -67,12 +66,12 @@ def _close_ups(x: Tensor, placement: Placement) -> Iterator[str]:
 
 
 def _of_tiles(title: str, tiles: Array, marks: Mapping[str, Array], count: int, note: str) -> str:
-    colours = _TILES(_PALEST + (1 - _PALEST) * tiles / max(1, count - 1))[..., :3]
+    colours = TILE_COLOURS(tiles / max(1, count - 1))[..., :3]
     colours[tiles < 0] = to_rgb(GREY)
     keys = ""
     for mark, mask in ((mark, mask) for mark, mask in marks.items() if mask.any()):
-        colours[mask] += _TINT * (to_rgb(_MARKS[mark]) - colours[mask])
-        keys += key(_MARKS[mark], mark + (", on no tile" if (tiles[mask] < 0).all() else ""))
+        colours[mask] += _TINT * (to_rgb(MARK_COLOURS[mark]) - colours[mask])
+        keys += key(MARK_COLOURS[mark], mark + (", on no tile" if (tiles[mask] < 0).all() else ""))
     pixels = np.ix_(*(np.arange(_PIXELS) * length // _PIXELS for length in tiles.shape))
     colours, tiles = colours[pixels], tiles[pixels]
     for axis in (

@@ -2,20 +2,24 @@
 
 import base64
 import collections
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilepad.dtypes import Array
 from tilepad.report.details import MARKS, Details, Picture, Placed, StepDetails
 from tilepad.report.explorer.lanes import lanes_of
+from tilepad.report.gaps import Gaps
 from tilepad.report.rows import scope_rows, variable_rows
-from tilepad.report.step import PHASES, StepProfile, pack
+from tilepad.report.shares import whole_cycles
+from tilepad.report.step import PHASES, StepProfile, pack, unpack
 from tilepad.report.tables import printable
 
 if TYPE_CHECKING:
     from tilepad.report.profile import Profile
 
 Row = dict[str, Any]
+Scope = tuple[str, ...]
 
 WHOLE_FIGURES = (
     *(f"{kind}_cycles" for kind in ("busy", *reversed(PHASES))),
@@ -24,7 +28,11 @@ WHOLE_FIGURES = (
 MOST_ARRAY_BYTES = 10_000_000
 """When the packed arrays come to this, the steps that remain, which are the cheapest, get none."""
 _TOO_LARGE = "To keep this page small, only dearer steps have their figures by tile."
-_TOO_OLD = "This profile was saved without the step's traffic and tensors."
+NO_DETAILS = (
+    "A sweep's profiles, and old files, keep no variables, tensors or padding cost. "
+    "To see those, build the graph and explore tp.simulate(graph)."
+)
+_MODULE_END = re.compile(r"(?<=[^./])[./]")
 
 
 class _Shared:
@@ -62,7 +70,7 @@ class _Shared:
 
 def content_of(profile: "Profile") -> Row:
     shared, details, target = _Shared(), profile.details, profile.target
-    total = sum(step.total_cycles for step in profile.steps) or 1
+    total = whole_cycles(profile) or 1
     steps = [_step_row(i, step, total) for i, step in enumerate(profile.steps)]
     by_cost = sorted(range(len(steps)), key=lambda i: -profile.steps[i].total_cycles)
     content = {
@@ -79,6 +87,7 @@ def content_of(profile: "Profile") -> Row:
         "memory": shared.each(profile.memory_bytes),
         "traffic": shared.array(profile.traffic_between_tiles.ravel()),
         "lanes": list(lanes_of(profile)),
+        "first_rounds": Gaps(profile).first_rounds(),
         "steps": steps,
         "scopes": list(_scopes(profile.steps, total)),
         "variables": list(_variables(details, shared)) if details else [],
@@ -94,7 +103,7 @@ def content_of(profile: "Profile") -> Row:
     return content | {"arrays": arrays, "placements": shared.placements}
 
 
-def phases_of(steps: Sequence[StepProfile]) -> dict[str, int]:
+def phases_in(steps: Sequence[StepProfile]) -> dict[str, int]:
     """The cycles of all their runs, by phase."""
     return {p: sum(step.runs * getattr(step, f"{p}_cycles") for step in steps) for p in PHASES}
 
@@ -107,7 +116,7 @@ def _step_row(place: int, step: StepProfile, total_cycles: int) -> Row:
     figures = {
         "runs": step.runs,
         "cycles": step.total_cycles,
-        **phases_of([step]),
+        **phases_in([step]),
         "received": step.runs * step.bytes_received,
     }
     return {
@@ -117,13 +126,30 @@ def _step_row(place: int, step: StepProfile, total_cycles: int) -> Row:
         "scope": _path(step.scope),
         "plan": printable(step.plan),
         "bound": bound_of(step),
-        "tile": step.bottleneck.tile,
+        "tile": _bounding_tile(step),
+        "figure": _bounding_figure(step),
         "share": step.total_cycles / total_cycles,
         "peak": step.peak_bytes,
         "start": min(span.start_cycle for span in step.spans),
         "end": step.start_cycle + step.cycles,
         **exactly(figures),
     }
+
+
+def _bounding_figure(step: StepProfile) -> str:
+    """Which of its figures by tile shows what bounds it."""
+    activity = step.bottleneck.activity
+    if activity in ("link", "host"):
+        return f"{activity}_bytes"
+    is_exchange = activity == "sync" and step.exchange_cycles > step.compute_cycles
+    return "port_cycles" if is_exchange or activity in ("send", "receive") else "compute_cycles"
+
+
+def _bounding_tile(step: StepProfile) -> int:
+    """A link is no tile's, so where one bounds a step, this is the tile that uses links most."""
+    if step.packed and step.bottleneck.activity in ("link", "host"):
+        return int(unpack(step.packed[_bounding_figure(step)]).argmax())
+    return step.bottleneck.tile
 
 
 def exactly(figures: Mapping[str, int]) -> dict[str, int | str]:
@@ -145,22 +171,24 @@ def _by_tile(step: StepProfile, details: StepDetails | None, shared: _Shared) ->
             },
         }
     if not details:
-        return found | {"lacks": _TOO_OLD}
+        return found | {"lacks": NO_DETAILS}
     tensors = [(printable(t.name), t.role, shared.placement(t.placed)) for t in details.tensors]
     return found | {"tensors": tensors, "traffic": shared.array(details.packed_traffic)}
 
 
 def _scopes(steps: Sequence[StepProfile], total_cycles: int) -> Iterator[Row]:
     """Each scope with those within it. Its `step` is its dearest."""
-    sums: dict[tuple[str, ...], collections.Counter[str]] = {}
-    for row in scope_rows(steps, sum(step.total_cycles for step in steps)):
+    sums: dict[Scope, collections.Counter[str]] = {}
+    rows = scope_rows(steps, total_cycles)
+    enclosing = _enclosing([row["scope"] for row in rows])
+    for row in rows:
         figures = {phase: row[f"{phase}_cycles"] for phase in PHASES}
         figures |= {"cycles": row["cycles"], "received": row["bytes_received"]}
-        for scope in _enclosing(row["scope"]):
+        for scope in enclosing[row["scope"]]:
             sums.setdefault(scope, collections.Counter()).update(figures)
     members = collections.defaultdict(list)
     for i, step in enumerate(steps):
-        for scope in {scope for part in step.parts for scope in _enclosing(part.scope)}:
+        for scope in {scope for part in step.parts for scope in enclosing[part.scope]}:
             members[scope].append(i)
     for scope, figures in sums.items():
         yield {
@@ -172,19 +200,42 @@ def _scopes(steps: Sequence[StepProfile], total_cycles: int) -> Iterator[Row]:
         }
 
 
-def _enclosing(scope: tuple[str, ...]) -> list[tuple[str, ...]]:
-    return [scope[: depth + 1] for depth in range(len(scope))] or [()]
+def _enclosing(scopes: Sequence[Scope]) -> dict[Scope, list[Scope]]:
+    """For each scope: itself, the blocks round it, and the modules that it shares with others.
+
+    A model's layers have their modules in their names, as in "layer1.0.conv" or "/layer1/0/Conv".
+    """
+    blocks = {s: [s[: depth + 1] for depth in range(len(s))] or [()] for s in scopes}
+    modules = {
+        block: [(*block[:-1], block[-1][: end.start()]) for end in _MODULE_END.finditer(block[-1])]
+        for own in blocks.values()
+        for block in filter(None, own)
+    }
+    members = collections.Counter(m for block, own in modules.items() for m in (block, *own))
+    shared = {block: [m for m in own if members[m] > 1] for block, own in modules.items()}
+    return {
+        scope: [*dict.fromkeys(each for block in own for each in (*shared.get(block, ()), block))]
+        for scope, own in blocks.items()
+    }
 
 
-def _path(scope: tuple[str, ...]) -> str:
+def _path(scope: Scope) -> str:
     return printable(" / ".join(scope))
 
 
 def _variables(details: Details, shared: _Shared) -> Iterator[Row]:
+    """The `step` of each is the one that makes it, or else the first that uses it."""
+    uses = collections.defaultdict(list)
+    for i, step in enumerate(details.steps):
+        for tensor in step.tensors:
+            for name in {tensor.name, *tensor.name.split(", ")}:  # A view may join several.
+                uses[name].append(i)
     for variable, row in zip(details.variables, variable_rows(details.variables), strict=True):
+        first, name = variable.first_step, variable.name
         yield row | {
-            "name": printable(variable.name),
+            "name": printable(name),
             "shape": str(variable.shape),
+            "step": next((i for i in uses[name] if i >= first), first) if details.steps else None,
             "spare_bytes": row["slack_bytes"] + row["ghost_bytes"],
             "steps": variable.last_step - variable.first_step + 1,
             "first_part": variable.first_part,

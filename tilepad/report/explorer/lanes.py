@@ -1,10 +1,10 @@
 """The lanes of the timeline: for each IPU its scopes, steps and phases, and then each link."""
 
-import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tilepad.report.gaps import Gaps, Rounds
 from tilepad.report.step import PHASES, StepProfile
 from tilepad.report.tables import printable
 from tilepad_simulator import LinkSpan, Span
@@ -24,32 +24,22 @@ class Slice(NamedTuple):
     """Which of the stylesheet's colours it has."""
     step: int
     label: str = ""
+    shares: Mapping[str, float] | None = None
+    """Of further rounds: how much of the time each kind of work takes."""
 
 
 def lanes_of(profile: "Profile") -> Iterator[dict[str, Any]]:
     steps, ipus = profile.steps, profile.target.ipus
-    on_ipus, on_links = collections.defaultdict(list), collections.defaultdict(list)
-    for i, step in enumerate(steps):
-        for span in step.spans:
-            on_ipus[span.ipu].append((i, span))
-        for use in step.link_spans:
-            on_links[use.link].append((i, use))
-    drawn_cycles = max((step.start_cycle + step.cycles for step in steps), default=0)
-    loops_end = 0
-    for ipu in range(ipus):
-        spans = on_ipus[ipu]
+    gaps = Gaps(profile)
+    for ipu, spans in enumerate(gaps.on_ipus):
         if ipus <= _FEW_IPUS:
             yield from _names(steps, spans)
-        elif [i for i, _ in spans] != [i for i, _ in on_ipus[ipu - 1]]:
+        elif not ipu or [i for i, _ in spans] != [i for i, _ in gaps.on_ipus[ipu - 1]]:
             yield next(_names(steps, spans))
-        rounds = [
-            *_further_rounds(profile, spans, profile.cycles),
-            *_late_rounds(profile, spans, drawn_cycles),
-        ]
-        loops_end = max([loops_end, *(each.end_cycle for each in rounds)])
-        yield {"name": f"IPU {ipu}", "kind": "phases", "slices": [*_phases(spans), *rounds]}
-    for link, uses in on_links.items():
-        slices = [*_uses(uses), *_further_rounds(profile, uses, loops_end)]
+        slices = [*_phases(spans), *map(_rounds, gaps.rounds(spans))]
+        yield {"name": f"IPU {ipu}", "kind": "phases", "slices": slices}
+    for link, uses in gaps.on_links.items():
+        slices = [*_uses(uses), *map(_rounds, gaps.rounds(uses))]
         yield {"name": link.removeprefix("the "), "kind": "link", "slices": slices}
 
 
@@ -98,25 +88,7 @@ def _uses(uses: Sequence[tuple[int, LinkSpan]]) -> Iterator[Slice]:
         yield Slice(use.start_cycle, use.end_cycle, "link", i, label)
 
 
-def _further_rounds(
-    profile: "Profile", spans: Sequence[tuple[int, Span | LinkSpan]], last_cycle: int
-) -> Iterator[Slice]:
-    """A profile has the times of first runs only, so a gap after a step of a loop is not idle."""
-    starts = [span.start_cycle for _, span in spans[1:]] + [last_cycle]
-    for (i, span), stop in zip(spans, starts, strict=False):
-        if profile.steps[i].runs > 1 and stop > span.end_cycle:
-            yield _rounds(profile, span.end_cycle, stop, i)
-
-
-def _late_rounds(
-    profile: "Profile", spans: Sequence[tuple[int, Span]], drawn_cycles: int
-) -> Iterator[Slice]:
-    """Rounds that a loop ran only at some times are costed after all the steps."""
-    looped = [i for i, _ in spans if profile.steps[i].runs > 1]
-    if looped and looped[-1] != spans[-1][0] and drawn_cycles < profile.cycles:
-        yield _rounds(profile, drawn_cycles, profile.cycles, looped[-1])
-
-
-def _rounds(profile: "Profile", start_cycle: int, end_cycle: int, step: int) -> Slice:
-    label = "further rounds" + ", or waiting" * (profile.target.ipus > 1)
-    return Slice(start_cycle, end_cycle, "rounds", step, label)
+def _rounds(rounds: Rounds) -> Slice:
+    start, end, step, cycles = rounds
+    shares = {kind: each / (end - start) for kind, each in cycles.items() if each}
+    return Slice(start, end, "rounds", step, "further rounds", shares)

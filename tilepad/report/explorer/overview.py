@@ -1,29 +1,39 @@
 """What the page opens on, and its comparison of two profiles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilepad.report.differences import differences
-from tilepad.report.explorer.content import Row, bound_of, exactly, phases_of
+from tilepad.report.differences import clocks_differ, differences
+from tilepad.report.explorer.content import Row, bound_of, exactly, phases_in
+from tilepad.report.explorer.lanes import lanes_of
 from tilepad.report.findings import Suggestion, findings, worth_trying
+from tilepad.report.shares import phases_of, waiting_cycles
 from tilepad.report.step import PHASES
-from tilepad.report.tables import Table, format_bytes, format_seconds, printable
+from tilepad.report.tables import Table, format_bytes, format_ratio, format_seconds, printable
 
 if TYPE_CHECKING:
     from tilepad.report.explorer.page import Page
     from tilepad.report.profile import Profile
 
 _MOST_SUGGESTIONS = 3
+STANDS_FOR = {
+    "dtype=float16": "Compute in float16",
+    "a larger batch": "Give the planned ops more work to share out, as with a larger batch",
+    "fuse=True": "Merge small steps, with fuse=True or more work in each",
+    "optimize": "Spread the memory evenly, by hand or with tp.optimize",
+    "more IPUs": "Use smaller tensors, a narrower type or more IPUs",
+}
+"""Advice on a model, and the suggestion of the steps that it puts in the model's own terms."""
 
 
 def overview_of(page: "Page") -> dict[str, Any]:
     profile = page.profile
     return {
-        # Those of the profile are the last IPU's, which in a pipeline mostly waits.
-        "phase_cycles": phases_of(profile.steps),
+        "phase_cycles": phases_of(profile),
+        "waiting_cycles": waiting_cycles(profile),
         "suggestions": _suggestions(page)[:_MOST_SUGGESTIONS],
         "findings": [
-            (finding, phases_of([profile.steps[i] for i in finding.steps]))
+            (finding, phases_in([profile.steps[i] for i in finding.steps]))
             for finding in findings(profile)
         ],
         "labels": _labels(page),
@@ -33,25 +43,38 @@ def overview_of(page: "Page") -> dict[str, Any]:
 def comparison_of(page: "Page", against: "Profile") -> dict[str, Any]:
     profile, (label, other) = page.profile, _labels(page)
     ratio = profile.seconds / against.seconds if against.seconds else None
-    is_timed = profile.target.clock_hz != against.target.clock_hz
+    is_timed = clocks_differ([profile, against])
+    unit = "nanoseconds" if is_timed else "cycles"
+    scales = [1e9 / each.target.clock_hz if is_timed else 1 for each in (profile, against)]
     facts = [[label, *_facts(profile)], [other, *_facts(against)]]
     headers = ["", "target", "time", "cycles", *PHASES, "received", "fullest tile"]
     return {
-        "verdict": f"Against {other}" if ratio is None else f"{ratio:.2f}x the time of {other}",
+        "verdict": f"Against {other}"
+        if ratio is None
+        else f"{format_ratio(ratio)} the time of {other}",
         "side_by_side": Table(headers, facts, 2),
-        "compared_unit": "nanoseconds" if is_timed else "cycles",
-        "differences": list(_rows(profile, against, other, is_timed=is_timed)),
+        "compared_unit": unit,
+        "differences": sorted(
+            [*_rows(profile, against, other, scales), *_waits(profile, against, scales)],
+            key=lambda row: -int(row["size"]),
+        ),
+        "compared": {
+            "labels": (label, other),
+            "unit": unit,
+            "scales": scales,
+            "cycles": (profile.cycles, against.cycles),
+            "lanes": list(lanes_of(against)),
+            "steps": [{"name": printable(s.title), "runs": s.runs} for s in against.steps],
+        },
     }
 
 
 def _suggestions(page: "Page") -> list[Suggestion]:
-    """Advice such as "dtype=float16" stands for what the steps suggest on the same subject."""
-    given, own = [], worth_trying(page.profile)
+    given, own = [], {each.what: each for each in worth_trying(page.profile)}
     for what, why in page.advice.items():
-        twins = [each for each in own if what.rpartition("=")[2] in each.what]
-        given.append(Suggestion(f"Try {what}", why, twins[0].steps if twins else ()))
-        own = [each for each in own if each not in twins]
-    return [*given, *own]
+        twin = own.pop(STANDS_FOR.get(what, ""), None)
+        given.append(Suggestion(f"Try {what}", why, twin.steps if twin else ()))
+    return [*given, *own.values()]
 
 
 def _labels(page: "Page") -> tuple[str, str]:
@@ -62,24 +85,16 @@ def _facts(profile: "Profile") -> list[str]:
     return [
         str(profile.target),
         format_seconds(profile.seconds),
-        *(f"{cycles:,}" for cycles in (profile.cycles, *phases_of(profile.steps).values())),
+        *(f"{cycles:,}" for cycles in (profile.cycles, *phases_of(profile).values())),
         format_bytes(profile.bytes_received.sum(dtype=float)),
         format_bytes(profile.peak_bytes.max()) + ("" if profile.fits else ", does not fit"),
     ]
 
 
-def _rows(profile: "Profile", against: "Profile", other: str, *, is_timed: bool) -> Iterator[Row]:
+def _rows(
+    profile: "Profile", against: "Profile", other: str, scales: Sequence[float]
+) -> Iterator[Row]:
     for difference in differences(profile, against):
-        figures: dict[str, int] = {}
-        for side, each, places in zip(
-            ("", "other_"), (profile, against), difference.steps, strict=True
-        ):
-            phases = phases_of([each.steps[i] for i in places])
-            if is_timed:
-                phases = {p: round(1e9 * n / each.target.clock_hz) for p, n in phases.items()}
-            phases["cycles"] = sum(phases.values())
-            figures |= {side + name: amount for name, amount in phases.items()}
-        change = figures["cycles"] - figures["other_cycles"]
         ours, theirs = difference.steps
         words = f"{other} has no such step"
         if step := max(
@@ -92,5 +107,29 @@ def _rows(profile: "Profile", against: "Profile", other: str, *, is_timed: bool)
             "step": max(ours, key=lambda i: profile.steps[i].total_cycles, default=None),
             "steps": ours,
             "words": words,
-            **exactly(figures | {"difference": change, "size": abs(change)}),
+            **_figures(
+                phases_in([profile.steps[i] for i in ours]),
+                phases_in([against.steps[i] for i in theirs]),
+                scales,
+            ),
         }
+
+
+def _waits(profile: "Profile", against: "Profile", scales: Sequence[float]) -> Iterator[Row]:
+    """No step holds them, and yet they may be all the difference."""
+    ours, theirs = (
+        dict.fromkeys(PHASES, 0) | {"exchange": waiting_cycles(each)} for each in (profile, against)
+    )
+    if ours["exchange"] or theirs["exchange"]:
+        name = "(waiting between steps)"
+        yield {"name": name, "step": None, "steps": (), **_figures(ours, theirs, scales)}
+
+
+def _figures(ours: dict[str, int], theirs: dict[str, int], scales: Sequence[float]) -> Row:
+    """Two sides' cycles by phase, in the unit in which they are compared."""
+    figures: dict[str, int] = {}
+    for side, phases, scale in zip(("", "other_"), (ours, theirs), scales, strict=True):
+        scaled = {side + phase: round(cycles * scale) for phase, cycles in phases.items()}
+        figures |= scaled | {f"{side}cycles": sum(scaled.values())}
+    change = figures["cycles"] - figures["other_cycles"]
+    return exactly(figures | {"difference": change, "size": abs(change)})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from tilepad.errors import ArgumentTypeError
+from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.report.files import PathLike, write_text
 from tilepad.report.tables import Table
 
@@ -35,6 +35,13 @@ class Page:
     """What to say beside the time, such as a model's throughput."""
     advice: Mapping[str, str] = attrs.field(factory=dict)
     """What to try, each with its reason, before what the steps themselves suggest."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.against is self.profile and self.label and self.label == self.against_label:
+            raise LabelError(
+                f"{self.label!r} is the entry that the page shows, so it cannot go against that. "
+                "Give another label, or explore another entry: comparison[label].explore(against=...)"
+            )
 
     def __repr__(self) -> str:
         return "<tilepad's explorer: it shows in a notebook; elsewhere, use save_html>"

@@ -11,15 +11,26 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from tilepad.report.explorer.content import WHOLE_FIGURES, content_of
+from tilepad.report.explorer.content import NO_DETAILS, WHOLE_FIGURES, content_of
 from tilepad.report.explorer.overview import comparison_of, overview_of
+from tilepad.report.marks import MARK_COLOURS
 from tilepad.report.step import PHASES
 from tilepad.report.tables import format_bytes, format_seconds, format_share, printable
 
 if TYPE_CHECKING:
     from tilepad.report.explorer.page import Page
 
-_SCRIPTS = "common", "listings", "charts", "lanes", "timeline", "memory", "main"
+_SCRIPTS = (
+    "common",
+    "listings",
+    "charts",
+    "lanes",
+    "timeline",
+    "pictures",
+    "memory",
+    "compare",
+    "main",
+)
 
 
 def render(page: "Page") -> str:
@@ -27,6 +38,7 @@ def render(page: "Page") -> str:
     content = content_of(page.profile)
     compared = {} if page.against is None else comparison_of(page, page.against)
     content["differences"] = compared.pop("differences", [])
+    content["compared"] = compared.pop("compared", None)
     return template.render(
         page=page,
         profile=page.profile,
@@ -61,6 +73,8 @@ def _fixed_parts() -> tuple[jinja2.Template, dict[str, Any]]:
         "plotly": _deflated(plotly),
         "hashes": [_hash(script), _hash(plotly)],  # The browser will run no other script.
         "phases": PHASES,
+        "mark_colours": MARK_COLOURS,
+        "no_details": NO_DETAILS,
         "whole_figures": WHOLE_FIGURES,
     }
 

@@ -3,38 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from tilepad.dtypes import Array
+from tilepad.report.marks import MARK_COLOURS
 from tilepad.report.planes import Plane
-from tilepad.report.plots.style import GREY, RED, axes_or_new, whole_ticks
+from tilepad.report.plots.style import GREY, TILE_COLOURS, axes_or_new, whole_ticks
 
 _RIGHT, _DOWN = (1, 0), (0, 1)
 MOST_SAMPLES = 600
 _MOST_NUMBERED = 32
+_TINT = 0.6  # The rest is the tile's own colour.
 _LEAST_ROOM = 1 / 18  # Of the picture's height and width.
-
-
-@attrs.frozen(kw_only=True)
-class Mark:
-    """How to pick out some of the samples."""
-
-    label: str
-    tint: str
-    outline: str
-
-
-_MARKS = {
-    "padding": Mark(label="padding (paler)", tint="white", outline=RED),
-    "ghost cells": Mark(label="ghost cells (paler)", tint="white", outline="black"),
-    "slack": Mark(label="slack (redder)", tint="red", outline=RED),
-}
 
 
 def draw(ax: Axes | None, plane: Plane, tiles: Array, marks: Mapping[str, Array]) -> Axes:
@@ -45,19 +29,18 @@ def draw(ax: Axes | None, plane: Plane, tiles: Array, marks: Mapping[str, Array]
     extent = -0.5, tiles.shape[1] * steps[0] - 0.5, tiles.shape[0] * steps[1] - 0.5, -0.5
     shown: dict[str, Any] = {"extent": extent, "interpolation": "nearest"}
     shown["aspect"] = "equal" if 1 / 3 < plane.shape[down] / plane.shape[across] < 3 else "auto"
-    colours = colormaps["viridis"].with_extremes(bad=GREY)
+    colours = TILE_COLOURS.with_extremes(bad=GREY)
     image = ax.imshow(np.ma.masked_less(tiles, 0), colours, **shown)
     whole_ticks(ax.xaxis, ax.yaxis, ax.figure.colorbar(image, ax=ax, label="tile").ax.yaxis)
     _outline(ax, tiles, steps, "white", 0.5)
     _number(ax, np.where(np.any([*marks.values()], axis=0), -1, tiles), steps, image)
     keys = [Patch(color=GREY, label="on no tile")] if (tiles < 0).any() else []
-    for mark, mask in ((_MARKS[name], mask) for name, mask in marks.items()):
+    for mark, mask in marks.items():
         if mask.any():
-            ax.imshow(np.ma.masked_equal(mask, 0), ListedColormap([mark.tint]), alpha=0.45, **shown)
-            _outline(ax, mask, steps, mark.outline, 1.5)
-            keys.append(
-                Patch(facecolor=(mark.tint, 0.45), edgecolor=mark.outline, label=mark.label)
-            )
+            colour = MARK_COLOURS[mark]
+            ax.imshow(np.ma.masked_equal(mask, 0), ListedColormap([colour]), alpha=_TINT, **shown)
+            _outline(ax, mask, steps, colour, 1.5)
+            keys.append(Patch(facecolor=(colour, _TINT), edgecolor=colour, label=mark))
     if keys:
         above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
         ax.legend(handles=keys, ncols=len(keys), frameon=False, **above)
@@ -88,5 +71,5 @@ def _number(ax: Axes, tiles: Array, steps: tuple[int, int], image: Any) -> None:
         is_one_patch = 2 * len(places) > extent.prod()
         if is_one_patch and (extent >= _LEAST_ROOM * np.array(tiles.shape)).all():
             y, x = places[np.abs(places - places.mean(axis=0)).sum(axis=1).argmin()]
-            colour = "white" if image.norm(tile) < 0.6 else "black"
+            colour = "white" if image.norm(tile) > 0.4 else "black"
             ax.text(x * steps[0], y * steps[1], str(tile), color=colour, ha="center", va="center")

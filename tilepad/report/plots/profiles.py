@@ -1,5 +1,6 @@
 """Pictures of a profile."""
 
+import bisect
 import itertools
 import math
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from matplotlib.patches import Patch
 
 from tilepad.dtypes import Array
 from tilepad.errors import ShapeError
+from tilepad.report.gaps import Gaps
 from tilepad.report.plots import style
 from tilepad.report.plots.style import PHASE_COLOURS
 from tilepad.report.tables import format_share
@@ -60,13 +62,14 @@ def plot_chip(profile: "Profile", values: Array, label: str, ax: Axes | None) ->
 
 def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
     ax = style.axes_or_new(ax, height=min(6, 1.8 + 0.25 * profile.target.ipus))
-    spans = [(span, step) for step in profile.steps for span in step.spans]
-    spans.sort(key=lambda pair: pair[0].start_cycle)
+    kept = Gaps(profile).first_rounds()
+    places = [0, *itertools.accumulate(end - start for start, end in kept)]
     bars: dict[tuple[int, str], list[tuple[int, int]]] = {}
-    names, reach, skipped = [], 0, 0
+    spans = [(s, step) for step in profile.steps for s in step.spans if s.start_cycle < s.end_cycle]
+    names = []
     for span, step in spans:
-        skipped += max(0, span.start_cycle - reach)  # Only a loop's further rounds leave a gap.
-        reach, start = max(reach, span.end_cycle), span.start_cycle - skipped
+        period = bisect.bisect(kept, span.start_cycle, key=lambda each: each[0]) - 1
+        start = places[period] + span.start_cycle - kept[period][0]
         names.append((step.title, span.ipu, start, span.end_cycle - span.start_cycle))
         for phase in PHASE_COLOURS:
             cycles = getattr(span, f"{phase}_cycles")
@@ -76,7 +79,7 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
         ax.broken_barh(
             periods, (ipu - 0.3, 0.6), color=PHASE_COLOURS[phase], linewidth=0, antialiased=False
         )
-    total = max(1, reach - skipped)
+    total = max(1, places[-1])
     # A line beside a short step would hide it, so only long ones are parted from each other.
     long = {
         (ipu, start, cycles) for _, ipu, start, cycles in names if cycles > _PARTED_SHARE * total
@@ -88,9 +91,9 @@ def plot_timeline(profile: "Profile", ax: Axes | None) -> Axes:
         label = style.as_label(name)
         if ipu == 0 and cycles / total > (len(label) + 1) / _CHARACTERS_ACROSS:
             ax.text(start + cycles / 2, -0.33, label, ha="center", va="bottom")
-    looping = sum(step.total_cycles for step in profile.steps if step.runs > 1)
-    share = format_share(min(looping, profile.cycles), profile.cycles)
-    loops = f", with each loop drawn once; in full, loops take {share}" if looping else ""
+    left_out = profile.cycles - places[-1]
+    share = format_share(left_out, profile.cycles)
+    loops = f", with each loop drawn once: {share} of the time is left out" if left_out else ""
     ax.set(xlabel=f"simulated cycles{loops}", ylabel="IPU")
     ax.set(xlim=(0, total), ylim=(profile.target.ipus - 0.5, -0.6 - profile.target.ipus / 12))
     ax.set_yticks(range(0, profile.target.ipus, -(-profile.target.ipus // 16)))

@@ -6,7 +6,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -18,6 +21,8 @@ BLUE, ORANGE, GREEN, SKY, PINK, YELLOW, RED = (
 )  # fmt: skip
 GREY = "#BBBBBB"
 PHASE_COLOURS = {"sync": GREY, "exchange": ORANGE, "compute": BLUE}
+TILE_COLOURS = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 256)))
+"""One hue, so that marks stand out; and none so pale that white lines would not show."""
 _LONGEST_LABEL = 50
 
 

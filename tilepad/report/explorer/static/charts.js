@@ -4,10 +4,26 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 
 /** Plotly reads tags and entities in labels, so every name goes through this, and never in a template. */
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const shortened = (text, most) => 
-  (text.length > most ? `${text.slice(0, (most - 1) / 2)}…${text.slice(text.length - (most >> 1))}` : text);
 
-/** `events` are plotly's, each with its handler. */
+const DOUBLE_CLICK_MILLISECONDS = 350;
+let doubleClickedAt = 0;
+
+/** A double-click undoes a zoom, so a click counts only once it is plain that it is not half of one. */
+function withSingleClicks({ click, doubleclick, ...others }) {
+  return {
+    ...others,
+    click: (found) => click && redraw(async () => {
+      await new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MILLISECONDS));
+      if (found.event.timeStamp > doubleClickedAt) click(found);
+    }),
+    doubleclick() {
+      doubleClickedAt = performance.now();
+      doubleclick?.();
+    },
+  };
+}
+
+/** `events` are plotly's, each with its handler. With a `uirevision`, a zoom outlasts a choice. */
 async function plot(chart, traces, { xaxis, yaxis, ...layout }, events = {}) {
   if (!window.Plotly) { // The overview and the tables do without it.
     document.head.append(element("script", {}, await inflate($("#plotly").textContent).text()));
@@ -30,7 +46,7 @@ async function plot(chart, traces, { xaxis, yaxis, ...layout }, events = {}) {
     yaxis: axis(yaxis),
     ...layout,
   }, { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: "reset" });
-  for (const [name, handler] of Object.entries(events)) {
+  for (const [name, handler] of Object.entries(withSingleClicks(events))) {
     chart.removeAllListeners(`plotly_${name}`);
     chart.on(`plotly_${name}`, handler);
   }
@@ -92,7 +108,7 @@ async function drawChip(id, indices) {
     text: cells((tile) => `tile ${tile}, on IPU ${Math.floor(tile / perIpu)}`),
     hovertemplate: `%{text}<br>${figure.text}: %{z:,}<extra></extra>`,
   })], {
-    height: 230, margin: { l: 2, r: 2, t: 2, b: 2 },
+    height: 230, margin: { l: 2, r: 2, t: 2, b: 2 }, uirevision: id,
     xaxis: { visible: false }, yaxis: { visible: false, autorange: "reversed" },
     shapes: [outline(x - 0.5, x + 0.5, y - 0.5, y + 0.5, { line: { color: colour("exchange"), width: 3 } })],
   }, { click: ({ points: [{ x, y }] }) => choose({ tile: tiles[y][x] }) });
@@ -115,6 +131,7 @@ async function drawTraffic(chart, index) {
     hovertemplate: "%{text}<br>%{z:,} bytes<extra></extra>",
   })], {
     height: 270, margin: { l: 68, r: 10, t: 6, b: 38 }, annotations: largest(values) ? [] : [note],
+    uirevision: chart.id,
     xaxis: counting("receiver", data.tiles),
     yaxis: { ...counting("sender", data.tiles), autorange: "reversed", ticklabeloverflow: "allow" },
   });
@@ -134,18 +151,23 @@ async function drawStack(chart, over, series, unit, { capacity, headroom, lines 
     const line = { color: colour("faint"), width: 1, shape: "hvh" };
     traces.push({ name, y: values, hovertemplate, line, mode: count > 1 ? "lines" : "markers" });
   }
+  const totals = range(count, (i) => sum(series.map(({ values }) => values[i])));
+  const overflowing = range(count).filter((i) => totals[i] > capacity);
+  if (overflowing.length) { // Among a thousand, one is thinner than a pixel.
+    traces.push({
+      name: "overflows", x: overflowing, y: overflowing.map((i) => totals[i]), mode: "markers",
+      hovertemplate: `${over} %{x:,}`, marker: { color: colour("bad"), size: 9, symbol: "diamond" }, cliponaxis: false,
+    });
+  }
   // A capacity far above what is used would flatten the chart, so that is told and not drawn.
-  const tallest = largest([
-    ...range(count, (i) => sum(series.map(({ values }) => values[i]))),
-    ...lines.map(({ values }) => largest(values)),
-  ]);
+  const tallest = largest([...totals, ...lines.map(({ values }) => largest(values))]);
   const isNear = capacity < headroom * tallest;
   const upright = { type: "line", x0: chosen[over], x1: chosen[over], yref: "paper", y0: 0, y1: 1 };
   const level = { type: "line", xref: "paper", x0: 0, x1: 1, y0: capacity, y1: capacity };
   await plot(chart, traces, {
     height: 250, barmode: "stack", bargap: 0.1, hovermode: "x unified", showlegend: true,
     margin: { l: 60, r: 230, t: 20, b: 38 }, legend: { traceorder: "reversed", itemclick: false, itemdoubleclick: false },
-    uirevision: over, // So that a zoom outlasts a choice.
+    uirevision: over,
     xaxis: { ...counting(over, count), range: [-0.5, count - 0.5] },
     yaxis: { title: unit, tickformat: "~s", fixedrange: true, range: [0, 1.04 * Math.max(10, tallest, isNear ? capacity : 0)] },
     shapes: [
@@ -157,5 +179,5 @@ async function drawStack(chart, over, series, unit, { capacity, headroom, lines 
       xref: "paper", x: 1, yref: isNear ? "y" : "paper", y: isNear ? capacity : 1, yanchor: "bottom", showarrow: false,
       bgcolor: colour("card"),
     }] : [],
-  }, { click: ({ points }) => choose({ [over]: points[0].x }) });
+  }, { click: ({ points }) => choose({ [over]: (points.find(({ data }) => data.x) ?? points[0]).x }) });
 }

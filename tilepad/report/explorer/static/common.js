@@ -61,3 +61,19 @@ function bytes(count) {
   for (count = Number(count); count >= 999.5 && unit < units.length - 1; unit++) count /= 1000;
   return `${number(Number(count.toPrecision(3)))} ${units[unit]}`;
 }
+
+/** Long names tend to differ at their ends. A letter keeps its accents, and an emoji its parts. */
+const segmenter = new Intl.Segmenter();
+function shortened(text, most) {
+  if (text.length <= most) return text;
+  const letters = Array.from(segmenter.segment(text), ({ segment }) => segment);
+  if (letters.length <= most) return text;
+  return [...letters.slice(0, (most - 1) / 2), "…", ...letters.slice(letters.length - (most >> 1))].join("");
+}
+
+/** A name for a cell or a heading: shortened if it is long, and with line breaks after its joints. */
+function nameOf(text, most = 70) {
+  const shown = shortened(text, most);
+  const pieces = shown.split(/(?<=[\/._])/).flatMap((piece) => [piece, element("wbr", {})]);
+  return element("bdi", shown === text ? {} : { title: text }, ...pieces);
+}

@@ -1,7 +1,8 @@
 // Lanes of slices over time. Each column of pixels stacks what happens in it by its share, so the
 // picture is as true, and as quick to draw, for ten thousand steps as for ten.
 
-const KINDS = ["idle", "compute", "exchange", "sync", "link", "receive", "send", "rounds", "even", "odd"];
+const KINDS = ["idle", "compute", "exchange", "sync", "link", "receive", "send", "even", "odd",
+  "later-compute", "later-exchange", "later-sync", "later-link"];
 const LANE_ROWS = { names: 9, phases: data.ipus > 1 ? 16 : 26, link: 7, tile: 6 };
 const ROW_PIXELS = 2;
 const LETTER_PIXELS = 6.5;
@@ -13,11 +14,13 @@ function sample({ slices, weight = 1 }, [from, to], count) {
   const scale = count / (to - from);
   for (const slice of slices) {
     const [left, right] = [(slice[0] - from) * scale, (slice[1] - from) * scale];
-    const kind = KINDS.indexOf(slice[2]);
+    const mix = slice[5]
+      ? Object.entries(slice[5]).map(([kind, amount]) => [KINDS.indexOf(`later-${kind}`), amount])
+      : [[KINDS.indexOf(slice[2]), 1]];
     for (let x = Math.max(0, Math.floor(left - REACH)); x < Math.min(count, right + REACH); x++) {
       const part = Math.max(0, Math.min(right, x + 1) - Math.max(left, x));
       const claim = slice[2] === "rounds" ? 1 : 2 + part;
-      columns[x].shares[kind] += weight * part;
+      for (const [kind, amount] of mix) columns[x].shares[kind] += weight * part * amount;
       if (claim > columns[x].claim) Object.assign(columns[x], { claim, slice });
     }
   }
@@ -29,8 +32,8 @@ function kindAt(shares, height) {
   return Math.max(0, shares.findIndex((part) => (height -= part) < 0));
 }
 
-/** A slice is [start, end, kind, step, label]. `describe` gives the lines of its hover text. */
-async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes }) {
+/** A slice is [start, end, kind, step, label, shares]. `describe` gives the lines of its hover text. */
+async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes, unit = "cycles" }) {
   const left = 14 + LETTER_PIXELS * largest(lanes.map((lane) => lane.name.length));
   const count = Math.max(1, Math.floor(chart.clientWidth - left - 10));
   const [from, to] = view;
@@ -40,7 +43,7 @@ async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes
     const columns = sample(lane, view, count);
     const rows = lanes.length > 12 ? Math.min(8, LANE_ROWS[lane.kind]) : LANE_ROWS[lane.kind];
     const hover = columns.map(({ slice }) =>
-      (slice ? describe(slice).map((line) => plain(shortened(line, 90))).join("<br>") : "idle"));
+      (slice ? describe(slice, lane).map((line) => plain(shortened(line, 90))).join("<br>") : "waiting, or idle"));
     const middle = z.length + (rows - 1) / 2;
     ticks.push(middle);
     for (let row = rows - 1; row >= 0; row--) { // The lowest row shows even the least activity.
@@ -65,7 +68,7 @@ async function drawLanes(chart, lanes, view, { describe, onClick, onZoom, shapes
     { x: each("x"), y: each("y"), text: each("text"), mode: "text", hoverinfo: "skip", textfont: { color: colour("ink") } },
   ], {
     height: z.length * ROW_PIXELS + 44, margin: { l: left, r: 10, t: 6, b: 38 }, showlegend: false, shapes,
-    xaxis: { title: "cycles", range: [from, to], showgrid: false, ticks: "outside", tickformat: ",d" },
+    xaxis: { title: unit, range: [from, to], showgrid: false, ticks: "outside", tickformat: ",d" },
     yaxis: {
       range: [z.length - 0.5, -0.5], fixedrange: true, showgrid: false,
       tickvals: ticks, ticktext: lanes.map((lane) => `${plain(lane.name)} `),

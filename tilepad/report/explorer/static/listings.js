@@ -10,16 +10,16 @@ function bar(parts, className = "bar") {
 }
 
 const CELLS = {
-  text: (value) => value,
+  text: (value) => nameOf(value),
+  words: (value) => value,
   number: (value) => (value === null ? "" : number(value)),
   share,
   bytes: (value) => element("span", { title: `${number(value)} bytes` }, bytes(value)),
   signed: (value) => (value > 0 ? "+" : "") + number(value),
-  name(value, row) {
-    const step = row.step ?? (row.category === "results" ? row.first_step : null);
-    if (step == null) return value;
+  name(value, { step }) {
+    if (step == null) return nameOf(value);
     const onclick = () => choose({ tab: "timeline", step });
-    return element("button", { className: "plain", onclick }, value);
+    return element("button", { className: "plain", onclick }, nameOf(value));
   },
   phases(value, row, key, most) {
     const cycles = (phase) => row[key.replace("cycles", phase)];
@@ -55,7 +55,7 @@ class Listing {
   }
 
   sortBy(header) {
-    const isText = header.matches(".text, .name");
+    const isText = header.matches(".text, .words, .name");
     const ascends = header.ariaSort ? header.ariaSort === "descending" : isText;
     for (const th of this.headers) th.ariaSort = null;
     header.ariaSort = ascends ? "ascending" : "descending";
@@ -68,7 +68,7 @@ class Listing {
   draw(page = 0) {
     this.page = page;
     const keysOf = (selector) => this.headers.filter((th) => th.matches(selector)).map((th) => th.dataset.key);
-    const [wanted, texts] = [$("input", this.card).value.toLowerCase(), keysOf(".text, .name")];
+    const [wanted, texts] = [$("input", this.card).value.toLowerCase(), keysOf(".text, .words, .name")];
     const rows = this.rows.filter((row) => texts.some((key) => row[key].toLowerCase().includes(wanted)));
     const [start, stop] = [page * PAGE_ROWS, Math.min(rows.length, (page + 1) * PAGE_ROWS)];
     // All the bars of one kind share a scale.

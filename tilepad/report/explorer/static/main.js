@@ -18,7 +18,10 @@ const PANELS = {
   steps: () => listings["step-table"].show(data.steps),
   scopes: () => listings["scope-table"].show(data.scopes),
   tensors: () => listings["tensor-table"].show(data.variables),
-  compare: () => listings.differences.show(data.differences),
+  async compare() {
+    listings.differences.show(data.differences);
+    await drawCompared();
+  },
 };
 
 const waiting = new Set();
@@ -39,12 +42,17 @@ function drawPanel() {
   return PANELS[chosen.tab]();
 }
 
+let isTilePicked = false;
+
 function choose(choices) {
   const isNewTab = choices.tab && choices.tab !== chosen.tab;
-  // In the timeline, a step comes with the tile that bounds it.
-  const isTimeline = (choices.tab ?? chosen.tab) === "timeline";
-  Object.assign(chosen, isTimeline && data.steps[choices.step] && { tile: data.steps[choices.step].tile }, choices);
+  Object.assign(chosen, choices);
   chosen.step = clamp(Math.round(chosen.step), 0, Math.max(0, data.steps.length - 1));
+  // In the timeline, a step comes with the tile that bounds it, until the reader picks another.
+  const isTimeline = chosen.tab === "timeline";
+  if ("tile" in choices) isTilePicked = true;
+  else if ("step" in choices && isTimeline) isTilePicked = false;
+  if (isTimeline && !isTilePicked) chosen.tile = data.steps[chosen.step]?.tile ?? chosen.tile;
   chosen.tile = clamp(Math.round(chosen.tile), 0, data.tiles - 1);
   for (const input of $$("[data-chooses]")) input.value = chosen[input.dataset.chooses];
   for (const tab of $$("[role=tab]")) {
@@ -55,7 +63,7 @@ function choose(choices) {
   }
   if (isNewTab) scrollTo(0, 0);
   const step = "step" in choices && data.steps[chosen.step];
-  if (step && (step.end < view[0] || step.start > view[1])) view = WHOLE;
+  if (step && (step.end < view[0] || step.start > view[1])) view = viewOf(step);
   redraw();
   if (step && isNewTab) redraw(() => $("#step").scrollIntoView({ block: "nearest" }));
 }
@@ -66,6 +74,8 @@ function setTheme(isDark) {
 }
 
 for (const button of $$("[data-tab]")) button.onclick = () => choose({ tab: button.dataset.tab });
+$("#fullest-tile").onclick = () => choose({ tab: "memory", tile: data.fullest_tile, step: data.fullest_step });
+for (const name of $$("[data-name]")) name.replaceChildren(nameOf(name.textContent));
 for (const button of $$("[data-step]")) {
   button.onclick = () => choose({ tab: "timeline", step: Number(button.dataset.step) });
 }

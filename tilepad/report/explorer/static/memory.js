@@ -71,8 +71,8 @@ async function drawMemory() {
   const step = data.steps[chosen.step];
   $("#memory-note").textContent = data.held
     ? `Tile ${chosen.tile} holds ${number(sum(live.map(({ here }) => here)))} bytes of ${number(capacity)}` +
-      (step ? ` in step ${step.step}, ${step.name}.` : ".")
-    : "This profile was saved without its variables.";
+      (step ? ` in step ${step.step}, ${shortened(step.name, 60)}.` : ".")
+    : $("#no-details").textContent;
   listings.live.show(live.map((each) => ({ ...each, share: each.here / capacity })));
 }
 

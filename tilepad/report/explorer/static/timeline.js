@@ -3,8 +3,21 @@
 const WHOLE = [0, Math.max(1, data.cycles)];
 const LEAST_CYCLES = 20;
 const NEIGHBOURS = 12;
-const MOST_TENSORS = 12;
-let view = WHOLE;
+const LEAST_SHARE = 0.1;
+
+/** The first round that holds a step, with a little of what is round it. */
+function firstRound({ start }) {
+  const [from, to] = data.first_rounds.findLast(([from]) => from <= start) ?? WHOLE;
+  return [Math.max(0, from - (to - from) / 5), Math.min(WHOLE[1], to + (to - from) / 5)];
+}
+
+/** The whole program, unless a long loop would leave the step's first round too short to see. */
+function viewOf(step) {
+  const [from, to] = step ? firstRound(step) : WHOLE;
+  return to - from < LEAST_SHARE * WHOLE[1] ? [from, to] : WHOLE;
+}
+
+let view = viewOf(data.steps[chosen.step]);
 
 function zoom(wanted) {
   const [from, to] = wanted ?? WHOLE;
@@ -14,7 +27,23 @@ function zoom(wanted) {
   redraw(drawTimeline);
 }
 
-const timesOf = ([start, end]) => `${number(end - start)} cycles, from ${number(start)}`;
+const timesOf = ([start, end], unit = "cycles") =>
+  `${number(Math.round(end - start))} ${unit}, from ${number(Math.round(start))}`;
+
+/** The hover text of a slice, of a profile that has these steps. */
+function describeSlice(slice, steps, unit) {
+  const [, , kind, index, label, shares] = slice;
+  const { name, runs } = steps[index];
+  const times = timesOf(slice, unit);
+  if (shares) {
+    const parts = Object.entries({ ...shares, waiting: 1 - sum(Object.values(shares)) });
+    const notable = parts.filter(([, part]) => part > 0.0005).map(([what, part]) => `${what} ${share(part)}`);
+    return [label, times, `about: ${notable.join(", ")}`];
+  }
+  if (kind === "even" || kind === "odd") return [label, times];
+  const rounds = runs > 1 ? `, the first of ${number(runs)} runs` : "";
+  return [`Step ${index}: ${name}`, `${kind}: ${times}${rounds}`, ...(label ? [label] : [])];
+}
 
 function drawTimeline() {
   const step = data.steps[chosen.step];
@@ -23,14 +52,10 @@ function drawTimeline() {
   if (links.length) {
     lanes.push({ name: "mean link", kind: "link", slices: links.flatMap(({ slices }) => slices), weight: 1 / links.length });
   }
+  const shown = Math.round(view[1] - view[0]);
+  $("#view-note").textContent = shown < WHOLE[1] ? `Showing ${number(shown)} of ${number(data.cycles)} cycles.` : "";
   return drawLanes($("#lanes"), lanes, view, {
-    describe(slice) {
-      const [, , kind, index, label] = slice;
-      const { name, runs } = data.steps[index];
-      if (kind === "even" || kind === "odd" || kind === "rounds") return [label, timesOf(slice)];
-      const rounds = runs > 1 ? `, the first of ${number(runs)} runs` : "";
-      return [`Step ${index}: ${name}`, `${kind}: ${timesOf(slice)}${rounds}`, ...(label ? [label] : [])];
-    },
+    describe: (slice) => describeSlice(slice, data.steps),
     onClick: (slice) => choose({ step: slice[3] }),
     onZoom: zoom,
     shapes: step ? [outline(step.start, step.end, 0, 1, { yref: "paper" })] : [],
@@ -46,8 +71,8 @@ async function drawStep() {
     "sync": number(step.sync), "exchange": number(step.exchange), "compute": number(step.compute),
     "received": bytes(step.received), "fullest tile": bytes(step.peak),
   };
-  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  $("#step-title").textContent = `Step ${step.step}: ${step.name}`;
+  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, nameOf(value)));
+  $("#step-title").replaceChildren(`Step ${step.step}: `, nameOf(step.name));
   $("#step-facts").replaceChildren(...Object.entries(facts).filter(([, value]) => value).map(fact));
   $("#step-bound").textContent = step.bound;
   $("#step-plan").textContent = step.plan || "its op has no choice of plan";
@@ -56,7 +81,7 @@ async function drawStep() {
     Object.assign($(id), { textContent, hidden: !textContent });
   }
   const figure = $("#step-chip-figure");
-  if (!figure.dataset.isChosen) figure.value = step.compute >= Number(step.exchange) ? "compute_cycles" : "port_cycles";
+  if (!figure.dataset.isChosen) figure.value = step.figure;
   const parts = [
     ["#step-tiles", step.by_tile, () => drawChip("step-chip", step.by_tile)],
     [".card:has(> #step-traffic)", step.traffic, () => drawTraffic($("#step-traffic"), step.traffic)],
@@ -65,61 +90,6 @@ async function drawStep() {
   ];
   for (const [selector, has] of parts) $(selector).hidden = has == null;
   for (const [, has, draw] of parts) if (has != null) await draw();
-}
-
-const pictureHeight = (rows) => (rows ? (rows.length > 1 ? 220 : 60) : 0);
-
-async function drawTensors(tensors) {
-  const pictures = tensors.slice(0, MOST_TENSORS).flatMap(([name, role, place]) => {
-    const { type, pictures } = data.placements[place];
-    return pictures.map((picture, i) => ({ ...picture, name, about: i ? "as it is stored" : `${role}, ${type}` }));
-  });
-  const figures = pictures.map(({ name, about, words, rows, column_label = "" }) => element("figure", {},
-    element("figcaption", {}, element("b", {}, name), element("p", { className: "faint" }, about)),
-    element("div", { className: "picture", style: `height: ${pictureHeight(rows)}px` }),
-    element("p", { className: "faint across" }, column_label),
-    element("p", { className: "faint" }, words)));
-  const more = tensors.length - MOST_TENSORS;
-  $$(".picture").forEach((chart) => Plotly.purge(chart));
-  $(".pictures").replaceChildren(...figures, more > 0 ? `and ${number(more)} more` : "");
-  for (const [i, picture] of pictures.entries()) {
-    if (picture.cells) await drawPicture($(".picture", figures[i]), picture);
-  }
-}
-
-/** A plane of a tensor. Rows and columns of a large one are left out, so its axes may skip. */
-async function drawPicture(chart, { rows, columns, row_label, cells }) {
-  const { tiles, marks } = await arrays(cells);
-  const colours = ["idle", "ink", "other-halo", ...data.marks.map((_, bit) => `mark-${bit}`), ...range(5, (i) => `tile-${i}`)];
-  const each = (item) => rows.map((_, y) => columns.map((_, x) => {
-    const at = y * columns.length + x;
-    return item(tiles[at] - 1, data.marks.filter((_, bit) => marks[at] >> bit & 1), `[${rows[y]}, ${columns[x]}]`);
-  }));
-  // Tiles take the shades in the order in which they appear, so that neighbours seldom match.
-  const order = new Map([...new Set(tiles)].map((tile, i) => [tile - 1, i]));
-  function hue(tile, [mark]) {
-    if (mark === "halo" && order.get(tile) % 5 % 2) return "other-halo"; // Tiles show through a wide one.
-    if (mark) return `mark-${data.marks.indexOf(mark)}`;
-    if (tile < 0) return "idle";
-    return tile === chosen.tile ? "ink" : `tile-${order.get(tile) % 5}`;
-  }
-  function axis(title, indices) {
-    const tickvals = [...new Set(range(4, (i) => Math.round((i * (indices.length - 1)) / 3)))];
-    return { title: plain(title), tickvals, ticktext: tickvals.map((i) => indices[i]), showgrid: false, ticklabeloverflow: "allow" };
-  }
-  await plot(chart, [painted(colours, {
-    z: each((tile, marked) => colours.indexOf(hue(tile, marked))),
-    text: each((tile, marked, place) => [place, tile < 0 ? "on no tile" : `on tile ${tile}`, ...marked].join(" ")),
-    hoverinfo: "text",
-  })], {
-    height: pictureHeight(rows), margin: { l: 52, r: 18, t: 6, b: 22 },
-    xaxis: axis("", columns),
-    yaxis: { ...axis(row_label, rows), autorange: "reversed", visible: rows.length > 1 },
-  }, {
-    click({ points: [{ x, y }] }) {
-      if (tiles[y * columns.length + x]) choose({ tile: tiles[y * columns.length + x] - 1 });
-    },
-  });
 }
 
 async function drawMessages(step, within = null) {
@@ -163,11 +133,7 @@ for (const button of $$("[data-zoom], [data-pan]")) {
   };
 }
 $("#zoom-all").onclick = () => zoom(null);
-$("#zoom-first").onclick = () => { // A long loop's further rounds dwarf all that comes before them.
-  const [longest] = data.lanes.flatMap(({ slices }) => slices.filter(([, , kind]) => kind === "rounds"))
-    .sort((a, b) => b[1] - b[0] - (a[1] - a[0]));
-  zoom(longest && [0, 1.1 * longest[0]]);
-};
+$("#zoom-first").onclick = () => zoom(firstRound(data.steps[chosen.step]));
 $("#zoom-step").onclick = () => {
   const { start, end } = data.steps[chosen.step] ?? { start: 0, end: 0 };
   zoom([start - (end - start) / 2, end + (end - start) / 2]);
