@@ -192,7 +192,7 @@ def test_a_patch_embedding_costs_about_what_its_matmul_does(dtype):
     assert cycles(lambda x, w: tp.ops.conv(x, w, stride=16)) < 1.3 * cycles(as_matmul)
 
 
-def test_a_program_of_very_many_ops_tries_fewer_plans_for_much_the_same_cycles():
+def test_a_program_of_many_ops_tries_fewer_plans_for_much_the_same_cycles():
     def first_choices(count):
         graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))
         for rows in range(64, 64 + count):
@@ -201,6 +201,6 @@ def test_a_program_of_very_many_ops_tries_fewer_plans_for_much_the_same_cycles()
         choices = [placement.choice(op) for op in placement.program.body[:8]]
         return sum(len(each.tried) for each in choices), sum(each.cycles for each in choices)
 
-    (tries, cycles), (hurried_tries, hurried_cycles) = first_choices(8), first_choices(65)
+    (tries, cycles), (hurried_tries, hurried_cycles) = first_choices(8), first_choices(9)
     assert hurried_tries < tries / 2
     assert hurried_cycles < 1.1 * cycles

@@ -39,6 +39,18 @@ class Stretches(NamedTuple):
 
 
 @inline
+def starts_on_words(pieces: Boxes, i: int, stretches: Stretches, itemsize: int, word: int) -> bool:
+    """Whether each stretch is whole words, in both source and destination."""
+    rest = _phase(stretches.width, word)
+    rest |= _phase(pieces[i, HEAD, OFFSET] * itemsize, word)
+    rest |= _phase(pieces[i, HEAD, PLACE] * itemsize, word)
+    for row in range(1, stretches.last_row + 1):
+        rest |= _phase(pieces[i, row, STEP] * itemsize, word)
+        rest |= _phase(pieces[i, row, PITCH] * itemsize, word)
+    return rest == 0
+
+
+@inline
 def count_kinds(pieces: Boxes, i: int, last_row: int, itemsize: int, unit: int) -> int:
     kinds = 1
     for row in range(1, last_row + 1):

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from tilepad.compiler import counting, operands, tally
 from tilepad.compiler.alignment import Sizes
 from tilepad.compiler.messages import Received, SizedMessage, messages_of, outside
 from tilepad.compiler.partners import MESSAGES, new_partners
+from tilepad.compiler.readings import FIRST, STOP, as_tagged, readings_of
 from tilepad.compiler.seen import Seen, new_seen
 from tilepad.compiler.tally import BYTES, PIECES, RECEIVE, SEND
 from tilepad.compiler.traffic import Traffic
@@ -198,11 +200,14 @@ class _Counter:
         counts, sites = self._tally(buffer.label), counting.sites(target)
         seen, is_tracked = self.seen[fetch]
         received_before = counts[:, RECEIVE, BYTES].sum()
-        for pieces in [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout):
-            self.pieces += len(pieces)
+        channels = self.channels.get(buffer, self.no_channels)
+        for pieces, readings in self._located(boxes, layout, channels, is_filled=is_filled):
+            self.pieces += int((readings[:, STOP] - readings[:, FIRST]).sum())
             loads = np.zeros((0 if self.received is None else len(pieces), 2, 3), np.int64)
             reader = counting.count(
                 pieces,
+                readings,
+                np.empty((len(pieces), counting.FACTS), np.int64),
                 seen,
                 is_tracked,
                 counts,
@@ -211,7 +216,7 @@ class _Counter:
                 self.link_messages,
                 self.last_readers[fetch],
                 self.landed_up_to,
-                self.channels.get(buffer, self.no_channels),
+                channels,
                 sites,
                 ints(given),
                 self.partners,
@@ -227,6 +232,15 @@ class _Counter:
                 )
         if counts[:, RECEIVE, BYTES].sum() > received_before:
             self.exchanged.add(buffer)
+
+    def _located(
+        self, boxes: Boxes, layout: Layout, channels: Ints, *, is_filled: bool
+    ) -> Iterator[tuple[Boxes, Ints]]:
+        """Pieces and their readings. Those that are kept are each tagged with their own reader."""
+        if self.received is None and not is_filled:
+            return readings_of(_by_reader(boxes), layout, channels)
+        chunks = [_as_fills(boxes)] if is_filled else locate(_by_reader(boxes), layout)
+        return ((pieces, as_tagged(pieces)) for pieces in chunks)
 
     def between_chips(self) -> list[Transfer]:
         by_ipu = self.link_messages.reshape(self.target.ipus, -1, self.target.ipus)

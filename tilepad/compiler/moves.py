@@ -78,8 +78,6 @@ def add_moves(
         sizes.path_bytes,
         stretches.width,
     )
-    if arrives and itemsize % word == 0:
-        return
     row, whole, stored = stretches.last_row, stretches.elements, stored_width(pieces, i, itemsize)
     unit = word if arrives else max(word, path)
     is_single = width >= whole * itemsize

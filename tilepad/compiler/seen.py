@@ -27,10 +27,9 @@ def new_seen(size: int, ipus: int) -> Seen:
 
 @inline
 def note_read(
-    pieces: Boxes, i: int, length: int, row: int, seen: Seen, pair: int, chip: int
+    pieces: Boxes, i: int, length: int, row: int, seen: Seen, reader: tuple[int, int, int]
 ) -> Counts:
-    """Note that a piece is read. `pair` and `chip` are the first tiles of its reader's pair and IPU."""
-    reader = pieces[i, HEAD, TAG], pair, chip
+    """Note that a piece is read. `reader` is its tile, and the first tiles of its pair and its IPU."""
     step = pieces[i, row, STEP] if row else 0
     stretches = pieces[i, row, COUNT] if step else 1
     counts = 0, 0, 0, 0

@@ -52,8 +52,9 @@ _EFFORT_TO_FIT = 0.2
 """The same, while no candidate has fitted."""
 _LITTLE_EFFORT, _DOUBT = 0.01, 1.3
 """Up to this effort, a candidate is tried in case its estimate is this many times too high."""
-_HURRIED_DOUBT = 0.75
-"""In a hurry, a candidate is tried only if its estimate is under this share of the best so far."""
+_SURPRISE, _SURPRISE_CYCLES = 1.4, 1000
+"""In a hurry, an op tries a second candidate only if the first takes this many times its estimate, and
+so many cycles more."""
 
 
 @attrs.frozen(eq=False)
@@ -87,16 +88,11 @@ def _key(request: Request) -> Hashable:
 @memoised(_key)
 def choose(request: Request) -> Choice:
     """Of the candidates tried, the quickest of those whose buffers come nearest to fitting."""
-    op, room_bytes = request.op, _room_bytes(request)
+    op = request.op
     best, best_rank = None, (math.inf, 0.0)
     tried: dict[Hashable, float] = {}
     for estimate, plan, wishes in _PLANNERS[type(op.primitive)](request):
-        effort = _EFFORT_TO_FIT if best_rank[0] and room_bytes else _EFFORT
-        is_spent = len(tried) >= _LEAST_TRIES and sum(tried.values()) > effort
-        is_spent |= bool(tried) and not request.follows_plan  # Then plans differ in little.
-        doubt = _DOUBT if sum(tried.values()) < _LITTLE_EFFORT else 1
-        doubt = _HURRIED_DOUBT if request.room.is_hurried else doubt
-        if is_spent or (0, estimate / doubt) >= best_rank:
+        if best and _is_enough(request, best, best_rank, estimate, tried):
             break
         stored = {**request.layouts.stored}
         for buffer, storage in request.free.items():
@@ -112,6 +108,27 @@ def choose(request: Request) -> Choice:
             best, best_rank = Choice(plan, tuple(stored.values()), estimate, lowered.cycles), rank
     assert best is not None
     return attrs.evolve(best, tried=tuple(tried.items()))
+
+
+def _is_enough(
+    request: Request,
+    best: Choice,
+    rank: tuple[float, float],
+    estimate: float,
+    tried: dict[Hashable, float],
+) -> bool:
+    """Whether to stop before a candidate with this `estimate`. `rank` is that of the `best` so far."""
+    (excess_bytes, cycles), effort = rank, sum(tried.values())
+    if not request.follows_plan:
+        return True  # Then plans differ in little.
+    if excess_bytes:
+        most_effort = _EFFORT_TO_FIT if _room_bytes(request) else _EFFORT
+        return len(tried) >= _LEAST_TRIES and effort > most_effort
+    if request.room.is_hurried:
+        is_surprise = cycles > _SURPRISE * best.estimate + _SURPRISE_CYCLES
+        return len(tried) >= _LEAST_TRIES or not is_surprise or estimate >= cycles
+    is_spent = len(tried) >= _LEAST_TRIES and effort > _EFFORT
+    return is_spent or estimate / (_DOUBT if effort < _LITTLE_EFFORT else 1) >= cycles
 
 
 @memoised(_key)

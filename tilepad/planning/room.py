@@ -12,8 +12,8 @@ _ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
 _AIMED_FOR_CODE, _KEPT_FOR_CODE, _CODE_AN_OP = 0.06, 0.25, 0.01
 """Shares of a tile. A whole program aims for the first, which one Poplar network's worst tile had.
 Assumed: plans leave the second free, or the third for each other op if that is less."""
-_MANY_KINDS = 64
-"""Of planned ops. Past this, trying more plans would take seconds, and gain about 1% in cycles."""
+_MANY_KINDS = 8
+"""Of planned ops. Past this, trying more plans would take twice as long, and gain about 1% in cycles."""
 
 
 class Rooms:
