@@ -11,7 +11,9 @@ from tilepad.graph import Graph, Tensor
 from tilepad.graph.tensor import as_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.explorer.page import Explorable, Page
-from tilepad.report.profile import Profile, clocks_differ
+from tilepad.report.profile import Profile
+from tilepad.report.differences import clocks_differ
+from tilepad.report.tables import format_ratio
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
 
@@ -155,7 +157,7 @@ class Comparison(Tabular, Explorable, Mapping[Any, Profile]):
                 f"{record['label']}{'' if record['fits'] else ' (does not fit)'}",
                 f"{record['cycles']:,}",
                 *(format_seconds(record["seconds"]) for _ in timed),
-                f"{record['ratio']:.2f}x",
+                format_ratio(record["ratio"]),
                 *(f"{record[f'{phase}_cycles']:,}" for phase in PHASES),
                 format_bytes(record["bytes_received"]),
                 format_bytes(record["peak_bytes"]),

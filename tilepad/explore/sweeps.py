@@ -15,7 +15,8 @@ from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
 from tilepad.mapping import BlockCyclic, Blocks, Linear
-from tilepad.report.profile import Profile, clocks_differ, with_details
+from tilepad.report.differences import clocks_differ
+from tilepad.report.profile import Profile, with_details
 from tilepad.report.progress import progress_bar
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame

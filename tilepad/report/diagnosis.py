@@ -32,19 +32,20 @@ _REMEDIES = {
     ),
 }
 _THROUGH_IO_TILES = (
-    "the stream passes through the tiles set aside, so more of those would be quicker"
+    "the stream passes through the tiles set aside, so more of those would shorten this step"
 )
 _SHORT_REMEDIES = {
     "misalignment": "Align rows to words, with Stored(multiples=...) or Stored(order=...)",
     "transpose": "Store the operand as it is read, with Stored(order=...)",
     "idle lanes": "Choose channel counts that fill the matrix unit",
 }
-_LARGER = "Give the planned ops more work to share out, as with a larger batch"
+LARGER = "Give the planned ops more work to share out, as with a larger batch"
 _NEARER = "Keep what a tile reads on that tile, with Like or Blocks"
 _GHOSTS = "Give operands ghost cells, or the layout of their result"
-_NARROWER = "Compute in float16"
+NARROWER = "Compute in float16"
+MERGED = "Merge small steps, with fuse=True or more work in each"
 FEWER_STREAMS = "Stream fewer bytes, in fewer streams"
-_SPENT = {"no float32": _NARROWER, "blocks": _NEARER, "ghost cells": _GHOSTS}
+_SPENT = {"no float32": NARROWER, "blocks": _NEARER, "ghost cells": _GHOSTS}
 """The remedy that each of a step's `traits` rules out."""
 _NOTABLE_SHARE = 0.15
 
@@ -108,14 +109,12 @@ def _advise(step: "StepProfile") -> Diagnosis:
     """Its words are only the advice."""
     found = step.bottleneck
     if step.op == "all_reduce":
-        return Diagnosis("a larger batch makes all-reduces count for less", _LARGER, step.cycles)
+        return Diagnosis("a larger batch makes all-reduces count for less", LARGER, step.cycles)
     if step.host_bytes and not step.link_cycles:
         return Diagnosis(_THROUGH_IO_TILES)
     if found.activity == "sync":
         words = "the step is too small for its mapping to matter much"
-        return Diagnosis(
-            words, "Merge small steps, with fuse=True or more work in each", found.cycles
-        )
+        return Diagnosis(words, MERGED, found.cycles)
     if found.activity == "link" and "pipeline" in step.origin:
         words = "a stage waits while it hands a batch on"
         return Diagnosis(
@@ -146,7 +145,7 @@ def _advise_on_tiles(step: "StepProfile", *, is_planned: bool) -> Diagnosis:
     elif found.idle_tiles:
         balance += f", and {found.idle_tiles:,} of the tiles {found.activity} nothing"
     uneven_cycles = round(found.cycles - found.mean_cycles)
-    spreading = (_LARGER if is_planned else "Spread the work evenly over the tiles", uneven_cycles)
+    spreading = (LARGER if is_planned else "Spread the work evenly over the tiles", uneven_cycles)
     if ratio > _UNEVEN:
         more = "" if is_planned else ", so try a mapping that spreads the load"
         return Diagnosis(balance + more, *spreading)
@@ -154,7 +153,7 @@ def _advise_on_tiles(step: "StepProfile", *, is_planned: bool) -> Diagnosis:
         words = "narrow pieces are slow to move, so try a layout with longer rows"
         return Diagnosis(words, "Choose a layout with longer rows", found.cycles)
     if found.activity in ("send", "receive") and is_planned:
-        return Diagnosis("the plan spends this to spread the arithmetic", _LARGER, found.cycles)
+        return Diagnosis("the plan spends this to spread the arithmetic", LARGER, found.cycles)
     if found.activity in ("send", "receive") and "blocks" in step.traits:
         words = "the tensors are in blocks already, so this is their halos"
         return Diagnosis(words)
@@ -173,9 +172,9 @@ def stakes(step: "StepProfile") -> dict[str, int]:
     _, remedy, cycles = diagnose(step)
     at_stake = collections.Counter({remedy: cycles} if remedy else {})
     if found.activity == "compute":
-        at_stake[_LARGER if is_planned else _NEARER] += step.exchange_cycles
+        at_stake[LARGER if is_planned else _NEARER] += step.exchange_cycles
         at_stake[_GHOSTS] += 0 if is_planned else step.copy_cycles
-        at_stake[_NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
+        at_stake[NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
     spent = {_SPENT[trait] for trait in step.traits}
     return {remedy: cycles for remedy, cycles in at_stake.items() if remedy not in spent}
 

@@ -21,6 +21,8 @@ _ENOUGH_SHARE = 0.9
 _LEAST_SHARE = 0.01
 """Less than this is not worth trying for."""
 _MOST_SUGGESTIONS = 3
+EVEN_MEMORY = "Spread the memory evenly, by hand or with tp.optimize"
+LESS_MEMORY = "Use smaller tensors, a narrower type or more IPUs"
 
 
 @attrs.frozen
@@ -140,11 +142,7 @@ def _to_fit(profile: "Profile") -> Suggestion:
         f"has {format_bytes(held[most])} of {most}"
     )
     is_uneven = profile.peak_bytes.mean() <= capacity
-    what = (
-        "Spread the memory evenly, by hand or with tp.optimize"
-        if is_uneven
-        else "Use smaller tensors, a narrower type or more IPUs"
-    )
+    what = EVEN_MEMORY if is_uneven else LESS_MEMORY
     fullest = sorted(range(len(profile.steps)), key=lambda i: -profile.steps[i].peak_bytes)
     return Suggestion(what, why, tuple(fullest[:1]))
 

@@ -394,8 +394,3 @@ def with_details(profile: Profile, details: Deferred | None) -> Profile:
     profile = copy.copy(profile)
     object.__setattr__(profile, "_details", details)
     return profile
-
-
-def clocks_differ(profiles: Iterable[Profile]) -> bool:
-    """Whether their cycles are of different lengths, so that only their times can be compared."""
-    return len({profile.target.clock_hz for profile in profiles}) > 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from tilepad.report.gaps import Gaps
 from tilepad.report.step import PHASES
 
 if TYPE_CHECKING:
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
 
 Event = dict[str, Any]
 
-_LOOPING = "further rounds, or waiting"
 
 
 def trace(profile: "Profile") -> dict[str, Any]:
@@ -54,7 +54,6 @@ def _events(profile: "Profile") -> Iterator[Event]:
                 yield from slices(each.kind, track, start, stop, step=step.title, **moved)
     for track in sorted(used):
         yield _event("M", "thread_name", tid=1 + track, args={"name": used[track]})
-    looping_since: dict[int, int] = {}
     for step in profile.steps:
         now = microseconds(step.start_cycle)
         yield _event("C", "fullest tile", ts=now, args={"bytes": step.peak_bytes})
@@ -66,16 +65,15 @@ def _events(profile: "Profile") -> Iterator[Event]:
             )
         for span in step.spans:
             ipu, start = span.ipu, span.start_cycle
-            yield from slices(_LOOPING, ipu, looping_since.pop(ipu, start), start)
             yield from slices(step.title, ipu, start, span.end_cycle, **about)
             for phase in PHASES:
                 stop = start + getattr(span, f"{phase}_cycles")
                 yield from slices(phase, ipu, start, stop)
                 start = stop
-            if step.runs > 1:
-                looping_since[ipu] = start
-    for ipu, start in looping_since.items():
-        yield from slices(_LOOPING, ipu, start, profile.cycles)
+    gaps = Gaps(profile)
+    for ipu, lane in enumerate(gaps.on_ipus):
+        for rounds in gaps.rounds(lane):
+            yield from slices("further rounds", ipu, rounds.start_cycle, rounds.end_cycle)
 
 
 def _event(kind: str, name: str, **fields: Any) -> Event:

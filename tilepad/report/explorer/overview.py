@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tilepad.report.findings import EVEN_MEMORY, LESS_MEMORY
+from tilepad.report.diagnosis import LARGER, MERGED, NARROWER
 from tilepad.report.differences import clocks_differ, differences
 from tilepad.report.explorer.content import Row, bound_of, exactly, phases_in
 from tilepad.report.explorer.lanes import lanes_of
@@ -17,11 +19,11 @@ if TYPE_CHECKING:
 
 _MOST_SUGGESTIONS = 3
 STANDS_FOR = {
-    "dtype=float16": "Compute in float16",
-    "a larger batch": "Give the planned ops more work to share out, as with a larger batch",
-    "fuse=True": "Merge small steps, with fuse=True or more work in each",
-    "optimize": "Spread the memory evenly, by hand or with tp.optimize",
-    "more IPUs": "Use smaller tensors, a narrower type or more IPUs",
+    "dtype=float16": NARROWER,
+    "a larger batch": LARGER,
+    "fuse=True": MERGED,
+    "optimize": EVEN_MEMORY,
+    "more IPUs": LESS_MEMORY,
 }
 """Advice on a model, and the suggestion of the steps that it puts in the model's own terms."""
 
