@@ -111,10 +111,11 @@ class Schedule(NamedTuple):
 
 
 def schedule(target: Target, step: Step, place: int) -> Schedule:
-    ports = (_by_ipu(target, costs.exchange_cycles(target, p)) for p in (step.send, step.receive))
-    exchange, compute = np.maximum(*ports), _by_ipu(target, step.compute_cycles)
-    if step.scheduled_cycles is not None:
-        exchange = _by_ipu(target, step.scheduled_cycles)
+    exchange = step.scheduled_cycles
+    if exchange is None:
+        ports = (costs.exchange_cycles(target, port) for port in (step.send, step.receive))
+        exchange = np.maximum(*(_by_ipu(target, cycles) for cycles in ports)).ravel()
+    exchange, compute = _by_ipu(target, exchange), _by_ipu(target, step.compute_cycles)
     off_chip = _by_ipu(target, step.off_chip)
     routes, inward, outward = _routes(target, step)
     linked = {ipu for route in routes.values() for ipu in route.ipus}
@@ -190,4 +191,4 @@ def _by_ipu(target: Target, counts: Ints) -> Ints:
     tiles = target.num_tiles
     if counts.ndim and len(counts) != tiles:
         raise ProgramError(f"a step has counts for {len(counts)} tiles; the target has {tiles}")
-    return np.broadcast_to(counts, tiles).reshape(target.ipus, -1)
+    return (counts if counts.ndim else np.full(tiles, counts)).reshape(target.ipus, -1)

@@ -65,7 +65,7 @@ class Step:
     scheduled_cycles: Ints | None = attrs.field(
         default=None, converter=attrs.converters.optional(_per_tile)
     )
-    """When each tile's ports finish, if `exchange` has worked that out. It replaces those two."""
+    """When each tile's ports finish, if that is known, as from `exchange`. It replaces those two."""
     compute_cycles: Ints = attrs.field(default=0, converter=_per_tile)
     """How long each tile then computes."""
     transfers: Sequence[Transfer] = ()

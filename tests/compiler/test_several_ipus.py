@@ -36,12 +36,11 @@ def test_links_pairs_and_distances_equal_a_brute_force_count(seed):
             crossings.setdefault((owner // per_ipu, tile // per_ipu), set()).add(element)
 
     profile = tp.simulate(world.graph)
-    (step,) = (step.for_machine() for step in last_lowered(world.graph).steps)
+    (step,) = last_lowered(world.graph).steps
+    _, receive = step.send_and_receive
     np.testing.assert_array_equal(profile.traffic_between_tiles, between)
     np.testing.assert_array_equal(profile.link_bytes, link)
-    np.testing.assert_array_equal(
-        [step.receive.paired_words, step.receive.columns], [paired, columns]
-    )
+    np.testing.assert_array_equal([receive.paired_words, receive.columns], [paired, columns])
     assert {(t.source, t.destination): t.size_bytes for t in step.transfers} == {
         ends: 4 * len(ids) for ends, ids in crossings.items()
     }

@@ -5,7 +5,14 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepad.compiler.alignment import Sizes, Stretches, count_kinds, nth_kind, starts_on_words, units_spanned
+from tilepad.compiler.alignment import (
+    Sizes,
+    Stretches,
+    count_kinds,
+    nth_kind,
+    starts_on_words,
+    units_spanned,
+)
 from tilepad.compiler.moves import add_copy, add_even_moves, add_moves, stored_width
 from tilepad.compiler.partners import note_piece
 from tilepad.compiler.readings import FIRST, SHIFT, STOP
@@ -88,9 +95,9 @@ def count(
 ) -> int:
     """Add pieces to the tally, and their bytes to the two tables, which go by sender and receiver.
 
-    `readings` say who reads which: see `tilepad.compiler.readings`. `facts` is room for `FACTS` figures
-    of each piece. `link_messages` counts, by reader and other IPU, the tiles there that it reads from; for
-    which `last_readers` holds each owner's latest reader on another IPU.
+    `readings` say who reads which: see `tilepad.compiler.readings`. `facts` is room for `FACTS`
+    figures of each piece. `link_messages` counts, by reader and other IPU, the tiles there that it
+    reads from; for which `last_readers` holds each owner's latest reader on another IPU.
     `is_tracked` says which tiles may own an element that is read twice. `landed_up_to` holds, for
     each tile, the place after the last that it received into. `channels` holds, for each tile, the
     channels of a buffer that may be kept in slabs, or 0. `given` holds `Sizes`.
@@ -249,7 +256,14 @@ def _is_in_place(pieces: Boxes, i: int, stretches: Stretches, sizes: Sizes) -> b
 
 @inline
 def _add_to_port(
-    tally: Ints, loads: Ints, tile: int, port: int, facts: Ints, i: int, elements: int, itemsize: int
+    tally: Ints,
+    loads: Ints,
+    tile: int,
+    port: int,
+    facts: Ints,
+    i: int,
+    elements: int,
+    itemsize: int,
 ) -> int:
     """For `elements` of a piece. Returns their words: all the aligned ones that a stretch touches."""
     fragments = share(facts[i, _FRAGMENTS + port], elements, facts[i, _ELEMENTS])

@@ -29,7 +29,7 @@ from tilepad.mapping.site import Site
 from tilepad.memo import memoised
 from tilepad.program import Buffer, Layouts, Op, Stage, Work
 from tilepad.views.boxes import Ints, ints
-from tilepad_simulator import Port, Step, Target, Transfer
+from tilepad_simulator import Port, Step, Target, Transfer, costs
 
 # Set to match seconds, on the graphs of benchmarks/optimize.py.
 _EFFORT_A_STEP, _EFFORT_A_TILE, _EFFORT_A_CELL = 1.2e-3, 1.2e-6, 2e-7
@@ -57,6 +57,7 @@ class StepMemory(NamedTuple):
 class LoweredStep:
     """One step. It names no buffer, so that like ops can share it, and holds its arrays narrow."""
 
+    target: Target
     plan: str
     traits: tuple[Trait, ...]
     kernel_cycles: Array
@@ -77,25 +78,44 @@ class LoweredStep:
     """At least this many are received."""
     syncs: bool = True
     outside_cycles: tuple[int, int] = (0, 0)
+    token: object = attrs.field(init=False, factory=object)
+    """Stands for it in a key, without keeping its arrays alive."""
 
-    @property
+    @functools.cached_property
     def exchanges(self) -> bool:
         return bool(self.ports.any())
 
+    @property
+    def send_and_receive(self) -> list[Port]:
+        names = list(attrs.fields_dict(Port))
+        sides = self.ports[:-1].reshape(2, len(names), -1)
+        return [Port(**dict(zip(names, rows, strict=True))) for rows in sides]
+
+    @functools.cached_property
+    def exchange_cycles(self) -> Array:
+        """When each tile's ports finish."""
+        if not self.exchanges:
+            return np.zeros_like(self.ports[0])
+        cycles = (costs.exchange_cycles(self.target, port) for port in self.send_and_receive)
+        return narrow(np.maximum(*cycles))
+
+    @functools.cached_property
+    def weight(self) -> int:
+        """About what it adds to a step that it is part of."""
+        is_off_chip = self.bottleneck.activity in ("link", "host")
+        exchange = self.bottleneck.cycles if is_off_chip else int(self.by_tile["port_cycles"].max())
+        return 1 + exchange + int(self.by_tile["compute_cycles"].max())
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(a.nbytes for a in (self.ports, self.between_bands, *self.by_tile.values()))
+
     def for_machine(self) -> Step:
-        *ports, off_chip = ints(self.ports)
-        names = attrs.fields_dict(Port)
-        send, receive = (
-            Port(**dict(zip(names, rows, strict=True)))
-            for rows in (ports[: len(names)], ports[len(names) :])
-        )
-        compute = self.by_tile["compute_cycles"]
         return Step(
-            send=send,
-            receive=receive,
-            compute_cycles=compute,
+            scheduled_cycles=self.exchange_cycles,
+            compute_cycles=self.by_tile["compute_cycles"],
             transfers=self.transfers,
-            off_chip=off_chip,
+            off_chip=self.ports[-1],
             syncs=self.syncs,
             outside_cycles=self.outside_cycles,
         )
@@ -121,8 +141,7 @@ class Lowered:
 
     @property
     def size_bytes(self) -> int:
-        arrays = (a for s in self.steps for a in (s.ports, s.between_bands, *s.by_tile.values()))
-        return sum(array.nbytes for array in arrays)
+        return sum(step.size_bytes for step in self.steps)
 
 
 def lowering_key(op: Op, layouts: Layouts, plan: Any) -> Hashable:
@@ -154,7 +173,7 @@ def lower(op: Op, layouts: Layouts, plan: Any) -> Lowered:
             )
     for place, step in enumerate(steps if scratch else ()):
         held = sum(layouts.bytes_per_tile(b) for b, life in scratch.items() if place in life)
-        memory = step.memory._replace(buffer_bytes=_narrow(held + ints(step.memory.buffer_bytes)))
+        memory = step.memory._replace(buffer_bytes=narrow(held + ints(step.memory.buffer_bytes)))
         steps[place] = attrs.evolve(step, memory=memory)
     return Lowered(key, layouts.target, tuple(steps), effort)
 
@@ -180,12 +199,13 @@ def _moved_to(site: Site, lowered: Lowered) -> Lowered:
         )
         return attrs.evolve(
             step,
+            target=site.machine,
             kernel_cycles=spread(step.kernel_cycles),
             bottleneck=attrs.evolve(step.bottleneck, tile=first + step.bottleneck.tile),
             memory=memory,
             by_tile={name: spread(figures) for name, figures in step.by_tile.items()},
             ports=spread(step.ports),
-            between_bands=np.pad(_narrow(sums), (band[0], bands - 1 - band[-1])),
+            between_bands=np.pad(narrow(sums), (band[0], bands - 1 - band[-1])),
         )
 
     steps = tuple(map(step_there, lowered.steps))
@@ -203,7 +223,7 @@ def _step(
     op: Op, layouts: Layouts, stage: Stage, traffic: Traffic, calls: Ints, code_key: Hashable
 ) -> LoweredStep:
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
-    ports = [attrs.astuple(port) for port in traffic.ports()]
+    ports = [attrs.astuple(port, recurse=False) for port in traffic.ports()]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
     own = (
         layouts.site.tiles if layouts.site else slice(None)
@@ -229,27 +249,26 @@ def _step(
     if bottleneck.activity == "compute" and copying.max() > bottleneck.cycles:
         bottleneck = of_tiles("copy", copying)
     return LoweredStep(
+        target=target,
         plan=stage.plan,
         traits=traits_of(op, layouts, int(received[BYTES].sum())),
-        kernel_cycles=_narrow(traffic.kernel_cycles),
+        kernel_cycles=narrow(traffic.kernel_cycles),
         exchanged=tuple(i for i, buffer in enumerate(op.buffers) if buffer in traffic.exchanged),
         bottleneck=bottleneck,
         blamed=tuple(map(op.labels.index, blamed)),
         memory=StepMemory(
             reads=tuple(place for place, buffer in enumerate(op.buffers) if buffer in read),
             writes_outputs=stage.writes_outputs,
-            buffer_bytes=_narrow(buffer_bytes),
-            code_bytes=_narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
+            buffer_bytes=narrow(buffer_bytes),
+            code_bytes=narrow(target.exchange_code_bytes * (sent[PIECES] + received[PIECES])),
             code_key=code_key,
-            state_bytes=_narrow(target.vertex_state_bytes * vertices),
-            stream_bytes=_narrow(2 * hidden.tile_bytes) if hidden else None,
+            state_bytes=narrow(target.vertex_state_bytes * vertices),
+            stream_bytes=narrow(2 * hidden.tile_bytes) if hidden else None,
         ),
-        by_tile={name: _narrow(figures) for name, figures in by_tile.items()},
-        ports=_narrow(
-            ints([*ports[0], *ports[1], sent[OFF_CHIP_BYTES] + received[OFF_CHIP_BYTES]])
-        ),
+        by_tile={name: narrow(figures) for name, figures in by_tile.items()},
+        ports=narrow(ints([*ports[0], *ports[1], sent[OFF_CHIP_BYTES] + received[OFF_CHIP_BYTES]])),
         transfers=tuple(traffic.transfers),
-        between_bands=_narrow(traffic.between_bands),
+        between_bands=narrow(traffic.between_bands),
         outside_cycles=stage.swap.outside_cycles if stage.swap else (0, 0),
         messages=traffic.messages,
     )
@@ -265,5 +284,5 @@ def _effort(traffic: Traffic) -> float:
     )
 
 
-def _narrow(counts: Ints) -> Array:
+def narrow(counts: Ints) -> Array:
     return counts.astype(np.min_scalar_type(-1 - int(counts.max(initial=0))))

@@ -69,19 +69,38 @@ class Memory:
 
     def by_step(self) -> Iterator[Ints]:
         """For each step, or once if there are none: the bytes in each of `CATEGORIES` on each tile."""
-        changes = collections.defaultdict(list)
-        for buffer, life in self.lives.items():
-            changes[life.start].append((buffer, 1))
-            changes[life.stop].append((buffer, -1))
         held = np.zeros((len(CATEGORIES), self.layouts.target.num_tiles), np.int64)
         for category, sizes in self.overheads.items():
             held[CATEGORIES.index(category)] = sizes
-        for place in range(max(1, len(self.steps))):
-            for buffer, sign in changes[place]:
-                held[_CATEGORY_OF[buffer.kind]] += sign * self.layouts.bytes_per_tile(buffer)
-            held[_BUFFERS] = self._stream_bytes
-            held[_BUFFERS] += self.steps[place][1].buffer_bytes if self.steps else 0
+        for changes, buffer_bytes in self._changes():
+            for buffer, change in changes:
+                held[_CATEGORY_OF[buffer.kind]] += change
+            held[_BUFFERS] = self._stream_bytes + buffer_bytes
             yield held.copy()
+
+    def totals(self) -> Iterator[Ints]:
+        """The same, with the categories together."""
+        held = sum(self.overheads.values(), self._stream_bytes)
+        for changes, buffer_bytes in self._changes():
+            held = sum((change for _, change in changes), held)
+            yield held + buffer_bytes
+
+    def _changes(self) -> Iterator[tuple[Iterator[tuple[Buffer, Ints]], Array | int]]:
+        """For each step: the bytes that buffers take or give up at its start, and its own."""
+        signs = collections.defaultdict(list)
+        for buffer, life in self.lives.items():
+            signs[life.start].append((buffer, 1))
+            signs[life.stop].append((buffer, -1))
+        tiles = self.layouts.target.num_tiles
+        for place in range(max(1, len(self.steps))):
+            changes = (
+                (
+                    buffer,
+                    self.layouts[buffer].slots_per_tile(tiles) * (sign * buffer.dtype.itemsize),
+                )
+                for buffer, sign in signs[place]
+            )
+            yield changes, self.steps[place][1].buffer_bytes if self.steps else 0
 
     def fullest(self, parts: Iterable[int]) -> Iterator[tuple[Ints, Ints]]:
         """For steps that are each so many of these: in which each tile is fullest, and with what."""
@@ -94,7 +113,7 @@ class Memory:
             yield fullest, held
 
     def peak_bytes(self) -> Ints:
-        return ints(functools.reduce(np.maximum, (held.sum(axis=0) for held in self.by_step())))
+        return ints(functools.reduce(np.maximum, self.totals()))
 
     def occupants(self, tile: int, step: int) -> collections.Counter[str]:
         """The bytes on a tile in a step, by what they are."""
@@ -129,5 +148,6 @@ class Memory:
         """The sum on each tile, where sizes with the same key take the room of the largest."""
         largest: dict[Hashable, Array] = {}
         for key, size in sizes:
-            largest[key] = np.maximum(largest.get(key, size), size)
+            if (other := largest.setdefault(key, size)) is not size:
+                largest[key] = np.maximum(other, size)
         return sum(largest.values(), np.zeros(self.layouts.target.num_tiles, np.int64))

@@ -1,13 +1,15 @@
 """Steps of several ops as one: a single exchange, and then each tile's kernels one after another."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
 
 from tilepad.compiler.bottleneck import Activity, of_tiles
-from tilepad.compiler.lowering import LoweredStep
+from tilepad.compiler.lowering import LoweredStep, narrow
 from tilepad.dtypes import Array
+from tilepad.memo import memoised
 from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Port
 
@@ -16,9 +18,10 @@ _IS_DISTANCE = np.array([name == "columns" for name in attrs.fields_dict(Port)] 
 _LIKE = {"send": "ports", "receive": "ports", "copy": "gathering", "fill": "gathering"}
 
 
+@memoised(lambda steps: tuple(step.token for step in steps))
 def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
     """It syncs only if it exchanges. What cannot be added up, such as its plan, is the dearest's."""
-    step = max(steps, key=weight)
+    step = max(steps, key=lambda step: step.weight)
     if len(steps) > 1:
         ports = ints([each.ports for each in steps])
         kernel_cycles = _total(each.kernel_cycles for each in steps)
@@ -26,7 +29,7 @@ def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
             step,
             kernel_cycles=kernel_cycles,
             by_tile={name: _total(each.by_tile[name] for each in steps) for name in step.by_tile},
-            ports=np.where(_IS_DISTANCE[:, None], ports.max(axis=0), ports.sum(axis=0)),
+            ports=narrow(np.where(_IS_DISTANCE[:, None], ports.max(axis=0), ports.sum(axis=0))),
             transfers=tuple(transfer for each in steps for transfer in each.transfers),
             between_bands=_total(each.between_bands for each in steps),
         )
@@ -34,16 +37,10 @@ def merged(steps: Sequence[LoweredStep]) -> LoweredStep:
     return attrs.evolve(step, syncs=step.exchanges)
 
 
-def weight(step: LoweredStep) -> int:
-    """About what a step adds to one that it is part of."""
-    is_off_chip = step.bottleneck.activity in ("link", "host")
-    exchange = step.bottleneck.cycles if is_off_chip else int(step.by_tile["port_cycles"].max())
-    return 1 + exchange + int(step.by_tile["compute_cycles"].max())
-
-
+@memoised(lambda step, saved_cycles: (step.token, hashlib.blake2b(saved_cycles).digest()))
 def quickened(step: LoweredStep, saved_cycles: Ints) -> LoweredStep:
     """The same step, with less for each tile to compute."""
-    compute = step.by_tile["compute_cycles"] - saved_cycles
+    compute = narrow(step.by_tile["compute_cycles"] - saved_cycles)
     return attrs.evolve(
         step,
         kernel_cycles=(step.kernel_cycles - saved_cycles).clip(0),
@@ -71,5 +68,5 @@ def _bounded_anew(step: LoweredStep) -> LoweredStep:
     return attrs.evolve(step, bottleneck=attrs.evolve(found, cause=cause), blamed=())
 
 
-def _total(figures: Iterable[Array]) -> Ints:
-    return ints(sum(map(ints, figures)))
+def _total(figures: Iterable[Array]) -> Array:
+    return narrow(ints(sum(map(ints, figures))))

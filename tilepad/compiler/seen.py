@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepad.jit import inline
-from tilepad.views.boxes import COUNT, HEAD, OFFSET, STEP, TAG, Boxes
+from tilepad.views.boxes import COUNT, HEAD, OFFSET, STEP, Boxes
 from tilepad.views.stretches import bit_span, count_bits, distinct_count, nth_offset
 
 Seen: TypeAlias = NDArray[np.uint64]

@@ -10,12 +10,18 @@ from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
 from tilepad.graph.tensor import as_tensors
 from tilepad.mapping.forms import MappingLike
+from tilepad.report.differences import clocks_differ
 from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.profile import Profile
-from tilepad.report.differences import clocks_differ
-from tilepad.report.tables import format_ratio
 from tilepad.report.step import PHASES
-from tilepad.report.tables import Table, Tabular, format_bytes, format_seconds, to_frame
+from tilepad.report.tables import (
+    Table,
+    Tabular,
+    format_bytes,
+    format_ratio,
+    format_seconds,
+    to_frame,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -23,10 +23,11 @@ def from_grid(shape: Shape, cuts: Sequence[Ints], tiles: Ints) -> Layout:
     if 0 in shape or not shape:
         return on_one_tile(math.prod(shape), int(tiles[0]) if len(tiles) else 0)
     table = tiles.reshape([len(axis_cuts) - 1 for axis_cuts in cuts])
+    kept = list(cuts)
     for axis, axis_cuts in enumerate(cuts):
-        if not (is_filled := np.diff(axis_cuts) > 0).all():
-            table = table.compress(is_filled, axis)
-    grid = Layout(shape, tuple(np.unique(axis_cuts) for axis_cuts in cuts), table.ravel())
+        if len(axis_cuts) > 2 and not (is_filled := axis_cuts[1:] > axis_cuts[:-1]).all():
+            table, kept[axis] = table.compress(is_filled, axis), np.unique(axis_cuts)
+    grid = Layout(shape, tuple(kept), table.ravel())
     last_cut = max((axis for axis, cells in enumerate(table.shape) if cells > 1), default=0)
     if table.shape[:last_cut] == shape[:last_cut]:  # Each cell is one interval.
         ends = np.append(0, np.cumsum(grid.cell_sizes))

@@ -14,6 +14,8 @@ BALANCE = 1.05
 
 def even_cuts(length: int, parts: int, grain: int = 1) -> Ints:
     """`i * length // parts` for i from 0 to `parts`, in whole grains. No product can overflow."""
+    if parts == 1:
+        return ints([0, length])
     i, grains = np.arange(parts + 1), -(-length // grain)
     return np.minimum((i * (grains // parts) + i * (grains % parts) // parts) * grain, length)
 
@@ -34,17 +36,20 @@ def useful_parts(length: int, most: int) -> Ints:
 
 
 def all_grids(shape: Shape, tiles: int, most: int) -> Ints:
-    """Grids of at most `tiles` blocks, one a row: every useful one, or a spread of about `most`."""
+    """Grids of at most `tiles` blocks, one a row: every useful one, or a spread of about `most`.
+
+    The array is in column-major order, since planners work on one axis of all grids at a time.
+    """
     choices = [useful_parts(length, tiles) for length in shape]
     while True:
-        grids, used = np.ones((1, 0), np.int64), ints([1])
+        columns, used = list[Ints](), ints([1])
         for options in choices:
             if np.searchsorted(options, tiles // used, side="right").sum() > most:
                 break
             old, parts = _extensions(used, options, tiles)
-            grids, used = np.column_stack([grids[old], parts]), used[old] * parts
+            columns, used = [*(column[old] for column in columns), parts], used[old] * parts
         else:
-            return grids
+            return ints(columns).reshape(len(shape), len(used)).T
         longest = max(range(len(shape)), key=lambda axis: len(choices[axis]))
         kept = np.geomspace(1, len(choices[longest]), len(choices[longest]) * 2 // 3)
         choices[longest] = choices[longest][np.unique(kept.round().astype(int)) - 1]
@@ -107,4 +112,6 @@ def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int, inner: Shape = ())
     order = [*(axis for axis in range(len(grid)) if axis not in inner), *inner]
     local = np.arange(math.prod(grid)).reshape([grid[axis] for axis in order])
     local = local.transpose(np.argsort(order))
+    if ipus.size == 1:
+        return ints(np.ascontiguousarray(local).reshape(grid) + ipus.item() * tiles_per_ipu)
     return ints(np.kron(ipus, np.full_like(local, tiles_per_ipu)) + np.tile(local, ipus.shape))

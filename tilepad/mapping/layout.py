@@ -54,7 +54,7 @@ class Layout:
         """How many elements it has room for."""
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def extent(self) -> int:
         """An aligned address beyond all of its own."""
         return -(-int((self.addresses + self.cell_sizes).max(initial=0)) // ALIGNMENT) * ALIGNMENT
@@ -70,14 +70,17 @@ class Layout:
 
     @functools.cached_property
     def cell_sizes(self) -> Ints:
-        return ints(functools.reduce(np.multiply.outer, map(np.diff, self.cuts)).ravel())
+        lengths = (cuts[1:] - cuts[:-1] for cuts in self.cuts)
+        return ints(functools.reduce(np.multiply.outer, lengths).ravel())
 
     @functools.cached_property
     def addresses(self) -> Ints:
         """The address of each cell's first element."""
         sizes = self.cell_sizes[self._by_tile]
-        lasts = np.flatnonzero(np.diff(self.tiles[self._by_tile]))  # Of each tile but the last.
-        sizes[lasts] += -np.diff(np.cumsum(sizes)[lasts], prepend=0) % ALIGNMENT
+        tiles = self.tiles[self._by_tile]
+        lasts = np.flatnonzero(tiles[1:] != tiles[:-1])  # Of each tile but the last.
+        ends = sizes.cumsum()[lasts]
+        sizes[lasts] += (np.concatenate([[0], ends[:-1]]) - ends) % ALIGNMENT
         addresses = np.empty_like(sizes)
         addresses[self._by_tile] = np.cumsum(sizes) - sizes
         return addresses
@@ -95,7 +98,7 @@ class Layout:
     @property
     def size_bytes(self) -> int:
         """What it takes of this computer's memory, with the arrays above."""
-        return 5 * self.tiles.nbytes
+        return 6 * self.tiles.nbytes
 
     def tiles_at(self, indices: Ints) -> Ints:
         """The tiles of the elements with these row-major indices."""
@@ -106,7 +109,16 @@ class Layout:
 
     def slots_per_tile(self, num_tiles: int) -> Ints:
         """Elements, slack and ghost cells."""
-        return _per_tile(self.tiles, self.cell_sizes, num_tiles)
+        first, held = self._slots_from_first_tile
+        slots = np.zeros(num_tiles, np.int64)
+        slots[first : first + len(held)] = held
+        return slots
+
+    @functools.cached_property
+    def _slots_from_first_tile(self) -> tuple[int, Ints]:
+        held = _per_tile(self.tiles, self.cell_sizes, 1 + int(self.tiles.max(initial=0)))
+        first = int(np.argmax(held > 0))
+        return first, held[first:].copy()
 
     def elements_per_tile(self, num_tiles: int) -> Ints:
         if not (self.storage and self.storage.has_gaps):

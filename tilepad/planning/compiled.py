@@ -9,7 +9,7 @@ import attrs
 import tilepad_simulator as simulator
 from tilepad.compiler.lowering import Lowered, LoweredStep, lower
 from tilepad.compiler.memory import Memory
-from tilepad.compiler.merging import merged, quickened, weight
+from tilepad.compiler.merging import merged, quickened
 from tilepad.mapping.layout import Layout
 from tilepad.planning.choosing import Choice
 from tilepad.planning.placement import Placement
@@ -26,7 +26,7 @@ class SharedStep(NamedTuple):
 
     @property
     def dearest(self) -> Op:
-        return max(self.parts, key=lambda part: weight(part[1]))[0]
+        return max(self.parts, key=lambda part: part[1].weight)[0]
 
     def for_machine(self) -> simulator.Step:
         """A stream never joins the step before it, so only the first part can be one."""
@@ -37,10 +37,10 @@ class SharedStep(NamedTuple):
 
     def shares(self) -> dict[Op, float]:
         """How its cycles are put down to the ops that were recorded."""
-        total, shares = sum(weight(step) for _, step in self.parts), dict[Op, float]()
+        total, shares = sum(step.weight for _, step in self.parts), dict[Op, float]()
         for op, step in self.parts:
             for each in op.recorded:
-                shares[each] = shares.get(each, 0) + weight(step) / total / len(op.recorded)
+                shares[each] = shares.get(each, 0) + step.weight / total / len(op.recorded)
         return shares
 
 

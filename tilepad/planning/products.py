@@ -246,7 +246,7 @@ def _shared_by_pairs(problem: Problem, grids: Ints, counts: Ints) -> Ints:
     """For each axis, what a pair of tiles would share, and so take twice as fast, if cut along it."""
     left, right = _fetched_sizes(problem, grids, counts)
     shared = {Role.POSITION: right, Role.CHANNEL: left}
-    return np.column_stack([shared.get(role, np.zeros_like(left)) for role in problem.roles])
+    return ints([shared.get(role, 0 * left) for role in problem.roles]).T
 
 
 def _estimate(
@@ -287,22 +287,22 @@ def _layout(factor: Factor, plan: Plan, lanes: int, is_result: bool) -> Layout:
     storage = in_vectors(shape, factor.channel_axes, lanes)
     order = [axis for axis in storage.order if shape[axis] > 1] or [0]
     grains = tuple(chips.LEAST_SHARE if axis == order[-1] else 1 for axis in range(rank))
-    extents = tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
+    extents = tuple(int((axis_cuts[1:] - axis_cuts[:-1]).max()) for axis_cuts in cuts)
     wanted = max(1, min(users.shape[-1], math.prod(extents) // chips.LEAST_SHARE))
     shares = _shares(in_grains(extents, grains), order, wanted, rank if is_result else 1)
     for axis, (count, grain) in enumerate(zip(shares, grains, strict=True)):
+        if count == 1:
+            continue
         lengths = np.diff(cuts[axis])[:, None]
         inside = np.minimum(-(-lengths // grain) * np.arange(count) // count * grain, lengths)
         cuts[axis] = np.append(cuts[axis][:-1, None] + inside, shape[axis])
     picked = even_cuts(users.shape[-1], math.prod(shares))[:-1]
-    turns = ints(
-        [0]
-    )  # With fewer shares than IPUs, the blocks take turns, or the first IPU would have all.
-    if len(picked) < len(ipus := np.unique(users[(0,) * rank] // plan.tiles_per_ipu)):
-        users = np.sort(users)
-        turns = np.arange(users[..., 0].size) * (users.shape[-1] // len(ipus))
-    places = (picked + np.resize(turns, (*users.shape[:-1], 1))) % users.shape[-1]
-    owners = np.take_along_axis(users, places, -1)
+    owners = users[..., picked]
+    # With fewer shares than IPUs, the blocks take turns, or the first IPU would have all.
+    if len(picked) < (ipus := len(set((users[(0,) * rank] // plan.tiles_per_ipu).tolist()))):
+        turns = np.arange(users[..., 0].size).reshape(*users.shape[:-1], 1)
+        places = (picked + turns * (users.shape[-1] // ipus)) % users.shape[-1]
+        owners = np.take_along_axis(np.sort(users), places, -1)
     owners = owners.reshape(*users.shape[:-1], *shares)
     paired = [axis for i in range(rank) for axis in (i, rank + i)]
     layout = grid_in(storage, cuts, owners.transpose(paired).ravel())
@@ -323,7 +323,9 @@ def _shares(lengths: Shape, order: Sequence[int], wanted: int, axes: int) -> lis
 
 def _cuts(factor: Factor, plan: Plan, i: int) -> Ints:
     axis, length = factor.axes[i], factor.view.shape[i]
-    inner = ints([]) if axis is None else plan.cuts(axis)[1:-1]
+    if axis is None or plan.grid[axis] == 1:
+        return ints([0, length])
+    inner = plan.cuts(axis)[1:-1]
     if factor.strides and factor.offsets:
-        inner = np.clip(inner * factor.strides[i] + factor.offsets[i], 0, length)
-    return ints([0, *inner, length])
+        inner = (inner * factor.strides[i] + factor.offsets[i]).clip(0, length)
+    return ints(np.concatenate([[0], inner, [length]]))

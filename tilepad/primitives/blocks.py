@@ -18,6 +18,7 @@ from tilepad.views.boxes import (
     Ints,
     bounds,
     ints,
+    product,
     rectangles,
 )
 from tilepad.views.nodes import Leaf, Shape, View
@@ -39,7 +40,7 @@ class WorkBlocks:
 
     @property
     def sizes(self) -> Ints:
-        return ints(self.counts.prod(axis=1))
+        return product(self.counts, range(self.counts.shape[1]))
 
     @property
     def rows(self) -> Ints:

@@ -11,7 +11,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.mapping.grids import even_cuts, nested_tiles
 from tilepad.primitives.windows import Window
-from tilepad.views.boxes import Ints, ints
+from tilepad.views.boxes import Ints, ints, product
 from tilepad.views.nodes import Shape
 from tilepad_simulator import Target
 from tilepad_simulator.kernels import (
@@ -61,7 +61,7 @@ class Misfit:
     """The cycles for each element that its misalignment costs."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, cache_hash=True)
 class Problem:
     """The work as a box: the result's axes, and then those that are summed."""
 
@@ -105,43 +105,50 @@ class Problem:
     def macs(self) -> int:
         return math.prod(self.shape) * math.prod(self.window.kernel)
 
-    @property
+    @functools.cached_property
     def is_thin(self) -> bool:
         """Whether it has so few channels that half of the matrix unit might be idle."""
         outputs = self.extent(ints([self.shape]), Role.CHANNEL)[0]
         return bool(outputs < 2 * HALF_UNIT or self.shape[-1] * self.itemsize < 2 * PASS_BYTES)
 
     def extent(self, counts: Ints, *roles: Role) -> Ints:
-        return ints(counts[:, [role in roles for role in self.roles]].prod(axis=1))
+        return product(counts, [a for a, role in enumerate(self.roles) if role in roles])
 
-    @property
+    @functools.cached_property
     def result_rank(self) -> int:
         return self.roles.index(Role.SUMMED)
 
     def result_sizes(self, counts: Ints) -> Ints:
-        return ints(counts[:, : self.result_rank].prod(axis=1))
+        return product(counts, range(self.result_rank))
 
     def in_rounds(self, counts: Ints, rounds: Ints) -> Ints:
         """What one of their `rounds` takes of each block."""
-        part, along = counts.copy(), (np.arange(len(counts)), self.round_axes(counts))
+        part = counts.copy("K")
+        along = np.arange(len(counts)), self.round_axes(counts)
         part[along] = -(-counts[along] // rounds)
         return part
 
     def round_axes(self, counts: Ints) -> Ints:
         """For each block, the axis that its rounds share out: the longest that is summed."""
+        if self.result_rank == len(self.shape) - 1:
+            return np.full(len(counts), self.result_rank)
         return ints(self.result_rank + counts[:, self.result_rank :].argmax(axis=1))
 
     def can_split_sum(self, grids: Ints) -> Array:
         """Part of a conv's sum is a run of input channels only within one group."""
-        groups = self.extent(-(-ints(self.shape) // grids), Role.GROUP)
+        axes = [axis for axis, role in enumerate(self.roles) if role is Role.GROUP]
+        groups = product(-(-ints(self.shape)[axes] // grids[:, axes]), range(len(axes)))
         return np.asarray((groups == 1) | (not self.window.rank))
 
     def allowed(self, grids: Ints) -> Ints:
-        return ints(grids[self.can_split_sum(grids) | (grids[:, -1] == 1)])
+        is_allowed = self.can_split_sum(grids) | (grids[:, -1] == 1)
+        return grids if is_allowed.all() else ints(grids.T[:, is_allowed].copy().T)
 
     def spans(self, counts: Ints) -> Ints:
         """The blocks as the left operand has them, halos included."""
-        return np.column_stack([self.window.reach(counts[:, :-1]), counts[:, -1]])
+        spans = counts.copy("K")
+        spans[:, :-1] = self.window.reach(counts[:, :-1])
+        return spans
 
     def operand_sizes(self, counts: Ints) -> tuple[Ints, Ints]:
         """The elements of the left and of the right operand that each block reads."""
@@ -158,7 +165,7 @@ class Problem:
         row = counts[:, -1] * (self.extent(counts, Role.GROUP) if self.window.rank else 1)
         return row, row
 
-    @property
+    @functools.cached_property
     def grains(self) -> Shape:
         """Cuts fall at multiples of these, so that only an axis's end leaves the unit part empty."""
         has_unit = self.fills_unit and self.number is not Number.INTEGER
@@ -215,7 +222,7 @@ class Problem:
         return np.where(are_reduced, 0, partials_cast_cycles(target, wider, outputs))
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Plan:
     """The box is cut into a grid of blocks, one a tile. Each tile takes its sum in `rounds` steps."""
 
@@ -232,7 +239,7 @@ class Plan:
     ipus: Shape = (0,)
     """The IPU of each part of `ipu_grid`, in row-major order."""
 
-    @property
+    @functools.cached_property
     def grid(self) -> Shape:
         return tuple(a * b for a, b in zip(self.ipu_grid, self.tile_grid, strict=True))
 
@@ -259,7 +266,11 @@ class Plan:
         return nested_tiles(ipus, self.tile_grid, self.tiles_per_ipu, (self.pair_axis,))
 
     def cuts(self, axis: int) -> Ints:
-        return even_cuts(self.problem.shape[axis], self.grid[axis], self.problem.grains[axis])
+        return self._cuts[axis]
+
+    @functools.cached_property
+    def _cuts(self) -> list[Ints]:
+        return list(map(even_cuts, self.problem.shape, self.grid, self.problem.grains))
 
     def __str__(self) -> str:
         splits = [f"{n} / {p}" for n, p in zip(self.problem.names, self.grid, strict=True) if p > 1]

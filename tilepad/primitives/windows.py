@@ -44,9 +44,11 @@ class Window:
 
     def reach(self, counts: Ints) -> Ints:
         """The lengths that blocks of outputs read, for a row of `counts` each."""
-        lengths, first = counts.copy(), counts.shape[1] - self.rank
-        spans = (counts[:, first:] - 1) * self.stride + self.spans
-        lengths[:, first:] = np.minimum(spans, counts[:, first:] * self.kernel)
+        lengths, first = counts.copy("K"), counts.shape[1] - self.rank
+        axes = zip(self.kernel, self.stride, self.spans, strict=True)
+        for axis, (kernel, stride, span) in enumerate(axes, first):
+            count = counts[:, axis]
+            lengths[:, axis] = np.minimum(count * stride + (span - stride), count * kernel)
         return lengths
 
     def reads(self, outputs: WorkBlocks, view: View, vector_axis: int | None) -> list[Gather]:

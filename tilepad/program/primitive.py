@@ -91,7 +91,7 @@ class Op:
     def key(self) -> Hashable:
         """Equal for ops that differ only in which buffers they use, and so cost the same."""
         operands, labels = self.inputs + self.outputs, dict[str, int]()
-        return (
+        return _Key(
             _compared(self.primitive),
             structure((x.view for x in operands), self.buffers),
             tuple(x.dtype for x in operands),
@@ -104,6 +104,16 @@ class Op:
     def largest_share(self, tiles: int) -> Ints:
         """The outputs that some one of `tiles` tiles must have."""
         return ints(-(-sum(output.size for output in self.outputs) // tiles))
+
+
+@attrs.frozen(cache_hash=True)
+class _Key:
+    """It is hashed many times, and a tuple would not remember that."""
+
+    primitive: Hashable
+    views: bytes
+    dtypes: Hashable
+    buffers: Hashable
 
 
 def _compared(value: Any) -> Hashable:

@@ -3,17 +3,18 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 import tilepad_simulator as simulator
 from tilepad.compiler.bottleneck import blaming
-from tilepad.compiler.lowering import StepMemory
+from tilepad.compiler.lowering import LoweredStep, StepMemory
 from tilepad.compiler.memory import CATEGORIES, Memory
 from tilepad.compiler.tally import MOST_BANDS
 from tilepad.limits import MAX_MOVED_BYTES, check_limit
+from tilepad.memo import memoised
 from tilepad.planning.compiled import Compiled, SharedStep
 from tilepad.planning.exchanges import Scheduled
 from tilepad.program import Item, Loop, Op
@@ -71,6 +72,29 @@ def _fuller(first: Ints, second: Ints) -> Ints:
     return np.where(second.sum(axis=0) > first.sum(axis=0), second, first)
 
 
+class _Figures(NamedTuple):
+    """What a profile keeps of a step, as far as like steps share that."""
+
+    sums: dict[str, int]
+    kernel_cycles: int
+    copy_cycles: int
+    packed: dict[str, bytes]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(map(len, self.packed.values()))
+
+
+@memoised(lambda step: step.token)
+def _figures_of(step: LoweredStep) -> _Figures:
+    return _Figures(
+        {name: int(step.by_tile[name].sum()) for name in _BYTES},
+        int(step.kernel_cycles.max()),
+        int((step.by_tile["compute_cycles"] - step.kernel_cycles).max()),
+        {name: pack(figures) for name, figures in step.by_tile.items()},
+    )
+
+
 class _Collector:
     """Steps are lowered one at a time and then let go, so a long program takes little memory."""
 
@@ -105,12 +129,13 @@ class _Collector:
     def _collect(self, shared: SharedStep, scheduled: Scheduled | None) -> None:
         step, op, shares = shared.whole, shared.dearest, shared.shares()
         runs, blamed = self._program.runs[op], [op.labels[i] for i in step.blamed]
-        sums = {name: int(step.by_tile[name].sum()) for name in _BYTES}
+        figures = _figures_of(step)
+        sums = figures.sums
         self._moved_bytes += runs * max(sums.values())
         check_limit(self._moved_bytes, MAX_MOVED_BYTES, "bytes moved by the loops")
         if any(sums.values()):
             self.between_bands += np.int64(runs) * step.between_bands
-            for name in _BYTES:
+            for name in filter(sums.get, _BYTES):
                 self.totals[name] += np.int64(runs) * step.by_tile[name]
         parts = tuple(Part(each.name, each.origin, each.scope, shares[each]) for each in shares)
         fields = {
@@ -122,12 +147,12 @@ class _Collector:
             "plan": step.plan,
             "traits": step.traits,
             "runs": runs,
-            "kernel_cycles": int(step.kernel_cycles.max()),
-            "copy_cycles": int((step.by_tile["compute_cycles"] - step.kernel_cycles).max()),
+            "kernel_cycles": figures.kernel_cycles,
+            "copy_cycles": figures.copy_cycles,
             "bottleneck": blaming(step.bottleneck, blamed, op, self._program),
-            "packed": {name: pack(figures) for name, figures in step.by_tile.items()},
+            "packed": dict(figures.packed),
         }
         if scheduled:
-            uses = {name: pack(figures) for name, figures in scheduled.uses.items()}
+            uses = {name: pack(column) for name, column in scheduled.uses.items()}
             fields["packed_messages"] = PackedMessages(self._program.target.tiles_per_ipu, uses)
         self.steps.append((fields | sums, len(shared.parts)))

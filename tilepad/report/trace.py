@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 Event = dict[str, Any]
 
 
-
 def trace(profile: "Profile") -> dict[str, Any]:
     """A track for each IPU and link, with a slice for each step's first run, and for its phases.
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 import tilepad_simulator as simulator
-from tilepad.compiler.merging import weight
 from tilepad.dtypes import Array
 from tilepad.planning.compiled import Compiled
 from tilepad.program import Buffer, Item, Kind, Loop, Program
@@ -79,7 +78,7 @@ class Cutter:
                 continue
             target = alone.program.target
             fixed = target.sync_cycles + 2 * target.exchange_latency_cycles
-            cycles = weight(step.whole) + fixed * step.whole.exchanges
+            cycles = step.whole.weight + fixed * step.whole.exchanges
             for op, share in step.shares().items():
                 spent[self._places.get(op, -1)] += runs * cycles * share
 

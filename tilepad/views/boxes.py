@@ -16,7 +16,7 @@ takes one of two forms:
 In both, a further row with a `STEP` of 0 repeats the same elements `COUNT` times.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,7 +73,15 @@ def intervals(tags: ArrayLike, starts: Ints, stops: Ints, places: ArrayLike = 0)
 
 
 def sizes(boxes: Boxes) -> Ints:
-    return ints(boxes[:, 1:, COUNT].prod(axis=1))
+    return product(boxes[:, :, COUNT], range(1, boxes.shape[1]))
+
+
+def product(table: Ints, columns: Iterable[int]) -> Ints:
+    """Of some columns, for each row. NumPy's own `prod` is slow along so short an axis."""
+    products = np.ones(len(table), np.int64)
+    for column in columns:
+        products *= table[:, column]
+    return products
 
 
 def repeats(boxes: Boxes) -> NDArray[np.bool_]:

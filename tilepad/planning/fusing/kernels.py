@@ -47,8 +47,8 @@ def with_kernels(plain: Compiled, limit_bytes: int) -> Compiled:
     while True:
         compiled = with_overwriting(_applied(plain, kernels))
         memory, full, tile = compiled.memory, [], 0
-        for (op, _), held in zip(memory.steps, memory.by_step(), strict=False):
-            if (excess := held.sum(axis=0) - limit_bytes).max() > 0:
+        for (op, _), held in zip(memory.steps, memory.totals(), strict=False):
+            if (excess := held - limit_bytes).max() > 0:
                 full.append(places[op if op in places else op.made_from[-1]])
                 tile = int(excess.argmax())
         if not full:

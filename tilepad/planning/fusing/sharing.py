@@ -39,7 +39,7 @@ class _Sharer:
 
     def __init__(self, compiled: Compiled, limit_bytes: Ints) -> None:
         self._compiled, self._limit_bytes = compiled, limit_bytes
-        self._used = (held.sum(axis=0) for held in compiled.memory.by_step())
+        self._used = compiled.memory.totals()
         self._lives = dict(compiled.memory.lives)
         self._sharing: set[Op] = set()
         self._links: dict[Op, list[Buffer]] = collections.defaultdict(list)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilepad.report.findings import EVEN_MEMORY, LESS_MEMORY
 from tilepad.report.diagnosis import LARGER, MERGED, NARROWER
 from tilepad.report.differences import clocks_differ, differences
 from tilepad.report.explorer.content import Row, bound_of, exactly, phases_in
 from tilepad.report.explorer.lanes import lanes_of
-from tilepad.report.findings import Suggestion, findings, worth_trying
+from tilepad.report.findings import EVEN_MEMORY, LESS_MEMORY, Suggestion, findings, worth_trying
 from tilepad.report.shares import phases_of, waiting_cycles
 from tilepad.report.step import PHASES
 from tilepad.report.tables import Table, format_bytes, format_ratio, format_seconds, printable
