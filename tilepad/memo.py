@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _ENTRY_BYTES = 2000  # Assumed: a key, and the Python objects round a result's arrays.
 _results: cachetools.LRUCache[Hashable, Any] = cachetools.LRUCache(
-    96 << 20, getsizeof=lambda result: _ENTRY_BYTES + result.size_bytes
+    192 << 20, getsizeof=lambda result: _ENTRY_BYTES + result.size_bytes
 )
 _lock = threading.Lock()
 

@@ -395,3 +395,9 @@ def test_random_chains_keep_their_values(seed):
     plain = load(net, SMALL, fuse=False)
     expected = tp.run(plain.graph, {plain.inputs["x"]: X})[plain.outputs["y"]]
     np.testing.assert_allclose(run(net, x=X), expected, atol=1e-4 * abs(expected).max())
+
+
+def test_a_scale_and_a_shift_fold_into_a_batch_norm_that_follows_no_product():
+    net = made(f"h = Relu(x) n = {NORM} i = Mul(n, c) y = Add(i, d)")
+    check_values(net)
+    assert len(results_in(net)) == 2

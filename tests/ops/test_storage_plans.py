@@ -129,3 +129,12 @@ def test_ghost_cells_save_most_of_the_copying_in_float16_too():
         return tp.simulate(graph).steps[0].copy_cycles
 
     assert copy_cycles(1) < copy_cycles(None) / 2
+
+
+@pytest.mark.parametrize(("parts", "axis", "follows"), [(2, 1, True), (5, 0, True), (5, 1, False)])
+def test_only_a_long_join_along_the_innermost_axis_is_laid_out_afresh(parts, axis, follows):
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=8))
+    joined = tp.concat([graph.add_variable((16, 6), mapping=k % 2) for k in range(parts)], axis)
+    held = graph.get_tile_mapping(tp.ops.relu(joined)).elements_per_tile
+    assert np.count_nonzero(held) == (2 if follows else 8)
+    assert (tp.simulate(graph).bytes_received.sum() == 0) == follows

@@ -95,7 +95,7 @@ class LoweredStep:
     def exchange_cycles(self) -> Array:
         """When each tile's ports finish."""
         if not self.exchanges:
-            return np.zeros_like(self.ports[0])
+            return np.zeros(self.ports.shape[1], np.int8)
         cycles = (costs.exchange_cycles(self.target, port) for port in self.send_and_receive)
         return narrow(np.maximum(*cycles))
 

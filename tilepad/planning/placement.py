@@ -28,11 +28,12 @@ from tilepad.program import Assignment, Buffer, Follow, Kind, Layouts, Op, Progr
 from tilepad.program.buffer import PlannedTiles
 from tilepad.program.layouts import Part, cells_beneath, from_parts, host_error, reshaped
 from tilepad.views.boxes import HEAD, TAG
-from tilepad.views.nodes import Shape, View
+from tilepad.views.nodes import Concat, Shape, View
 from tilepad.views.resolve import sources
 
 _METHOD_TILES = {MappingMethod.NONE: UNMAPPED, MappingMethod.ZERO: 0, MappingMethod.LOCAL: FILLED}
 _PILE_SHARE = 1 / 32  # Of a tile's memory.
+_MOST_FOLLOWED_PARTS = 2
 
 
 class _Anchor(NamedTuple):
@@ -190,6 +191,9 @@ class Placement:
             if assignment.strategy:
                 return view, site.place(assignment.strategy, view, buffer.dtype, buffer.label)
         match assignment.rule:
+            case Follow(leader, True, None) if (order := self._interleaved(leader)) is not None:
+                layout = in_stored_order(Linear(), order, buffer.dtype, site.target)
+                return view, bringing_storage(site.outward(layout), view)
             case Follow(leader, unless_piled, storage):
                 layout = self._of_view(leader, True, storage)
                 is_piled = (
@@ -283,6 +287,20 @@ class Placement:
     def _given_storage(self, buffer: Buffer) -> Storage | None:
         rule = self.program.assignments_of(buffer)[0].rule
         return rule.storage if isinstance(rule, PlannedTiles) else None
+
+    def _interleaved(self, view: View) -> Storage | None:
+        """The order of a join of several tensors along its innermost axis, as of DenseNet's channels.
+
+        To follow that, a tile would hold a few elements of every row, and some tiles far too many.
+        """
+        if not isinstance(view, Concat) or len(buffers := sources(view)) <= _MOST_FOLLOWED_PARTS:
+            return None
+        storage, length = self.layouts(buffers).storage_of(view), view.shape[view.axis]
+        is_stack, has_one_row = length <= len(buffers), length == view.size
+        is_join = view.source_part is None and storage.innermost == view.axis
+        if not is_join or is_stack or has_one_row:
+            return None
+        return Storage.in_order(view.shape, storage.inner_order)
 
     def _is_piled(self, buffer: Buffer, leader: View, layout: Layout) -> bool:
         """Whether following would take much more of some tile than the leader's sources do."""

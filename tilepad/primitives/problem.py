@@ -165,7 +165,7 @@ class Problem:
         row = counts[:, -1] * (self.extent(counts, Role.GROUP) if self.window.rank else 1)
         return row, row
 
-    @functools.cached_property
+    @property
     def grains(self) -> Shape:
         """Cuts fall at multiples of these, so that only an axis's end leaves the unit part empty."""
         has_unit = self.fills_unit and self.number is not Number.INTEGER

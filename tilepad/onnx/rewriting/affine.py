@@ -82,7 +82,7 @@ def _into_alpha(call: Call, affine: _Affine, net: Netlist) -> bool:
 
 
 def _into_weights(call: Call, affine: _Affine, net: Netlist) -> bool:
-    """The host is the call that gives the source. Its inputs are x, weights and perhaps a bias."""
+    """The host is the call that gives the source. Its first inputs are x, weights and any bias."""
     host, y = net.maker(affine.source), net.tensor(affine.source)
     if not (host and net.sole_reader(affine.source) and (axes := _channel_axes(host, y.ndim))):
         return False
@@ -110,7 +110,9 @@ def _into_weights(call: Call, affine: _Affine, net: Netlist) -> bool:
         inputs.append((_name_for("shift", host, call, net), _held(bias, host, call, y.dtype)))
     attributes = {name: value for name, value in host.attributes.items() if name != "beta"}
     builder = STOCK["Gemm"] if host.op_type == "MatMul" else host.builder
-    net.replace(host, host.reading(inputs, attributes=attributes, builder=builder))
+    net.replace(
+        host, host.reading(inputs + host.inputs[3:], attributes=attributes, builder=builder)
+    )
     return True
 
 
@@ -129,7 +131,7 @@ def _shares_large_weights(host: Call, net: Netlist) -> bool:
 def _channel_axes(host: Call, rank: int) -> list[int]:
     """The axes of its result along which its bias runs, if it can have one."""
     match host.op_type:
-        case "Conv" | "ConvTranspose" | "InstanceNormalization":
+        case "BatchNormalization" | "Conv" | "ConvTranspose" | "InstanceNormalization":
             return [1]
         case "GroupNormalization" if host.opset >= 21:
             return [1]
