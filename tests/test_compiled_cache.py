@@ -191,7 +191,7 @@ def fingerprints(folder, seed):
 import importlib, pathlib
 from tilepad import code_cache, jit
 for path in sorted(pathlib.Path("tilepad").rglob("*.py")):
-    if "@kernel" in path.read_text():
+    if "from tilepad.jit import" in path.read_text():
         module = importlib.import_module(".".join(path.with_suffix("").parts))
         for name, value in vars(module).items():
             if isinstance(value, jit._LazyKernel):

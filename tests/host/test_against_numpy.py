@@ -1,5 +1,6 @@
 """Seeded random pads of arrays, and their gradients, against NumPy."""
 
+import ml_dtypes  # noqa: F401  (It teaches NumPy the names of the narrow floats.)
 import numpy as np
 import pytest
 

@@ -64,7 +64,7 @@ def refuse(*args, **kwargs):
 tempfile.TemporaryFile = refuse
 import tilepad as tp
 from tilepad import jit
-from tilepad.host import table
+from tilepad.host import shuffle_table as table
 print(tp.pad([1, 2, 3], 2, "reflect").tolist(), jit.direct(table.make_table).stats.cache_path)
 """
     assert python(program).strip() == "[3, 2, 1, 2, 3, 2, 1] None"

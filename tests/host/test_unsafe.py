@@ -31,4 +31,4 @@ def test_no_other_file_takes_an_address_or_writes_llvm():
     root = Path(tp.__file__).parent
     paths = [*root.glob("host/*.py"), *root.glob("arrays/*.py"), root / "api/padding.py"]
     words = re.compile(r"\bid\(|\bctypes\b|\bllvmlite\b|\bintrinsic\b")
-    assert [path.name for path in paths if words.search(path.read_text())] == ["unsafe.py"]
+    assert {path.stem for path in paths if words.search(path.read_text())} == {"unsafe", "vectors"}

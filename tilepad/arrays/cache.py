@@ -12,7 +12,7 @@ from tilepad.padding import EdgePadder, ReflectPadder, SymmetricPadder, ValuePad
 Plan = TypeVar("Plan")
 
 MOST_PLANS = 512
-_STATELESS = (EdgePadder, ReflectPadder, SymmetricPadder, WrapPadder)
+STATELESS = (EdgePadder, ReflectPadder, SymmetricPadder, WrapPadder)
 _PLAIN = (int, float, complex, bool, str, type(None))
 
 
@@ -58,6 +58,6 @@ def _plain(value: Any) -> Any:
         return frozenset(), value.dtype.str, value.dtype.char, value.shape, value.tobytes()
     if kind is ValuePadder:
         return frozenset(), kind.__name__, _plain(value.value)
-    if kind in _STATELESS:
+    if kind in STATELESS:
         return frozenset(), kind.__name__
     raise TypeError(kind)

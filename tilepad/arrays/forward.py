@@ -81,6 +81,8 @@ def plan_pad(x: Form, widths: Widths, padder: Padder, out: Form | None, interior
 def order_of(x: Form) -> str:
     """The order of a new array like `x`. As in NumPy, Fortran's is kept, and no other."""
     shape, strides, dtype = x
+    if not shape or (strides[-1] == dtype.itemsize and shape[-1] > 1):  # This is quicker to see.
+        return "C"
     c, fortran = (moves.is_dense(shape, strides, dtype.itemsize, order) for order in "CF")
     return "F" if fortran and not c else "C"
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tilepad.arrays import forward
 from tilepad.arrays.cache import MOST_PLANS
 from tilepad.arrays.placeholder import LABEL
+from tilepad.arrays.shuffled import plan_shuffled
 from tilepad.dtypes import Array, as_array, as_dtype, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.host import moves
@@ -100,4 +101,8 @@ class PadOperator:
         as_dtype(x[2])
         padder = as_view_padder(self._mode, self._keywords, rank, LABEL)
         widths = as_widths(self._pad_width, rank, LABEL)
+        if self._interior == (0,) and (
+            plan := plan_shuffled(x, widths, self._mode, self._keywords, out)
+        ):
+            return plan
         return forward.plan_pad(x, widths, padder, out, self._interior)

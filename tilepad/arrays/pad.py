@@ -7,6 +7,7 @@ import numpy as np
 from tilepad.arrays import forward
 from tilepad.arrays.cache import PlanCache
 from tilepad.arrays.placeholder import LABEL, padded_placeholder, values_of
+from tilepad.arrays.shuffled import plan_shuffled
 from tilepad.dtypes import Array, as_array, as_scalar, check_unmasked, is_fixed_width
 from tilepad.errors import HostMemoryError, PaddingError
 from tilepad.host.moves import Form, check_addressable
@@ -45,11 +46,30 @@ def _plan(
     (shape, _, dtype), out = forms
     if "mapping_method" in keywords and not callable(mode):
         raise PaddingError("mapping_method places a Tensor's padding; an array has no tiles")
-    widths = as_widths(pad_width, len(shape), LABEL)
+    widths = _plain_widths(pad_width, len(shape)) or as_widths(pad_width, len(shape), LABEL)
+    if interior is None and (plan := plan_shuffled(forms[0], widths, mode, keywords, out)):
+        return plan
     padder = as_padder(mode, keywords, len(shape), LABEL)
     if padder is None or not is_fixed_width(dtype):
         return None
     return forward.plan_pad(forms[0], widths, padder, out, 0 if interior is None else interior)
+
+
+def _plain_widths(given: Any, rank: int) -> Widths | None:
+    """The usual spellings, in plain `int`s. `as_widths` alone takes as long as `numpy.pad` does."""
+    if type(given) is int:
+        return (given,) * rank, (given,) * rank
+    if type(given) is np.ndarray and given.dtype.kind in "iu":
+        given = given.tolist()
+    if type(given) not in (tuple, list) or not given:
+        return None
+    pairs = [given] * rank if type(given[0]) is int else given
+    try:
+        lower, upper = zip(*pairs, strict=True)
+    except (TypeError, ValueError):
+        return None
+    is_plain = {*map(type, pairs)} <= {tuple, list} and {*map(type, lower + upper)} == {int}
+    return (lower, upper) if is_plain and len(pairs) == rank else None
 
 
 def pad_tangent(x: Array, pad_width: Any, mode: Any) -> Array:

@@ -1,12 +1,10 @@
 """The loops that move bytes, as a table from `tilepad.host.table` tells them to.
 
-They know no mode, and no dtype. Python calls them through `unsafe.taking_arrays`.
+They know no mode, and no dtype. `tilepad.host.jobs` calls them.
 """
 
 from typing import Any, TypeAlias
 
-from tilepad.dtypes import Array
-from tilepad.host import unsafe
 from tilepad.host.table import (
     ACTION,
     ADD_FLOAT32,
@@ -25,8 +23,8 @@ from tilepad.host.table import (
     TARGET,
     WIDTH,
 )
-from tilepad.host.unsafe import JOB, data_of, float32s_at, float64s_at, move, words_at
-from tilepad.jit import inline, kernel, outline
+from tilepad.host.unsafe import float32s_at, float64s_at, move, words_at
+from tilepad.jit import inline, outline
 from tilepad.views.boxes import quotient
 
 Loop: TypeAlias = tuple[int, int, int]
@@ -35,37 +33,8 @@ Loop: TypeAlias = tuple[int, int, int]
 _LEAST_VECTOR_BYTES = 128
 
 
-@kernel
-def run(table: Array, source: Array, target: Array) -> None:
-    """Run a table on this thread."""
-    _run_part(data_of(table), data_of(source), data_of(target), 0, 1)
-
-
-@kernel
-def lead(board: Array, table: Array, source: Array, target: Array, parts: int) -> None:
-    """Post a table on the board, and run whichever parts no follower claims first."""
-    job = words_at(data_of(board) + JOB)
-    job[0], job[1], job[2], job[3] = data_of(table), data_of(source), data_of(target), parts
-    unsafe.offer(data_of(board), parts - 1)
-    _run_part(job[0], job[1], job[2], 0, parts)
-    follow(board, 1)
-    unsafe.wait_for(data_of(board), parts - 1)
-
-
-@kernel
-def follow(board: Array, patience: int) -> None:
-    """Run parts of whatever is posted, until `patience` looks in a row have found nothing."""
-    job, looks = words_at(data_of(board) + JOB), 0
-    while looks < patience:
-        left = unsafe.claim(data_of(board))
-        looks = 0 if left > 0 else looks + 1
-        if left > 0:  # The job cannot change until this part is finished: its leader is waiting.
-            _run_part(job[0], job[1], job[2], job[3] - left, job[3])
-            unsafe.finish(data_of(board))
-
-
 @outline
-def _run_part(table: int, source: int, target: int, part: int, parts: int) -> None:
+def run(table: int, source: int, target: int, part: int, parts: int) -> None:
     head = words_at(table)
     chunks = head[CHUNKS]
     for chunk in range(quotient(part * chunks, parts), quotient((part + 1) * chunks, parts)):

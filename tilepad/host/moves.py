@@ -11,7 +11,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.errors import LimitError
 from tilepad.host import table
-from tilepad.jit import kernel
+from tilepad.jit import direct, kernel
 from tilepad.views import flat
 from tilepad.views.boxes import (
     COUNT,
@@ -121,7 +121,7 @@ def reading(found: Sequence[tuple[Array | None, Boxes]], itemsize: int, size_byt
             constants.append(array if array.ndim else np.frombuffer(array.tobytes() * copies, "B"))
             boxes[:, HEAD, OFFSET] += address_of(constants[-1])
     swapped = flat.swap_sides(join([boxes for _, boxes in found]))
-    made = table.make_table(swapped, itemsize, table.COPY)
+    made = _table_of(swapped, itemsize, table.COPY)
     return Mover(made, _pool().launcher(size_bytes), constants)
 
 
@@ -130,7 +130,7 @@ def writing(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Mover:
     boxes[:, HEAD, TAG] = table.INPUT
     # Sums stay on one thread, so that they are always taken in the same order.
     size_bytes = int(sizes(boxes).sum()) if action == table.COPY else 0
-    return Mover(table.make_table(flat.tidy(boxes), itemsize, action), _pool().launcher(size_bytes))
+    return Mover(_table_of(flat.tidy(boxes), itemsize, action), _pool().launcher(size_bytes))
 
 
 def of_elements(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Mover:
@@ -139,6 +139,32 @@ def of_elements(boxes: Boxes, itemsize: int, action: int = table.COPY) -> Mover:
     scaled[:, HEAD, PLACE] *= itemsize
     scaled[:, 1:, PITCH] *= itemsize
     return writing(_in_bytes(scaled, ints([]), itemsize, itemsize), itemsize, action)
+
+
+def _table_of(boxes: Boxes, itemsize: int, action: int) -> Ints:
+    from tilepad.host import kernels, unsafe  # Not before now, because they load Numba.
+
+    made = table.make_table(boxes, itemsize, action)
+    made[0, table.RUNNER] = unsafe.code_of(kernels.run)
+    return made
+
+
+def shuffling(geometry: Ints, sides: Ints, values: Array, size_bytes: int) -> Mover | None:
+    """What runs `shuffle_table.make_table`'s table. None if there is none, as on some processors."""
+    make_table = _shuffle_planner()
+    if make_table and len(made := make_table(geometry, sides, values)):
+        return Mover(made, _pool().launcher(size_bytes))
+    return None
+
+
+@functools.cache
+def _shuffle_planner() -> Callable[[Ints, Ints, Array], Ints] | None:
+    from tilepad.host import shuffle_table, shuffles, unsafe, vectors  # These load Numba too.
+
+    if vectors.INSTRUCTION is None:
+        return None
+    code = unsafe.code_of(shuffles.run), unsafe.code_of(shuffles.repeat)
+    return functools.partial(direct(shuffle_table.make_table), *code)
 
 
 @kernel

@@ -16,7 +16,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilepad.dtypes import Array
-from tilepad.host import kernels
+from tilepad.host import jobs
 from tilepad.host.unsafe import BOARD_WORDS, taking_arrays
 
 _DEFAULT_THREADS = 8  # More than this seldom find any memory bandwidth left.
@@ -37,25 +37,25 @@ class Pool:
         self._busy = threading.Lock()
 
     def launcher(self, size_bytes: int) -> Callable[[Array, Array, Array], None]:
-        """A function like `kernels.run`, which uses threads if the size is worth them."""
+        """A function like `jobs.run`, which uses threads if the size is worth them."""
         if size_bytes < 2 * _LEAST_PART_BYTES:
-            return taking_arrays(kernels.run)
+            return taking_arrays(jobs.run)
         return functools.partial(self._run, size_bytes)
 
     def _run(self, size_bytes: int, table: Array, source: Array, target: Array) -> None:
         threads = min(self.threads, size_bytes // _LEAST_PART_BYTES)
         if threads < 2 or self._busy.locked():  # Another caller has the cores.
-            taking_arrays(kernels.run)(table, source, target)
+            taking_arrays(jobs.run)(table, source, target)
             return
         with self._busy:
             self._wake(threads - 1)
             parts = threads * (1 + size_bytes // (threads * _MOST_PART_BYTES))
-            taking_arrays(kernels.lead)(self._board, table, source, target, parts)
+            taking_arrays(jobs.lead)(self._board, table, source, target, parts)
 
     def _wake(self, count: int) -> None:
         while len(self._bells) < count:
             self._bells.append(threading.Lock())
-            arguments = taking_arrays(kernels.follow), self._board, self._bells[-1]
+            arguments = taking_arrays(jobs.follow), self._board, self._bells[-1]
             threading.Thread(target=_serve, args=arguments, name="tilepad", daemon=True).start()
         for bell in self._bells[:count]:
             if bell.locked():

@@ -1,4 +1,4 @@
-"""All that knows how an array lies in memory, makes a pointer, or is atomic.
+"""All that knows how an array lies in memory, makes a pointer, or is atomic; `vectors` builds on it.
 
 A kernel that takes typed arrays is compiled again for each dtype, rank and order, and Numba has no
 type for `bfloat16` or a swapped byte order. So the kernels work on addresses. Asking NumPy for one
@@ -29,7 +29,7 @@ from tilepad.errors import TilepadError
 from tilepad.jit import direct, inline, kernel
 
 _DATA_OFFSET = object.__basicsize__
-_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
+BYTE, WORD = ir.IntType(8), ir.IntType(64)
 
 BOARD_WORDS = 32
 """A *board* is the memory through which threads share the parts of one job."""
@@ -53,6 +53,28 @@ def taking_arrays(function: Any) -> Callable[..., Any]:
     return direct(function).compile(kinds)  # type: ignore[no-any-return]
 
 
+@functools.cache
+def code_of(function: Any) -> int:
+    """Compile a helper that takes `int`s and returns nothing, and give its address, for `call`."""
+    kinds = (types.int64,) * len(inspect.signature(function).parameters)
+    direct(function).compile(kinds)
+    compiled = direct(function).overloads[kinds]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call(_: Any, code: Any, arguments: Any) -> Any:
+    """Call the helper at an address with a tuple. Called by name, it would be compiled in again."""
+    kinds = types.UniTuple(types.int64, len(arguments))
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        helper = pointer(builder, args[0], context.call_conv.get_function_type(types.none, kinds))
+        given = cgutils.unpack_tuple(builder, args[1])
+        context.call_conv.call_function(builder, helper, types.none, kinds, given)
+
+    return types.void(types.int64, kinds), codegen
+
+
 def address_of(array: Array) -> int:
     """`data_of`, for Python. It holds for as long as the array lives."""
     return int(taking_arrays(_address_of)(array))
@@ -68,24 +90,24 @@ def data_of(_: Any, array: Any) -> Any:
     """The address of an array's first element."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        field = builder.add(builder.ptrtoint(args[0], _WORD), _WORD(_DATA_OFFSET))
-        return builder.load(_pointer(builder, field))
+        field = builder.add(builder.ptrtoint(args[0], WORD), WORD(_DATA_OFFSET))
+        return builder.load(pointer(builder, field))
 
     return types.int64(_OBJECT), codegen
 
 
-def _pointer(builder: Any, address: Any, item: Any = _WORD) -> Any:
+def pointer(builder: Any, address: Any, item: Any = WORD) -> Any:
     return builder.inttoptr(address, item.as_pointer())
 
 
 def _pointer_to(name: str) -> Any:
     """An intrinsic that turns an address into a pointer to the type `name`, to be indexed."""
-    pointer = types.CPointer(getattr(types, name))
+    kind = types.CPointer(getattr(types, name))
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(pointer))
+        return builder.inttoptr(args[0], context.get_value_type(kind))
 
-    return intrinsic(lambda _, address: (pointer(types.int64), codegen))
+    return intrinsic(lambda _, address: (kind(types.int64), codegen))
 
 
 words_at, float32s_at, float64s_at = map(_pointer_to, ["int64", "float32", "float64"])
@@ -96,7 +118,7 @@ def move(_: Any, target: Any, to: Any, source: Any, at: Any, size: Any) -> Any:
     """Copy `size` bytes from `source + at` to `target + to`. A constant size is one instruction."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ends = [builder.gep(_pointer(builder, args[i], _BYTE), [args[i + 1]]) for i in (0, 2)]
+        ends = [builder.gep(pointer(builder, args[i], BYTE), [args[i + 1]]) for i in (0, 2)]
         cgutils.raw_memcpy(builder, *ends, args[4], 1)
 
     return types.void(*[types.int64] * 5), codegen
@@ -106,7 +128,7 @@ def _atomic(operation: str) -> Any:
     """An intrinsic that changes the word at an address in one step, and returns what it was."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw(operation, _pointer(builder, args[0]), args[1], "seq_cst")
+        return builder.atomic_rmw(operation, pointer(builder, args[0]), args[1], "seq_cst")
 
     return intrinsic(lambda _, address, value: (types.int64(types.int64, types.int64), codegen))
 
@@ -119,7 +141,7 @@ def _observe(_: Any, address: Any) -> Any:
     """Load a word that another thread may be changing."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(_pointer(builder, args[0]), "acquire", 8)
+        return builder.load_atomic(pointer(builder, args[0]), "acquire", 8)
 
     return types.int64(types.int64), codegen
 

@@ -1,0 +1,141 @@
+"""Shuffles, as LLVM instructions. Numba has no way to spell a vector.
+
+A *shuffle* loads one vector of the input, and stores a vector that holds its bytes, and those of
+fill values, in any order:
+
+    input      a b c d e f . .        Two rows of three.
+    order      1 0 1 2 1 4 3 4
+    result     b a b c b e d e
+
+Nothing here checks bounds.
+"""
+
+import contextlib
+import itertools
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from tilepad.host.unsafe import BYTE, WORD, pointer
+
+
+def _best_instruction() -> tuple[str | None, int]:
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512vbmi" in features.split(","):
+        return "llvm.x86.avx512.permvar.qi.512", 64
+    if "+ssse3" in features.split(","):
+        return "llvm.x86.ssse3.pshuf.b.128", 16
+    return (
+        "llvm.aarch64.neon.tbl1.v16i8" if triple.startswith(("aarch64-", "arm64-")) else None
+    ), 16
+
+
+INSTRUCTION, VECTOR_BYTES = _best_instruction()
+"""What picks bytes out of a vector on this processor, if anything does, and that vector's size."""
+
+SOURCE, BYTES, TAKEN, ORDER = range(4)
+"""The words of a shuffle: an offset to load from, and how many of the bytes that it stores are right.
+Where `TAKEN` has a bit, `ORDER` has a place in the loaded vector, and elsewhere the byte itself."""
+SHUFFLE_WORDS = ORDER + VECTOR_BYTES // 8
+
+_LOOP_SIZES = (*range(9), 12, 18, 32)  # A loop for every count would take seconds to compile.
+MOST_HELD = _LOOP_SIZES[-1]
+"""The most shuffles that `repeat_shuffles` takes."""
+
+
+class _Shuffle(NamedTuple):
+    """The words of a shuffle, in registers."""
+
+    source: Any
+    size: Any
+    taken: Any
+    order: Any
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def shuffle(_: Any, row: Any, source: Any, target: Any) -> Any:
+    """Run the shuffle whose words are at the address `row`. Its offset is already in `source`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        row, source, target = (pointer(builder, address, BYTE) for address in args)
+        _run(builder, _load(builder, row), source, target)
+
+    return types.void(*[types.int64] * 3), codegen
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def repeat_shuffles(
+    _: Any, rows: Any, count: Any, source: Any, target: Any, times: Any, step: Any, pitch: Any
+) -> Any:
+    """Run `count` shuffles so many `times`, moving the source on by `step`, the target by `pitch`.
+
+    Loading a shuffle's words takes as long as running it, so these loops hold them in registers.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.function.attributes.add("optsize")  # To unroll the loops would only cost time.
+        count, done = args[1], builder.append_basic_block()
+        switch = builder.switch(count, done)
+        for fewer, most in itertools.pairwise(_LOOP_SIZES):
+            builder.position_at_end(builder.append_basic_block())
+            for case in range(fewer + 1, most + 1):
+                switch.add_case(case, builder.block)
+            _write_loop(builder, fewer + 1, most, *args)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(*[types.int64] * 7), codegen
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def spare_vectors(_: Any) -> Any:
+    """The address of three vectors on the stack, which last until the calling kernel returns."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, BYTE, 3 * VECTOR_BYTES), WORD)
+
+    return types.int64(), codegen
+
+
+def _write_loop(builder: Any, least: int, most: int, *args: Any) -> None:
+    """The loop of `repeat_shuffles` for any count from `least` to `most`."""
+    rows, count, source, target, times, step, pitch = args
+    rows, source, target = (pointer(builder, at, BYTE) for at in (rows, source, target))
+    is_used = [builder.icmp_signed("<", WORD(i), count) for i in range(most)]
+    held, places = [], [WORD(0)]
+    for i in range(most):
+        offset = WORD(8 * SHUFFLE_WORDS * i)
+        offset = offset if i < least else builder.select(is_used[i], offset, WORD(0))
+        held.append(_load(builder, builder.gep(rows, [offset])))
+        places.append(builder.add(places[i], held[i].size))
+    with cgutils.for_range(builder, times) as loop, contextlib.ExitStack() as branches:
+        origin = builder.gep(source, [builder.mul(loop.index, step)])
+        to = builder.gep(target, [builder.mul(loop.index, pitch)])
+        for i, each in enumerate(held):
+            if i >= least:
+                branches.enter_context(builder.if_then(is_used[i]))
+            _run(builder, each, builder.gep(origin, [each.source]), builder.gep(to, [places[i]]))
+
+
+def _load(builder: Any, row: Any) -> _Shuffle:
+    def field(word: int, kind: Any) -> Any:
+        at = builder.gep(row, [WORD(8 * word)])
+        return builder.load(builder.bitcast(at, kind.as_pointer()), align=1)
+
+    bits = field(TAKEN, ir.IntType(VECTOR_BYTES))
+    taken = builder.bitcast(bits, ir.VectorType(ir.IntType(1), VECTOR_BYTES))
+    order = field(ORDER, ir.VectorType(BYTE, VECTOR_BYTES))
+    return _Shuffle(field(SOURCE, WORD), field(BYTES, WORD), taken, order)
+
+
+def _run(builder: Any, held: _Shuffle, source: Any, target: Any) -> None:
+    vector = held.order.type
+    kind = ir.FunctionType(vector, [vector, vector])
+    pick = cgutils.get_or_insert_function(builder.module, kind, INSTRUCTION)
+    given = builder.load(builder.bitcast(source, vector.as_pointer()), align=1)
+    result = builder.select(held.taken, builder.call(pick, [given, held.order]), held.order)
+    builder.store(result, builder.bitcast(target, vector.as_pointer()), align=1)
