@@ -105,7 +105,7 @@ class Problem:
     def macs(self) -> int:
         return math.prod(self.shape) * math.prod(self.window.kernel)
 
-    @functools.cached_property
+    @property
     def is_thin(self) -> bool:
         """Whether it has so few channels that half of the matrix unit might be idle."""
         outputs = self.extent(ints([self.shape]), Role.CHANNEL)[0]
