@@ -143,7 +143,7 @@ def test_stale_files_do_not_pile_up(project):
     project.edit("tiny_helpers", "@inline", "\n@inline")
     project.edit("tiny_helpers", "n * 10", "n * 20")
     project.run()
-    assert len(project.cache_files()) == len(before) == 2
+    assert len(project.cache_files()) == len(before) == 1
     assert set(project.cache_files()).isdisjoint(before)
 
 

@@ -1,5 +1,6 @@
 """Numba kernels that cost nothing until one is called: `import tilepad` does not load Numba."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -16,17 +17,35 @@ def _jit(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     return numba.njit(function, **options)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes millions of objects, and looking for garbage among them is a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _LazyKernel:
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
         # Named as on Numba's own objects, which is where the cache looks for them.
         self.__wrapped__ = function
-        self.targetoptions = {"nogil": True, "error_model": "numpy", **options}
+        self.targetoptions = {
+            "nogil": True,
+            "error_model": "numpy",
+            "no_cfunc_wrapper": True,
+            **options,
+        }
 
     @cached_property
     def _compiled(self) -> Any:
         from tilepad.code_cache import CodeCache
 
         compiled = _jit(self.__wrapped__, self.targetoptions)
+        compiled.compile = _without_collecting()(compiled.compile)
         with suppress(RuntimeError, OSError):  # Numba found no folder that it may write to.
             compiled._cache = CodeCache(self.__wrapped__, self, _jit)
         return compiled
@@ -40,6 +59,14 @@ class _LazyKernel:
         return self._compiled(*args)
 
 
+class _LazyHelper(_LazyKernel):
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from tilepad.code_helpers import helper_type
+
+        return helper_type(self.__wrapped__, self.targetoptions)
+
+
 def kernel(function: F) -> F:
     """Compile `function` at its first call, and keep the code on disk."""
     return cast(F, _LazyKernel(function))
@@ -47,12 +74,12 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Mark a helper that only kernels call, and that allocates nothing."""
-    return cast(F, _LazyKernel(function, forceinline=True, **_HELPER))
+    return cast(F, _LazyHelper(function, forceinline=True, **_HELPER))
 
 
 def outline(function: F) -> F:
     """The same, for a helper that is too large to compile afresh into each caller."""
-    return cast(F, _LazyKernel(function, **_HELPER))
+    return cast(F, _LazyHelper(function, **_HELPER))
 
 
 def direct(lazy: F) -> F:
