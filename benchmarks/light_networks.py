@@ -36,13 +36,19 @@ def times_of(path):
     again = seconds(graph := tilepad.onnx.load(path).graph)
     maps = [x for x in graph.tensors if x.ndim == 4 and x.shape[0] == 1]
     changed = (maps[len(maps) * k // (CHANGES + 1)] for k in range(1, CHANGES + 1))
-    return first, again, statistics.median(seconds(graph, {x: tp.mapping.Blocks()}) for x in changed)
+    return (
+        first,
+        again,
+        statistics.median(seconds(graph, {x: tp.mapping.Blocks()}) for x in changed),
+    )
 
 
 def all_times():
     small = tp.Target.mk2(tiles_per_ipu=128)
     seconds(tilepad.onnx.load(LIGHT / "light_squeezenet.onnx", small).graph)
-    return {path.stem.removeprefix("light_"): times_of(path) for path in sorted(LIGHT.glob("*.onnx"))}
+    return {
+        path.stem.removeprefix("light_"): times_of(path) for path in sorted(LIGHT.glob("*.onnx"))
+    }
 
 
 def times_in(checkout):

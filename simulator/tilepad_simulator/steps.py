@@ -16,7 +16,8 @@ HOST = -1
 
 def _per_tile(counts: ArrayLike) -> Ints:
     array = np.asarray(counts)
-    if array.dtype.kind not in "iu" or array.ndim > 1 or array.min(initial=0) < 0:
+    is_whole = array.dtype.kind in "iu" and array.ndim <= 1
+    if not is_whole or (array.min(initial=0) if array.ndim else int(array)) < 0:
         raise ProgramError(f"expected a whole number >= 0, or one for each tile, not {counts!r}")
     return array.astype(np.int64, copy=False)
 

@@ -320,4 +320,6 @@ def _by_reader(boxes: Boxes) -> Boxes:
     """
     last = boxes[:, -1]
     narrow = (last[:, STEP] != 1) | (last[:, PITCH] != 1) | (last[:, COUNT] == 1)
-    return boxes.take(np.argsort(2 * boxes[:, HEAD, TAG] + narrow, kind="stable"), axis=0)
+    keys = 2 * boxes[:, HEAD, TAG] + narrow
+    is_sorted = (keys[1:] >= keys[:-1]).all()
+    return boxes if is_sorted else boxes.take(np.argsort(keys, kind="stable"), axis=0)

@@ -223,7 +223,6 @@ def _step(
     op: Op, layouts: Layouts, stage: Stage, traffic: Traffic, calls: Ints, code_key: Hashable
 ) -> LoweredStep:
     target, sent, received = traffic.target, traffic.total[SEND], traffic.total[RECEIVE]
-    ports = [attrs.astuple(port, recurse=False) for port in traffic.ports()]
     copying = traffic.cycles[COPY] + traffic.cycles[FILL]
     own = (
         layouts.site.tiles if layouts.site else slice(None)
@@ -266,7 +265,7 @@ def _step(
             stream_bytes=narrow(2 * hidden.tile_bytes) if hidden else None,
         ),
         by_tile={name: narrow(figures) for name, figures in by_tile.items()},
-        ports=narrow(ints([*ports[0], *ports[1], sent[OFF_CHIP_BYTES] + received[OFF_CHIP_BYTES]])),
+        ports=narrow(np.vstack([traffic.ports(), sent[OFF_CHIP_BYTES] + received[OFF_CHIP_BYTES]])),
         transfers=tuple(traffic.transfers),
         between_bands=narrow(traffic.between_bands),
         outside_cycles=stage.swap.outside_cycles if stage.swap else (0, 0),

@@ -33,10 +33,14 @@ from tilepad_simulator.costs import ceil_div, transpose_cycles
 def in_buffer(gather: Gather, storage: Storage, lanes: int) -> tuple[Boxes, Ints]:
     """The rectangles, placed in a buffer that starts at 0; and the length of its rows, for each."""
     boxes, order = gather.boxes.copy(), list(storage.inner_order)
-    starts, counts = gather.block or (boxes[:, 1:, START], boxes[:, 1:, COUNT])
-    lengths = _lengths(gather, counts, storage, lanes)
-    boxes[:, 1:, PITCH][:, order] = dense_pitches(lengths[:, order])
-    boxes[:, HEAD, PLACE] = ((boxes[:, 1:, START] - starts) * boxes[:, 1:, PITCH]).sum(axis=1)
+    starts, counts = gather.block or (None, boxes[:, 1:, COUNT])
+    lengths, pitch = _lengths(gather, counts, storage, lanes), np.ones(len(boxes), np.int64)
+    for axis in reversed(order):
+        boxes[:, 1 + axis, PITCH] = pitch
+        pitch = pitch * lengths[:, axis]
+    boxes[:, HEAD, PLACE] = (
+        0 if starts is None else ((boxes[:, 1:, START] - starts) * boxes[:, 1:, PITCH]).sum(axis=1)
+    )
     return boxes, ints([]) if storage.innermost is None else lengths[:, storage.innermost]
 
 

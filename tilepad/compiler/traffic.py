@@ -9,7 +9,7 @@ from tilepad.compiler import tally
 from tilepad.compiler.partners import LONGEST, LONGEST_FROM, LONGEST_FROM_WORDS, MESSAGES, SHORTEST
 from tilepad.compiler.tally import COPY, FILL, PIECES, RECEIVE, SEND
 from tilepad.program import Buffer
-from tilepad.views.boxes import Ints
+from tilepad.views.boxes import Ints, ints
 from tilepad_simulator import Port, Target, Transfer, costs
 
 
@@ -41,15 +41,16 @@ class Traffic:
         for activity in (SEND, RECEIVE) if others else ():
             columns = [each[:, activity, tally.COLUMNS] for each in (first, *others)]
             total[:, activity, tally.COLUMNS] = np.maximum.reduce(columns)
-        return total.transpose(1, 2, 0)
+        return np.ascontiguousarray(total.transpose(1, 2, 0))
 
     @functools.cached_property
     def cycles(self) -> dict[int, Ints]:
         """How long each activity keeps each tile busy."""
         itemsize = min((buffer.dtype.itemsize for buffer in self.read), default=1)
+        send, receive = self._busy_ports
         return {
-            SEND: costs.port_cycles(self.target, self._port(SEND)),
-            RECEIVE: costs.port_cycles(self.target, self._port(RECEIVE)),
+            SEND: costs.port_cycles(self.target, send),
+            RECEIVE: costs.port_cycles(self.target, receive),
             COPY: costs.copy_cycles(self.target, self._moves(COPY)),
             FILL: costs.fill_cycles(self.target, self._moves(FILL), itemsize),
         }
@@ -58,15 +59,23 @@ class Traffic:
     def messages(self) -> int:
         return int(self.partners[:, MESSAGES].sum())
 
-    def ports(self) -> tuple[Port, Port]:
-        """The send ports and the receive ports. The waits are put down to the receivers."""
-        send, receive, partners = self._port(SEND), self._port(RECEIVE), self.partners.T
+    def ports(self) -> Ints:
+        """The fields of the send `Port` and of the receive `Port`, which is put down for the waits."""
+        (send, receive), partners = self._busy_ports, self.partners.T
         waits = costs.wait_cycles(
             self.target,
-            spread_bytes=(partners[LONGEST] - partners[SHORTEST]).clip(0),
-            rival_words=(send.words[partners[LONGEST_FROM]] - partners[LONGEST_FROM_WORDS]).clip(0),
+            spread_bytes=np.maximum(partners[LONGEST] - partners[SHORTEST], 0),
+            rival_words=np.maximum(
+                send.words[partners[LONGEST_FROM]] - partners[LONGEST_FROM_WORDS], 0
+            ),
         )
-        return attrs.evolve(send, wait_cycles=0 * waits), attrs.evolve(receive, wait_cycles=waits)
+        *sent, _ = attrs.astuple(send, recurse=False)
+        *received, _ = attrs.astuple(receive, recurse=False)
+        return ints([*sent, 0 * waits, *received, waits])
+
+    @functools.cached_property
+    def _busy_ports(self) -> tuple[Port, Port]:
+        return self._port(SEND), self._port(RECEIVE)
 
     def _port(self, activity: int) -> Port:
         counts = self.total[activity]

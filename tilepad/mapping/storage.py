@@ -95,6 +95,8 @@ class Storage:
         space = nodes.leaf(None, self.space_shape)
         view = nodes.reshape(nodes.rearrange(space, self._grouped_lengths(), places), self.lengths)
         for axis, (length, width) in enumerate(zip(self.shape, self.halo, strict=True)):
+            if length == self.lengths[axis]:
+                continue
             blocks = itertools.pairwise([*(self.blocks[axis] if width else [0]), length])
             spans = (
                 range(start + (2 * i + 1) * width, stop + (2 * i + 1) * width)
