@@ -1,6 +1,6 @@
 """Pad arrays, side by side with the peers, all with the same number of threads.
 
-Name sections to run only those. --seed N scales every shape at random, to try untuned sizes.
+Name sections to run only those. With --seed N, the shapes, dtypes and widths are drawn at random.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from timing import show, side_by_side
 
 import tilepad as tp
 import tilepad.torch
+from tilepad.arrays.pad import _plans
 
 NONE = (0, 0)
 CASES = {
@@ -33,17 +34,41 @@ CASES = {
     "7x7 maps": ((32, 512, 7, 7), "f4", (NONE, NONE, (1, 1), (1, 1))),
     "256 MB": ((4, 64, 500, 500), "f4", (NONE, NONE, (2, 2), (2, 2))),
 }
-MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+SHARED_MODES = ("constant", "edge", "reflect", "wrap")
+MODES = (*SHARED_MODES, "symmetric")  # Only NumPy has that one.
 THREADS = len(os.sched_getaffinity(0))
 race = partial(side_by_side, least_seconds=0.01, rest_seconds=0.02)
 
 
-def cases(seed):
+def cases(seed, count=12, least_bytes=1e3, most_bytes=1e8):
+    """Names, inputs and widths. Random ones have sizes that are spread evenly, on a log scale."""
     rng = np.random.default_rng(seed)
-    for name, (shape, dtype, widths) in CASES.items():
-        if seed:
-            shape = [n if n < 5 else max(5, round(n * rng.uniform(0.6, 1.3))) for n in shape]
+    chosen = CASES.items()
+    if seed:
+        sizes = least_bytes * (most_bytes / least_bytes) ** (
+            (np.arange(count) + rng.random()) / count
+        )
+        chosen = [random_case(rng, size) for size in sizes]
+    for name, (shape, dtype, widths) in chosen:
         yield name, rng.integers(1, 100, shape, np.uint8).astype(dtype), widths
+
+
+def random_case(rng, size_bytes):
+    """A batch of signals, maps or volumes, with channels first or last."""
+    dtype, rank = rng.choice(["u1", "f2", "f4", "f4", "f8"]).item(), rng.choice([1, 2, 2, 3])
+    channels = (
+        [rng.choice([3, rng.integers(2, 65)]).item()] if rank > 1 and rng.random() < 0.25 else []
+    )
+    elements = size_bytes / np.dtype(dtype).itemsize / np.prod(channels)
+    side = np.exp(rng.uniform(np.log(6), np.log(max(6, elements ** (1 / rank)))))
+    lengths = [max(4, round(side * rng.uniform(0.7, 1.3))) for _ in range(rank)]
+    most = rng.choice([1, 2, 4, 1 + min(lengths) // 8])
+    widths = [tuple(rng.integers(1, 1 + min(most, n - 1), 2).tolist()) for n in lengths]
+    batch = int(np.ceil(elements / np.prod(np.sum(widths, axis=1) + lengths)))
+    leading = [batch] if channels else [1, batch]
+    shape = (*leading, *lengths, *channels)
+    widths = (*[NONE] * len(leading), *widths, *[NONE] * len(channels))
+    return f"{dtype} {'x'.join(map(str, shape))}", (shape, dtype, widths)
 
 
 def against(ours, *others):
@@ -54,13 +79,17 @@ def against(ours, *others):
 
 def report(title, columns, rows):
     """`rows` maps each case to one (seconds, ratio) for each column."""
-    ratios = [ratio for row in rows.values() for _, ratio in row]
+    shared = [i for i, column in enumerate(columns) if column != "symmetric"]
+    ratios = [row[i][1] for row in rows.values() for i in shared]
     cells = [
         [name, f"{1e6 * statistics.median(s for s, _ in row):,.1f}", *(f"{r:.2f}" for _, r in row)]
         for name, row in rows.items()
     ]
     mean = statistics.geometric_mean(ratios)
-    print(f"{title}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+    but = "" if len(shared) == len(columns) else ", in the four shared modes"
+    print(
+        f"{title}{but}: geometric mean {mean:.2f}x, from {min(ratios):.2f}x to {max(ratios):.2f}x"
+    )
     show(["", "our us", *columns], cells)
 
 
@@ -79,11 +108,29 @@ def forward(seed):
         if x.nbytes > 32e6:
             reused[name] = [against_all(x, widths, m, out=tp.pad(x, widths)) for m in MODES]
     report("tp.pad over the fastest peer", MODES, rows)
-    report("The same, with out=", MODES, reused)
+    if reused:
+        report("The same, with out=", MODES, reused)
+
+
+def limit(seed):
+    rows = {}
+    for name, x, widths in cases(seed, count=24, least_bytes=1e6):
+        out = np.pad(x, widths)
+        if out.nbytes > 1e6:
+            pads = [partial(tp.PadOperator(widths, mode), x, out) for mode in SHARED_MODES]
+            copies = peers.plain_copies(out.copy(), out)
+            seconds = race(*pads, *copies, rest_seconds=0.01)
+            copy = min(seconds[len(pads) :])
+            rows[f"{name}, {out.nbytes / 1e6:.1f} MB"] = [
+                (s, s / copy) for s in seconds[: len(pads)]
+            ]
+    report("Our time with out=, over a plain copy's on as many threads", SHARED_MODES, rows)
+    within = [ratio <= 1.25 for row in rows.values() for _, ratio in row]
+    print(f"Within 1.25x: {sum(within)} of {len(within)}\n")
 
 
 def strided(seed):
-    x = next(x for name, x, _ in cases(seed) if name == "channels-first")
+    x = next(x for name, x, _ in cases(0) if name == "channels-first")
     views = {
         "every other": x[:, :, ::2, ::2],
         "cropped": x[:, :, 5:-5, 5:-5],
@@ -97,28 +144,24 @@ def strided(seed):
 
 
 def operator(seed):
-    rows, limits = {}, {}
+    rows = {}
     for name, x, widths in cases(seed):
-        if x.dtype == "f4":
-            op, interpreter = tp.PadOperator(widths), peers.xnnpack_pad(x, widths, THREADS)
-            out = op(x)
-            copy = partial(np.copyto, out, out.copy())
-            ours, xnnpack, plain = race(partial(op, x, out), interpreter.invoke, copy)
-            rows[name], limits[name] = [(ours, xnnpack / ours)], [(ours, plain / ours)]
-    report("PadOperator with out= over XNNPACK", ["constant"], rows)
-    report("The same, over numpy.copyto of as many bytes, on one thread", ["constant"], limits)
+        x = x.astype("f4")
+        op, interpreter = tp.PadOperator(widths), peers.xnnpack_pad(x, widths, THREADS)
+        rows[name] = [against(partial(op, x, op(x)), interpreter.invoke)]
+    report("PadOperator with out= over XNNPACK, in float32", ["constant"], rows)
 
 
 def door(seed):
-    modes, rows = [mode for mode in MODES if mode != "symmetric"], {}
+    rows = {}
     for name, x, widths in cases(seed):
-        calls = [peers.torch_pad(x, widths, mode) for mode in modes]
+        calls = [peers.torch_pad(x, widths, mode) for mode in SHARED_MODES]
         rows[name] = [against(partial(tilepad.torch.pad, *call.args), call) for call in calls]
-    report("tilepad.torch.pad over torch.nn.functional.pad", modes, rows)
+    report("tilepad.torch.pad over torch.nn.functional.pad", SHARED_MODES, rows)
 
 
 def backward(seed):
-    columns = [(m, d) for d in ("f4", "f2") for m in MODES if m != "symmetric"]
+    columns = [(m, d) for d in ("f4", "f2") for m in SHARED_MODES]
     rows = {}
     for name, x, widths in cases(seed):
         rows[name] = []
@@ -150,13 +193,38 @@ def first_calls(seed):
             [f"first call, {state}", run([sys.executable, "-c", program]).strip()]
             for state in ("cold", "cached")
         ]
-    arrays = (np.ones((n, 9)) for n in range(2, 10**6))
-    (seconds,) = side_by_side(lambda: tp.pad(next(arrays), 1, "reflect"), least_seconds=0.01)
-    show(["", "time"], [*rows, ["first call for a shape", f"{1e6 * seconds:.0f} us"]])
+    show(["", "time"], rows)
+
+
+def new_shapes(seed):
+    """Each call has a shape and widths that have not been seen."""
+    rng, rows = np.random.default_rng(seed), {}
+    for rank, longest in [(1, 4000), (2, 100), (3, 20), (4, 10)]:
+        rows[f"rank {rank}, lengths to {longest}"] = row = []
+        for mode in SHARED_MODES:
+            shapes, widths = (
+                rng.integers(2, longest, (1000, rank)),
+                rng.integers(0, 4, (1000, rank, 2)),
+            )
+            jobs = [
+                (np.ones(s, "f4"), w, mode) for s, w in zip(shapes, widths.tolist(), strict=True)
+            ]
+            mine, numpys = side_by_side(
+                *(partial(each_of, pad, jobs) for pad in (tp.pad, np.pad)), rounds=3
+            )
+            row.append((mine / len(jobs), numpys / mine))
+    report("tp.pad of a new small shape over numpy.pad", SHARED_MODES, rows)
+
+
+def each_of(pad, jobs):
+    _plans.clear()
+    for job in jobs:
+        pad(*job)
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (forward, strided, operator, door, backward, first_calls)}
+    every = forward, limit, strided, operator, door, backward, new_shapes, first_calls
+    sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=sections, help=", ".join(sections))
     parser.add_argument("--seed", type=int, default=0)

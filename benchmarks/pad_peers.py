@@ -10,7 +10,28 @@ import torch
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter
 
+from tilepad.host import unsafe
+from tilepad.host.threads import pool
+from tilepad.host.unsafe import move, words_at
+from tilepad.jit import outline
+
 TORCH_MODES = {"edge": "replicate", "wrap": "circular"}
+
+
+def plain_copies(source, target):
+    """Two copies on all threads: PyTorch's, and `memcpy` on tilepad's threads, with no checks."""
+    table = np.array([unsafe.code_of(_copy_part), source.nbytes])
+    return [
+        partial(torch.from_numpy(target).copy_, torch.from_numpy(source)),
+        partial(pool.launcher(source.nbytes), table, source, target),
+    ]
+
+
+@outline
+def _copy_part(table, source, target, part, parts):
+    size = words_at(table)[1]
+    start, stop = size * part // parts, size * (part + 1) // parts
+    move(target, start, source, start, stop - start)
 
 
 def torch_arguments(widths, mode):
@@ -21,7 +42,7 @@ def torch_arguments(widths, mode):
 def torch_input(x, widths):
     """PyTorch pads only trailing axes, and wants leading ones: give it the layout it can take."""
     if not any(widths[-1]):
-        x, widths = np.moveaxis(x, -1, -3), (*widths[:-3], widths[-1], *widths[-3:-1])
+        x, widths = np.moveaxis(x, -1, 1), (widths[0], widths[-1], *widths[1:-1])
     if any(widths[0]):
         x, widths = x[None], ((0, 0), *widths)
     return torch.from_numpy(x), widths

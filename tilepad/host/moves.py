@@ -163,7 +163,7 @@ def _shuffle_planner() -> Callable[[Ints, Ints, Array], Ints] | None:
 
     if vectors.INSTRUCTION is None:
         return None
-    code = unsafe.code_of(shuffles.run), unsafe.code_of(shuffles.repeat)
+    code = unsafe.code_of(shuffles.run), unsafe.code_of(shuffles.run_bulk)
     return functools.partial(direct(shuffle_table.make_table), *code)
 
 

@@ -5,30 +5,36 @@ excess. A group that might so reach past the input's last byte, or outside this 
 result, is run *with care*: through spare vectors on the stack.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tilepad.host.axes import AXIS_WORDS, PADDED, run_at
 from tilepad.host.shuffle_table import (
     AXES,
+    BULK_RUNNER,
+    FIRST_SEGMENT,
     GROUP_BYTES,
     GROUP_STEP,
     GROUPS,
     HELD,
     INPUT_END,
     INPUT_START,
-    NEXT_SEGMENT,
     ORIGIN,
     OUTER_AXES,
+    PAIRED,
     REACH,
-    REPEATER,
     SEGMENT_WORDS,
+    SEGMENTS_END,
     SLAB_BYTES,
+    SLAB_REACH,
+    SLAB_WORDS,
     SLABS,
     TOTAL_BYTES,
+    WORDS,
 )
 from tilepad.host.unsafe import call, move, words_at
 from tilepad.host.vectors import (
     BYTES,
+    SECOND_SOURCE,
     SHUFFLE_WORDS,
     SOURCE,
     VECTOR_BYTES,
@@ -63,13 +69,49 @@ def run(table: int, source: int, target: int, part: int, parts: int) -> None:
     while to < stop:
         if alike == 0:
             kind, offset, step, alike = _find_slab(table, slab)
-        at, end = head[SLABS + kind], min(stop, to + head[SLAB_BYTES])
-        while to < end:
-            segment = words_at(table + 8 * at)
-            rows = table + 8 * (at + SEGMENT_WORDS), table + 8 * segment[NEXT_SEGMENT]
-            _run_segment(head, segment, rows, source + offset, to, bounds)
-            at, to = segment[NEXT_SEGMENT], to + segment[GROUPS] * segment[GROUP_BYTES]
-        slab, offset, alike = slab + 1, offset + step, alike - 1
+        about, size = words_at(table + 8 * (SLABS + kind * SLAB_WORDS)), head[SLAB_BYTES]
+        at, end = table + 8 * about[FIRST_SEGMENT], table + 8 * about[SEGMENTS_END]
+        count = _carefree(alike, source + offset + about[SLAB_REACH], step, to, size, bounds)
+        if count:
+            call(head[BULK_RUNNER], (at, end, source + offset, to, count, step, 0))
+            to += count * size
+        else:
+            count = 1
+            while at < end and to < stop:
+                _run_segment(head[BULK_RUNNER], at, source + offset, to, bounds)
+                segment = words_at(at)
+                at, to = at + 8 * segment[WORDS], to + segment[GROUPS] * segment[GROUP_BYTES]
+        slab, offset, alike = slab + count, offset + count * step, alike - count
+
+
+@outline
+def run_bulk(
+    first: int, end: int, source: int, to: int, slabs: int, step: int, groups: int
+) -> None:
+    """Run the segments from the address `first` to `end`, with no care, for so many slabs.
+
+    `groups`, unless it is 0, is how many of each to run. This is compiled apart from `run`, so that
+    its loops have all the registers to themselves.
+    """
+    for _ in range(slabs):
+        at = first
+        while at < end:
+            segment = words_at(at)
+            rows, at = at + 8 * SEGMENT_WORDS, at + 8 * segment[WORDS]
+            count, size, onwards = (
+                groups or segment[GROUPS],
+                segment[GROUP_BYTES],
+                segment[GROUP_STEP],
+            )
+            if count > 1 and 0 < segment[HELD] <= 3 * count:  # Else holding them would not pay.
+                repeat_shuffles(
+                    segment[PAIRED], rows, segment[HELD], source, to, count, onwards, size
+                )
+            else:
+                for i in range(count):
+                    _run_group(segment[PAIRED], rows, at, source + i * onwards, to + i * size)
+            to += count * size
+        source += step
 
 
 @inline
@@ -88,68 +130,67 @@ def _find_slab(table: int, slab: int) -> tuple[int, int, int, int]:
 
 
 @inline
-def _run_segment(
-    head: Any, segment: Any, rows: tuple[int, int], source: int, to: int, bounds: Bounds
-) -> None:
-    """`rows` are the addresses at which its shuffles start and stop."""
+def _carefree(count: int, reach: int, step: int, to: int, size: int, bounds: Bounds) -> int:
+    """A number of the next `count` slabs or groups that need no care: at least half of those."""
     start, stop, last, _ = bounds
+    if to < start:
+        return 0
+    while count and (
+        to + count * size + VECTOR_BYTES > stop or reach + max(0, (count - 1) * step) > last
+    ):
+        count >>= 1
+    return count
+
+
+@inline
+def _run_segment(bulk_runner: int, at: int, source: int, to: int, bounds: Bounds) -> None:
+    """Run as much of a segment as lies within the bounds."""
+    segment, (start, stop, _, _) = words_at(at), bounds
     left, size, step = segment[GROUPS], segment[GROUP_BYTES], segment[GROUP_STEP]
+    end = at + 8 * segment[WORDS]
     if to < start:
         skipped = min(left, quotient(start - to, size))
         left, source, to = left - skipped, source + skipped * step, to + skipped * size
     while left and to < stop:
-        count = left if to >= start else 0
-        while count and (
-            to + count * size + VECTOR_BYTES > stop
-            or source + max(0, (count - 1) * step) + segment[REACH] > last
-        ):
-            count >>= 1  # Until so many groups need no care.
-        if count == 0:
-            _run_with_care(rows, source, to, bounds)
-            count = 1
-        elif 0 < segment[HELD] <= 3 * count:  # Else to fill the registers would not pay.
-            call(head[REPEATER], (rows[0], segment[HELD], source, to, count, step, size))
+        count = _carefree(left, source + segment[REACH], step, to, size, bounds)
+        if count:
+            call(bulk_runner, (at, end, source, to, 1, 0, count))
         else:
-            for i in range(count):
-                _run_group(rows, source + i * step, to + i * size)
+            count = 1
+            _run_with_care(segment[PAIRED], at + 8 * SEGMENT_WORDS, end, source, to, bounds)
         left, source, to = left - count, source + count * step, to + count * size
 
 
-@outline
-def repeat(rows: int, count: int, source: int, to: int, times: int, step: int, pitch: int) -> None:
-    """Compiled apart from `run`, so that its loops have all the registers to themselves."""
-    repeat_shuffles(rows, count, source, to, times, step, pitch)
-
-
 @inline
-def _run_group(rows: tuple[int, int], origin: int, to: int) -> None:
-    row = rows[0]
-    while row < rows[1]:
+def _run_group(is_paired: int, row: int, rows_end: int, origin: int, to: int) -> None:
+    while row < rows_end:
         source, size = origin + words_at(row)[SOURCE], words_at(row)[BYTES]
         if size <= VECTOR_BYTES:
-            shuffle(row, source, to)
+            shuffle(row, is_paired, source, origin + words_at(row)[SECOND_SOURCE], to)
         elif size >= _LEAST_CALL_BYTES:
             move(to, 0, source, 0, size)
-        else:  # Whole lines of the cache, between two ends that may overlap them.
-            move(to, 0, source, 0, _LINE)
-            done = _LINE - (to & (_LINE - 1))
-            while done < size - _LINE:
-                move(to, done, source, done, _LINE)
-                done += _LINE
+        else:
+            for line in range(quotient(size - 1, _LINE)):
+                move(to, line * _LINE, source, line * _LINE, _LINE)
             move(to, size - _LINE, source, size - _LINE, _LINE)
         row, to = row + 8 * SHUFFLE_WORDS, to + size
 
 
 @inline
-def _run_with_care(rows: tuple[int, int], origin: int, to: int, bounds: Bounds) -> None:
-    row, (start, stop, last, spare) = rows[0], bounds
-    while row < rows[1]:
+def _run_with_care(
+    is_paired: int, row: int, rows_end: int, origin: int, to: int, bounds: Bounds
+) -> None:
+    start, stop, last, spare = bounds
+    while row < rows_end:
         source, size = origin + words_at(row)[SOURCE], words_at(row)[BYTES]
         first, end = max(start - to, 0), min(size, stop - to)
         if size <= VECTOR_BYTES:
             fits = start <= to <= stop - VECTOR_BYTES
             made = to if fits else spare + 2 * VECTOR_BYTES
-            shuffle(row, source if source <= last else spare + source - last, made)
+            second = origin + words_at(row)[SECOND_SOURCE]
+            source += spare - last if source > last else 0
+            second += spare - last if second > last else 0
+            shuffle(row, is_paired, source, second, made)
             source, end = made, 0 if fits else end
         if first < end:
             move(to, first, source, first, end - first)

@@ -7,7 +7,8 @@ fill values, in any order:
     order      1 0 1 2 1 4 3 4
     result     b a b c b e d e
 
-Nothing here checks bounds.
+A *paired* shuffle has no fill values, and loads half a vector more instead. It suits a row whose padding
+comes from its other end. Nothing here checks bounds.
 """
 
 import contextlib
@@ -37,12 +38,15 @@ def _best_instruction() -> tuple[str | None, int]:
 INSTRUCTION, VECTOR_BYTES = _best_instruction()
 """What picks bytes out of a vector on this processor, if anything does, and that vector's size."""
 
-SOURCE, BYTES, TAKEN, ORDER = range(4)
-"""The words of a shuffle: an offset to load from, and how many of the bytes that it stores are right.
-Where `TAKEN` has a bit, `ORDER` has a place in the loaded vector, and elsewhere the byte itself."""
+HALF_BYTES = VECTOR_BYTES // 2
+
+SOURCE, SECOND_SOURCE, BYTES, TAKEN, ORDER = range(5)
+"""The words of a shuffle: the offsets to load from, and how many of the bytes that it stores are right.
+Where `TAKEN` has a bit, `ORDER` has a place in the vector. Elsewhere it has the byte itself or, if the
+shuffle is paired, a place in the half."""
 SHUFFLE_WORDS = ORDER + VECTOR_BYTES // 8
 
-_LOOP_SIZES = (*range(9), 12, 18, 32)  # A loop for every count would take seconds to compile.
+_LOOP_SIZES = (*range(7), 9, 13, 20)  # A loop for every count would take seconds to compile.
 MOST_HELD = _LOOP_SIZES[-1]
 """The most shuffles that `repeat_shuffles` takes."""
 
@@ -50,26 +54,39 @@ MOST_HELD = _LOOP_SIZES[-1]
 class _Shuffle(NamedTuple):
     """The words of a shuffle, in registers."""
 
-    source: Any
+    sources: tuple[Any, Any]
     size: Any
     taken: Any
     order: Any
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def shuffle(_: Any, row: Any, source: Any, target: Any) -> Any:
-    """Run the shuffle whose words are at the address `row`. Its offset is already in `source`."""
+def shuffle(_: Any, row: Any, is_paired: Any, source: Any, second: Any, target: Any) -> Any:
+    """Run the shuffle whose words are at the address `row`, on the vectors at these addresses."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row, source, target = (pointer(builder, address, BYTE) for address in args)
-        _run(builder, _load(builder, row), source, target)
+        row, source, second, target = (pointer(builder, args[i], BYTE) for i in (0, 2, 3, 4))
+        held = _load(builder, row)
+        with builder.if_else(args[1]) as (paired, single):
+            with paired:
+                _run(builder, held, [source, second], target)
+            with single:
+                _run(builder, held, [source], target)
 
-    return types.void(*[types.int64] * 3), codegen
+    return types.void(types.int64, types.boolean, *[types.int64] * 3), codegen
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def repeat_shuffles(
-    _: Any, rows: Any, count: Any, source: Any, target: Any, times: Any, step: Any, pitch: Any
+    _: Any,
+    is_paired: Any,
+    rows: Any,
+    count: Any,
+    source: Any,
+    target: Any,
+    times: Any,
+    step: Any,
+    pitch: Any,
 ) -> Any:
     """Run `count` shuffles so many `times`, moving the source on by `step`, the target by `pitch`.
 
@@ -78,17 +95,13 @@ def repeat_shuffles(
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.function.attributes.add("optsize")  # To unroll the loops would only cost time.
-        count, done = args[1], builder.append_basic_block()
-        switch = builder.switch(count, done)
-        for fewer, most in itertools.pairwise(_LOOP_SIZES):
-            builder.position_at_end(builder.append_basic_block())
-            for case in range(fewer + 1, most + 1):
-                switch.add_case(case, builder.block)
-            _write_loop(builder, fewer + 1, most, *args)
-            builder.branch(done)
-        builder.position_at_end(done)
+        with builder.if_else(args[0]) as (paired, single):
+            with paired:
+                _write_loops(builder, 2, *args[1:])
+            with single:
+                _write_loops(builder, 1, *args[1:])
 
-    return types.void(*[types.int64] * 7), codegen
+    return types.void(types.boolean, *[types.int64] * 7), codegen
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -101,8 +114,21 @@ def spare_vectors(_: Any) -> Any:
     return types.int64(), codegen
 
 
-def _write_loop(builder: Any, least: int, most: int, *args: Any) -> None:
-    """The loop of `repeat_shuffles` for any count from `least` to `most`."""
+def _write_loops(builder: Any, loads: int, rows: Any, count: Any, *args: Any) -> None:
+    """The loops of `repeat_shuffles`, for shuffles that each load so many vectors."""
+    done = builder.append_basic_block()
+    switch = builder.switch(count, done)
+    for fewer, most in itertools.pairwise(_LOOP_SIZES):
+        builder.position_at_end(builder.append_basic_block())
+        for case in range(fewer + 1, most + 1):
+            switch.add_case(case, builder.block)
+        _write_loop(builder, loads, fewer + 1, most, rows, count, *args)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _write_loop(builder: Any, loads: int, least: int, most: int, *args: Any) -> None:
+    """The loop for any count from `least` to `most`."""
     rows, count, source, target, times, step, pitch = args
     rows, source, target = (pointer(builder, at, BYTE) for at in (rows, source, target))
     is_used = [builder.icmp_signed("<", WORD(i), count) for i in range(most)]
@@ -118,7 +144,8 @@ def _write_loop(builder: Any, least: int, most: int, *args: Any) -> None:
         for i, each in enumerate(held):
             if i >= least:
                 branches.enter_context(builder.if_then(is_used[i]))
-            _run(builder, each, builder.gep(origin, [each.source]), builder.gep(to, [places[i]]))
+            sources = [builder.gep(origin, [offset]) for offset in each.sources[:loads]]
+            _run(builder, each, sources, builder.gep(to, [places[i]]))
 
 
 def _load(builder: Any, row: Any) -> _Shuffle:
@@ -129,13 +156,23 @@ def _load(builder: Any, row: Any) -> _Shuffle:
     bits = field(TAKEN, ir.IntType(VECTOR_BYTES))
     taken = builder.bitcast(bits, ir.VectorType(ir.IntType(1), VECTOR_BYTES))
     order = field(ORDER, ir.VectorType(BYTE, VECTOR_BYTES))
-    return _Shuffle(field(SOURCE, WORD), field(BYTES, WORD), taken, order)
+    return _Shuffle(
+        (field(SOURCE, WORD), field(SECOND_SOURCE, WORD)), field(BYTES, WORD), taken, order
+    )
 
 
-def _run(builder: Any, held: _Shuffle, source: Any, target: Any) -> None:
+def _run(builder: Any, held: _Shuffle, sources: list[Any], target: Any) -> None:
     vector = held.order.type
     kind = ir.FunctionType(vector, [vector, vector])
     pick = cgutils.get_or_insert_function(builder.module, kind, INSTRUCTION)
-    given = builder.load(builder.bitcast(source, vector.as_pointer()), align=1)
-    result = builder.select(held.taken, builder.call(pick, [given, held.order]), held.order)
+    whole, others = _bytes_at(builder, sources[0], VECTOR_BYTES), held.order
+    if len(sources) > 1:
+        half = _bytes_at(builder, sources[1], HALF_BYTES)
+        lanes = ir.VectorType(ir.IntType(32), VECTOR_BYTES)([*range(VECTOR_BYTES)])
+        others = builder.call(pick, [builder.shuffle_vector(half, half.type(None), lanes), others])
+    result = builder.select(held.taken, builder.call(pick, [whole, held.order]), others)
     builder.store(result, builder.bitcast(target, vector.as_pointer()), align=1)
+
+
+def _bytes_at(builder: Any, at: Any, count: int) -> Any:
+    return builder.load(builder.bitcast(at, ir.VectorType(BYTE, count).as_pointer()), align=1)
