@@ -10,10 +10,18 @@ HEAVY = {"numba", "matplotlib", "pandas", "onnx", "torch", "ml_dtypes", "rich"}
 
 
 @pytest.mark.parametrize(
-    ("package", "barred"), [("tilepad", HEAVY), ("tilepad_simulator", HEAVY | {"tilepad"})]
+    ("package", "names", "barred"),
+    [
+        ("tilepad", "Graph, pad", HEAVY | {"tilepad.ops"}),
+        ("tilepad_simulator", "Target", HEAVY | {"tilepad"}),
+    ],
 )
-def test_importing_loads_nothing_heavy(package, barred):
-    command = [sys.executable, "-c", f"import sys, {package}; print(*sys.modules)"]
+def test_importing_loads_nothing_heavy(package, names, barred):
+    command = [
+        sys.executable,
+        "-c",
+        f"import sys; from {package} import {names}; print(*sys.modules)",
+    ]
     loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
     assert package in loaded
     assert barred.isdisjoint(loaded)

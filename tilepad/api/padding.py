@@ -9,7 +9,6 @@ from tilepad.arrays.pad import pad_array
 from tilepad.dtypes import Array, as_array, check_unmasked
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor
-from tilepad.ops.gradient import pad_backward as pad_tensor_backward
 from tilepad.padding.spelling import as_view_padder, as_widths
 from tilepad.views.spelling import as_ints
 
@@ -108,6 +107,9 @@ def pad_backward(
         raise PaddingError(f"the gradient of a {type(grad).__name__} takes no {min(unknown)}=")
     interior = 0 if interior is None else interior
     if is_tensor:
+        # Only now, so that padding arrays does not load all the ops.
+        from tilepad.ops.gradient import pad_backward as pad_tensor_backward
+
         return pad_tensor_backward(grad, pad_width, mode, interior, **options)
     check_unmasked(grad, "the gradient")
     return pad_array_backward(grad, pad_width, mode, interior)
