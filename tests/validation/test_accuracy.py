@@ -19,6 +19,14 @@ MOST_MEDIANS = [
     ({"origin": "layers"}, 0.1),
     ({"origin": "layer memory"}, 0.2),
 ]
+HEADLINES = [
+    {"origin": "hardware"},
+    {"kind": "network"},
+    {"origin": "indexing"},
+    {"origin": "ipumodel"},
+    {"origin": "layers"},
+    {"origin": "layer memory"},
+]
 
 
 def test_the_whole_table(subtests):
@@ -81,7 +89,11 @@ def the_manual_has_todays_table_and_explains_every_large_miss(accuracy):
     misses = [row.id for row in _other_than_layers(accuracy) if abs(row.error or 0) > 0.3]
     assert [name for name in misses if f"`{name}`" not in prose] == []
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert all(f"{accuracy.median_error(origin=o):.1%}" in readme for o in ("hardware", "ipumodel"))
+    for where in HEADLINES:
+        rows = [r for r in accuracy.rows if all(getattr(r, k) == v for k, v in where.items())]
+        count = sum(row.predicted is not None for row in rows)
+        medians = accuracy.median_error(**where), accuracy.median_error(**where, role="held out")
+        assert f"| {count} | {medians[0]:.1%} | {medians[1]:.1%} |" in readme
 
 
 def the_command_lists_every_row_with_its_source(accuracy):
