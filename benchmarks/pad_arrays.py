@@ -94,10 +94,11 @@ def report(title, columns, rows):
 
 
 def against_all(x, widths, mode, **out):
-    others = peers.torch_pad(x, widths, mode), peers.onnx_pad(x, widths, mode, THREADS)
+    # ONNX Runtime's threads spin for longer than a rest, so NumPy, which needs one core, follows it.
+    others = peers.onnx_pad(x, widths, mode, THREADS), partial(np.pad, x, widths, mode)
     assert np.array_equal(tp.pad(x, widths, mode, **out), np.pad(x, widths, mode))
     return against(
-        partial(tp.pad, x, widths, mode, **out), partial(np.pad, x, widths, mode), *others
+        partial(tp.pad, x, widths, mode, **out), *others, peers.torch_pad(x, widths, mode)
     )
 
 

@@ -12,15 +12,17 @@ from timing import show
 
 import tilepad as tp
 from tilepad.arrays import gradient
-from tilepad.host import backward, casts, threads
+from tilepad.arrays import pad as forward
+from tilepad.host import backward, casts, moves, threads
 
 
-def ratio(call, without, rounds=20):
+def ratio(call, without, rounds=10):
     """Least times for eight calls, taking turns. Within `without`, the trick is switched off."""
     times = np.empty((rounds, 2))
     for turn, side in np.ndindex(times.shape):
         with without if side else nullcontext():
             gradient._plans.clear()
+            forward._plans.clear()
             time.sleep(0.002)  # For the last turn's threads to stop spinning.
             repeats = 1 + int(0.005 / min(timeit.repeat(call, number=1, repeat=3)))
             times[turn, side] = min(timeit.repeat(call, number=8, repeat=repeats))
@@ -39,6 +41,7 @@ if __name__ == "__main__":
             pad = partial(lambda *arguments: tp.pad(*arguments), x, widths, "reflect")
             back = partial(tp.pad_backward, pad().astype("f2"), widths, "reflect")
             switches = [
+                (pad, patch.object(moves, "_shuffle_planner", lambda: None)),
                 (pad, patch.object(tp, "pad", asking_numpy)),
                 (pad, patch.object(threads.pool, "threads", 1)),
                 (pad, patch.object(threads, "_PATIENCE", 1)),
@@ -46,4 +49,4 @@ if __name__ == "__main__":
                 (back, patch.object(casts, "_is_16_bit", lambda _: False)),
             ]
             rows.append([name, *(ratio(*switch) for switch in switches)])
-    show(["", "addresses", "threads", "spinning", "borders", "casts"], rows)
+    show(["", "shuffles", "addresses", "threads", "spinning", "borders", "casts"], rows)

@@ -31,6 +31,7 @@ def random_case(seed):
     x = rng.integers(0, 256, (*shape, np.dtype(dtype).itemsize), np.uint8).view(dtype)[..., 0]
     if rng.random() < 0.3:
         x = x[tuple(slice(None, None, step) for step in rng.choice([1, -1, 2], rank))]
+    x = np.broadcast_to(x[:1], x.shape) if rng.random() < 0.05 else x
     x = x.T if rng.random() < 0.2 else x
     modes = rng.choice(MODES, rank if rng.random() < 0.5 else 1).tolist() * rank
     values = rng.choice(x.ravel(), (rank, 2))

@@ -28,18 +28,23 @@ from tilepad.host.axes import (
     period_at,
     run_at,
 )
+from tilepad.host.segments import (
+    GROUP_BYTES,
+    GROUP_STEP,
+    GROUPS,
+    REACH,
+    WORDS,
+    add_copy,
+    add_shuffles,
+    in_a_row,
+    map_element,
+    spread,
+)
 from tilepad.host.vectors import (
-    BYTES,
-    HALF_BYTES,
-    MOST_HELD,
-    ORDER,
-    SECOND_SOURCE,
     SHUFFLE_WORDS,
-    SOURCE,
-    TAKEN,
     VECTOR_BYTES,
 )
-from tilepad.jit import inline, kernel, outline
+from tilepad.jit import inline, kernel
 from tilepad.views.boxes import Ints
 
 RUNNER, BULK_RUNNER, TOTAL_BYTES, SLAB_BYTES, ORIGIN, INPUT_START, INPUT_END = range(7)
@@ -50,21 +55,13 @@ OUTER_AXES, AXES, SLABS = range(7, 10)
 kinds of slab: the usual one, and then one that is filled with each value."""
 FIRST_SEGMENT, SEGMENTS_END, SLAB_REACH, SLAB_WORDS = range(4)
 """A kind of slab: where its segments start and end, and the greatest offset that they load from."""
-GROUPS, GROUP_BYTES, GROUP_STEP, REACH, HELD, PAIRED, WORDS, SEGMENT_WORDS = range(8)
-"""A segment, which the shuffles of its first group follow, in so many `WORDS` all told. `REACH` is the
-greatest of their offsets. `HELD` is their number, or 0 if they do not suit `repeat_shuffles`. Either
-all of them are `PAIRED`, or none. A "shuffle" of more `BYTES` than a vector is a plain copy."""
 
 _LEAST_GROUP_BYTES, _MOST_GROUP_BYTES = 512, 1200
 _LEAST_GROUPS = 64  # Planning a byte takes about as long as moving a hundred.
 _ROW_GROUPS = 4  # A cell of one row may be so much larger, since it is mostly one plain copy.
 _SHORT_RUN_BYTES = 512
-_BEST_SHUFFLES = 6  # In a group. Up to this many leave no register wanting.
-_LEAST_COPY_BYTES = 12 * VECTOR_BYTES
+_BEST_SHUFFLES = 6  # In a group. So many fit in the registers, with their offsets.
 _MOST_WORDS = 16_000
-_OFFSET, _VALUE = range(2)
-"""The rows of a *map*, which says of each byte of a cell or a group where it comes from: its offset
-into the input, and the number of its value or else 0."""
 
 
 @kernel
@@ -85,10 +82,9 @@ def make_table(runner: int, bulk_runner: int, geometry: Ints, sides: Ints, value
     room = _ROW_GROUPS * most + itemsize
     cell, group = np.empty((2, room), np.int64), np.empty((2, room), np.int64)
     cell_bytes, limit = itemsize, _ROW_GROUPS * most
-    for byte in range(itemsize):
-        cell[_OFFSET, byte], cell[_VALUE, byte] = byte, 0
+    map_element(itemsize, cell)
     while cut > 0 and cell_bytes * axes[cut, PADDED] <= limit:
-        _spread(cell, cell_bytes, axes[cut], 0, axes[cut, PADDED], group)
+        spread(cell, cell_bytes, axes[cut], 0, axes[cut, PADDED], group)
         cell, group, cell_bytes, cut = group, cell, cell_bytes * axes[cut, PADDED], cut - 1
         limit = most
 
@@ -109,11 +105,8 @@ def _load_axes(geometry: Ints, sides: Ints, itemsize: int, axes: Ints, table: In
     """Fill in the head's sizes, and the axes, joining those that are as one. Returns how many."""
     rank, kept, after_plain = len(sides), 1, True
     table[TOTAL_BYTES] = itemsize
-    table[ORIGIN], table[INPUT_START], table[INPUT_END] = (
-        geometry[0],
-        geometry[0],
-        geometry[0] + itemsize,
-    )
+    table[ORIGIN] = table[INPUT_START] = geometry[0]
+    table[INPUT_END] = geometry[0] + itemsize
     axes[0, LENGTH], axes[0, STRIDE], axes[0, LOW], axes[0, PADDED] = 1, 0, 0, 1
     for axis in range(rank):
         length, stride = geometry[1 + axis], geometry[1 + rank + axis]
@@ -165,47 +158,50 @@ def _add_slab(
     at: int,
 ) -> int:
     """Write the segments of a slab from `at` on. Returns where they end, or 0 if they do not fit."""
-    place, most_cells = 0, max(1, most // cell_bytes)
-    slab = SLABS + kind * SLAB_WORDS
+    slab, place = SLABS + kind * SLAB_WORDS, 0
     table[slab + FIRST_SEGMENT] = at
-    is_whole = kind == 0 and _in_a_row(cell, place, cell_bytes) == cell_bytes
+    is_unbroken = kind == 0 and in_a_row(cell, 0, cell_bytes) == cell_bytes
+    may_pair = most > _LEAST_GROUP_BYTES  # In a small result, it is not worth the planning.
     while place < cut[PADDED]:
-        if at + SEGMENT_WORDS + SHUFFLE_WORDS > len(table):
-            return 0
-        # The next `count` places go into one segment, whose group is some multiple of `unit` cells.
-        _, offset, step, count = run_at(cut, place)
-        unit = 1
-        if count * cell_bytes <= _SHORT_RUN_BYTES:  # Repeat whole periods, or else list the runs.
-            step, (unit, count) = 0, period_at(cut, place)
-            if unit > most_cells or count * cell_bytes <= most:
-                unit = count = _in_short_runs(cut, place, cell_bytes, most_cells)
-        if is_whole and step == cell_bytes:
-            cells, end = count, at + SEGMENT_WORDS + SHUFFLE_WORDS
-            table[at + REACH] = table[at + SEGMENT_WORDS + SOURCE] = offset + cell[_OFFSET, 0]
-            table[at + HELD] = table[at + PAIRED] = 0
-            table[at + SEGMENT_WORDS + BYTES] = count * cell_bytes
+        offset, step, count, unit = _next_segment(cut, place, cell_bytes, most)
+        if is_unbroken and step == cell_bytes:
+            cells, end = count, add_copy(cell, offset, count * cell_bytes, table, at)
         else:
             cells = min(count, _BEST_SHUFFLES * VECTOR_BYTES // cell_bytes)
-            while True:
+            while True:  # Until the group has few enough shuffles, or can shrink no further.
                 cells = max(1, cells // unit) * unit
-                _spread(cell, cell_bytes, cut, place, cells, group)
-                table[at + PAIRED] = most > _LEAST_GROUP_BYTES and _pairs_pay(
-                    group, cells * cell_bytes, kind
-                )
-                end = _add_shuffles(group, cells * cell_bytes, kind, values, table, at)
+                spread(cell, cell_bytes, cut, place, cells, group)
+                end = add_shuffles(group, cells * cell_bytes, kind, may_pair, values, table, at)
                 made = (end - at) // SHUFFLE_WORDS
                 if made <= _BEST_SHUFFLES or cells == unit:
                     break
                 cells = cells * _BEST_SHUFFLES // made
-            if end == 0:
-                return 0
-        table[at + GROUPS], table[at + GROUP_BYTES] = count // cells, cells * cell_bytes
-        table[at + GROUP_STEP], table[at + WORDS] = 0 if kind else cells * step, end - at
-        reach = table[at + REACH] + max(0, (count // cells - 1) * table[at + GROUP_STEP])
+        if end == 0:
+            return 0
+        groups, step = count // cells, 0 if kind else cells * step
+        table[at + GROUPS], table[at + GROUP_BYTES] = groups, cells * cell_bytes
+        table[at + GROUP_STEP], table[at + WORDS] = step, end - at
+        reach = table[at + REACH] + max(0, (groups - 1) * step)
         table[slab + SLAB_REACH] = max(table[slab + SLAB_REACH], reach) if place else reach
-        place, at = place + count // cells * cells, end
+        place, at = place + groups * cells, end
     table[slab + SEGMENTS_END] = at
     return at
+
+
+@inline
+def _next_segment(cut: Ints, place: int, cell_bytes: int, most: int) -> tuple[int, int, int, int]:
+    """Its offset and step as from `run_at`, the most cells that it may take, and a unit of cells.
+
+    Its group must be a whole number of units.
+    """
+    _, offset, step, count = run_at(cut, place)
+    if count * cell_bytes > _SHORT_RUN_BYTES:
+        return offset, step, count, 1
+    period, left = period_at(cut, place)
+    if period * cell_bytes <= most < left * cell_bytes:  # Short runs that come round many times.
+        return offset, 0, left, period
+    count = _in_short_runs(cut, place, cell_bytes, most // cell_bytes)
+    return offset, 0, count, count
 
 
 @inline
@@ -218,110 +214,3 @@ def _in_short_runs(axis: Ints, first: int, cell_bytes: int, most_cells: int) -> 
             break
         cells += count
     return min(cells, most_cells)
-
-
-@inline
-def _spread(cell: Ints, cell_bytes: int, axis: Ints, first: int, count: int, group: Ints) -> None:
-    """From the map of a cell, make that of `count` cells along an axis."""
-    value = offset = step = left = 0
-    for i in range(count):
-        if left == 0:
-            value, offset, step, left = run_at(axis, first + i)
-        for byte in range(cell_bytes):
-            group[_OFFSET, i * cell_bytes + byte] = cell[_OFFSET, byte] + offset
-            # Values are numbered in the order of their axes, and a later axis owns the corners.
-            group[_VALUE, i * cell_bytes + byte] = max(cell[_VALUE, byte], value)
-        offset, left = offset + step, left - 1
-
-
-@inline
-def _add_shuffles(
-    group: Ints, size: int, kind: int, values: Array, table: Ints, segment: int
-) -> int:
-    """Cover a group, each shuffle taking all that it can. Returns where they end, or 0 as above."""
-    at, done, reach, held = segment + SEGMENT_WORDS, 0, group[_OFFSET, 0], 0
-    while done < size:
-        if at + SHUFFLE_WORDS > len(table):
-            return 0
-        count, offset = 0 if kind else _in_a_row(group, done, size), group[_OFFSET, done]
-        second = offset
-        if count >= _LEAST_COPY_BYTES:
-            held += MOST_HELD
-        else:
-            count, offset, second = _in_one_shuffle(
-                group, done, size, kind, table[segment + PAIRED]
-            )
-            for word in range(TAKEN, SHUFFLE_WORDS):
-                table[at + word] = 0
-            for i in range(count):
-                value, byte = max(kind, group[_VALUE, done + i]), group[_OFFSET, done + i] - offset
-                if value:
-                    byte = np.int64(values[value, (done + i) % values.shape[1]])
-                elif 0 <= byte < VECTOR_BYTES:
-                    table[at + TAKEN] |= 1 << i
-                else:
-                    byte += offset - second
-                table[at + ORDER + (i >> 3)] |= byte << (8 * (i & 7))
-        table[at + SOURCE], table[at + SECOND_SOURCE], table[at + BYTES] = offset, second, count
-        reach = max(reach if done else offset, max(offset, second))
-        at, done, held = at + SHUFFLE_WORDS, done + count, held + 1
-    table[segment + REACH], table[segment + HELD] = reach, held if held <= MOST_HELD else 0
-    return at
-
-
-@inline
-def _in_a_row(group: Ints, first: int, end: int) -> int:
-    """How many bytes from `first` on follow one another in the input."""
-    at = first
-    while (
-        at < end
-        and group[_VALUE, at] == 0
-        and group[_OFFSET, at] - at == group[_OFFSET, first] - first
-    ):
-        at += 1
-    return at - first
-
-
-@outline
-def _in_one_shuffle(
-    group: Ints, first: int, end: int, kind: int, is_paired: int
-) -> tuple[int, int, int]:
-    """How many bytes from `first` on one shuffle can make, and the offsets of its vector and half.
-
-    The offsets of the bytes are gathered into spans, A and then B. Only one may outgrow a half.
-    """
-    a_low = a_high = b_low = b_high = group[_OFFSET, first]
-    count, spans = min(VECTOR_BYTES, end - first), 0
-    for i in range(0 if kind else count):
-        if group[_VALUE, first + i]:
-            continue
-        at = group[_OFFSET, first + i]
-        a_room = VECTOR_BYTES if b_high - b_low < HALF_BYTES else HALF_BYTES
-        b_room = VECTOR_BYTES if a_high - a_low < HALF_BYTES else HALF_BYTES
-        if spans == 0:
-            a_low, a_high, spans = at, at, 1
-        elif a_high - a_room < at < a_low + a_room:
-            a_low, a_high = min(a_low, at), max(a_high, at)
-        elif is_paired and spans == 1:
-            b_low, b_high, spans = at, at, 2
-        elif is_paired and b_high - b_room < at < b_low + b_room:
-            b_low, b_high = min(b_low, at), max(b_high, at)
-        else:
-            count = i
-            break
-    return (count, a_low, b_low) if b_high - b_low < HALF_BYTES else (count, b_low, a_low)
-
-
-@inline
-def _pairs_pay(group: Ints, size: int, kind: int) -> bool:
-    """Whether paired shuffles can make a group, and save a quarter of the shuffles."""
-    for byte in range(size):
-        if kind or group[_VALUE, byte]:
-            return False
-    balance = 0
-    for is_paired in range(2):
-        done = 0
-        while done < size:
-            done += _in_one_shuffle(group, done, size, kind, is_paired)[0]
-            balance += -4 if is_paired else 3
-    return balance >= 0

@@ -8,28 +8,30 @@ result, is run *with care*: through spare vectors on the stack.
 from typing import TypeAlias
 
 from tilepad.host.axes import AXIS_WORDS, PADDED, run_at
-from tilepad.host.shuffle_table import (
-    AXES,
-    BULK_RUNNER,
-    FIRST_SEGMENT,
+from tilepad.host.segments import (
     GROUP_BYTES,
     GROUP_STEP,
     GROUPS,
     HELD,
+    PAIRED,
+    REACH,
+    SEGMENT_WORDS,
+    WORDS,
+)
+from tilepad.host.shuffle_table import (
+    AXES,
+    BULK_RUNNER,
+    FIRST_SEGMENT,
     INPUT_END,
     INPUT_START,
     ORIGIN,
     OUTER_AXES,
-    PAIRED,
-    REACH,
-    SEGMENT_WORDS,
     SEGMENTS_END,
     SLAB_BYTES,
     SLAB_REACH,
     SLAB_WORDS,
     SLABS,
     TOTAL_BYTES,
-    WORDS,
 )
 from tilepad.host.unsafe import call, move, words_at
 from tilepad.host.vectors import (
@@ -98,18 +100,13 @@ def run_bulk(
         while at < end:
             segment = words_at(at)
             rows, at = at + 8 * SEGMENT_WORDS, at + 8 * segment[WORDS]
-            count, size, onwards = (
-                groups or segment[GROUPS],
-                segment[GROUP_BYTES],
-                segment[GROUP_STEP],
-            )
-            if count > 1 and 0 < segment[HELD] <= 3 * count:  # Else holding them would not pay.
-                repeat_shuffles(
-                    segment[PAIRED], rows, segment[HELD], source, to, count, onwards, size
-                )
+            count, size = groups or segment[GROUPS], segment[GROUP_BYTES]
+            onwards, held, is_paired = segment[GROUP_STEP], segment[HELD], segment[PAIRED]
+            if count > 1 and 0 < held <= 3 * count:  # Else holding them would not pay.
+                repeat_shuffles(is_paired, rows, held, source, to, count, onwards, size)
             else:
                 for i in range(count):
-                    _run_group(segment[PAIRED], rows, at, source + i * onwards, to + i * size)
+                    _run_group(is_paired, rows, at, source + i * onwards, to + i * size)
             to += count * size
         source += step
 
@@ -133,7 +130,7 @@ def _find_slab(table: int, slab: int) -> tuple[int, int, int, int]:
 def _carefree(count: int, reach: int, step: int, to: int, size: int, bounds: Bounds) -> int:
     """A number of the next `count` slabs or groups that need no care: at least half of those."""
     start, stop, last, _ = bounds
-    if to < start:
+    if to < start or reach > last:
         return 0
     while count and (
         to + count * size + VECTOR_BYTES > stop or reach + max(0, (count - 1) * step) > last

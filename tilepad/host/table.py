@@ -18,7 +18,7 @@ from tilepad.jit import inline, kernel
 from tilepad.views.boxes import COUNT, HEAD, OFFSET, PITCH, PLACE, STEP, TAG, Boxes, Ints
 
 RUNNER, NESTS, WIDTH, CHUNKS, ACTION = range(5)
-"""The head."""
+"""The head. `RUNNER` is the address of `kernels.run`."""
 FROM_INPUT, SOURCE, TARGET, STRETCH, ITERATIONS, SKIP_MASK = range(6)
 """A nest. `SOURCE` is an offset into the input if `FROM_INPUT` is 1, and an address if it is 0.
 

@@ -21,7 +21,7 @@ from tilepad.host.unsafe import BOARD_WORDS, taking_arrays
 
 _DEFAULT_THREADS = 8  # More than this seldom find any memory bandwidth left.
 _PATIENCE = 300_000  # Looks at the board: about 0.1 ms.
-_LEAST_PART_BYTES = 48 << 10
+_LEAST_PART_BYTES = 128 << 10
 _MOST_PART_BYTES = 4 << 20
 
 
