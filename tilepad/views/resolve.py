@@ -6,6 +6,7 @@ share is visited once, a node that no rectangle reaches is never visited, and no
 
 import heapq
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -40,6 +41,7 @@ Query: TypeAlias = tuple[View, Boxes]
 """Rectangles of a view."""
 
 _MOST_ROWS = 1 << 20  # 32 MB of boxes from one node.
+_FEW_BOXES = 64  # What so few do says little about others.
 
 
 class _TooManyBoxesError(Exception):
@@ -53,12 +55,18 @@ def resolve(queries: Sequence[Query]) -> Iterator[tuple[Any, Boxes]]:
     once. No part has a lower tag than one before it.
     """
     pending = [[query for query in queries if len(query[1])]]
+    too_many = math.inf
     while pending:
         part = pending.pop()
+        count = sum(len(boxes) for _, boxes in part)
+        if count > 1 and 3 * count > 2 * too_many:  # One about as large has failed.
+            pending += reversed(_halves(part))
+            continue
         try:
             found = _push_down(part)
         except _TooManyBoxesError:
             pending += reversed(_halves(part))
+            too_many = count if count > _FEW_BOXES else too_many
         else:
             for source, batches in found.items():
                 yield source, batches[0] if len(batches) == 1 else flat.tidy(join(batches))
