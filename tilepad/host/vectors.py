@@ -46,6 +46,7 @@ Where `TAKEN` has a bit, `ORDER` has a place in the vector. Elsewhere it has the
 shuffle is paired, a place in the half."""
 SHUFFLE_WORDS = ORDER + VECTOR_BYTES // 8
 
+_PREFETCH_BYTES = 1024
 _LOOP_SIZES = (*range(7), 9, 13, 20)  # A loop for every count would take seconds to compile.
 MOST_HELD = _LOOP_SIZES[-1]
 """The most shuffles that `repeat_shuffles` takes."""
@@ -171,8 +172,17 @@ def _run(builder: Any, held: _Shuffle, sources: list[Any], target: Any) -> None:
         lanes = ir.VectorType(ir.IntType(32), VECTOR_BYTES)([*range(VECTOR_BYTES)])
         others = builder.call(pick, [builder.shuffle_vector(half, half.type(None), lanes), others])
     result = builder.select(held.taken, builder.call(pick, [whole, held.order]), others)
+    _prefetch(builder, builder.gep(sources[0], [WORD(_PREFETCH_BYTES)]))
     builder.store(result, builder.bitcast(target, vector.as_pointer()), align=1)
 
 
 def _bytes_at(builder: Any, at: Any, count: int) -> Any:
     return builder.load(builder.bitcast(at, ir.VectorType(BYTE, count).as_pointer()), align=1)
+
+
+def _prefetch(builder: Any, at: Any) -> None:
+    """A hint, which loads nothing and cannot fault. Wrapped rows mislead the processor's own."""
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # For reading, into every cache, as data.
+    kind = ir.FunctionType(ir.VoidType(), [at.type, *(flag.type for flag in flags)])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [at, *flags])
