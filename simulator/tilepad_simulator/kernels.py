@@ -23,6 +23,8 @@ HALF_UNIT = 8
 """The fewest output channels that a pass may be narrowed to."""
 NARROW_BYTES = 8
 """The input channels, of one group or of several, that a narrow convolution covers at once."""
+ROW_WC = 15
+"""Stepping to another row, in a pool or a stencil."""
 _NARROW_TAPS = 4
 _MOST_MULTIPLIED_EXPONENT = 16
 
@@ -139,7 +141,7 @@ def _own_vectors(target: Target, number: Number, count: Ints) -> Ints:
 
 def row_cycles(target: Target, rows: Ints) -> Ints:
     """Stepping from row to row, where they do not lie end to end. Assumed to be as for pooling."""
-    return _shared(target, 0, 15 * rows)
+    return _shared(target, 0, ROW_WC * rows)
 
 
 def partials_cast_cycles(target: Target, wider: Number, count: Ints) -> Ints:
@@ -153,10 +155,15 @@ def stencil_cycles(target: Target, number: Number, outputs: Ints, rows: Ints, ta
     Assumed: it starts as an add does, takes 1 wc a tap and 2 more for each vector, and 15 wc a
     row, as pooling does. An integer tap costs an integer add.
     """
-    per_tap = Operation.ADD.vector_wc(number) if number is Number.INTEGER else 1
-    busy = ceil_div(outputs, lanes(target, number)) * (per_tap * taps + 2) + 15 * rows
+    busy = (
+        ceil_div(outputs, lanes(target, number)) * stencil_vector_wc(number, taps) + ROW_WC * rows
+    )
     peak = ceil_div(outputs * taps, macs_per_cycle(target, number, Number.FLOAT32))
     return target.kernel_startup_cycles + 11 + _shared(target, 29, np.maximum(busy, peak))
+
+
+def stencil_vector_wc(number: Number, taps: Ints) -> Ints:
+    return taps * (Operation.ADD.vector_wc(number) if number is Number.INTEGER else 1) + 2
 
 
 def pool_cycles(
@@ -171,7 +178,7 @@ def pool_cycles(
     rows = np.maximum(rows, target.workers)
     items = np.minimum(rows * taps, terms)
     sweeps = vectors * (positions + 4 * items + term_wc * terms)
-    return 13 + _shared(target, 0, 15 * rows + 23 * items + sweeps)
+    return 13 + _shared(target, 0, ROW_WC * rows + 23 * items + sweeps)
 
 
 def reduce_cycles(target: Target, number: Number, outputs: Ints, terms: Ints) -> Ints:

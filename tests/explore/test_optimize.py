@@ -219,11 +219,11 @@ def count_runs(monkeypatch, interrupt_at=None):
     return calls
 
 
-def interrupted(graph, nth):
+def interrupted(graph, nth, effort=1):
     with pytest.MonkeyPatch.context() as monkeypatch:
         count_runs(monkeypatch, nth)
         try:
-            return tp.optimize(graph, effort=BRIEF)
+            return tp.optimize(graph, effort=effort)
         except KeyboardInterrupt:  # Or it would stop pytest.
             pytest.fail(f"Ctrl-C during run {nth} of the machine lost the result", pytrace=False)
 
@@ -246,7 +246,7 @@ def test_ctrl_c_during_the_last_simulation_keeps_what_was_found(ipus):
     with pytest.MonkeyPatch.context() as monkeypatch:
         calls = count_runs(monkeypatch)
         tp.optimize(graph, effort=BRIEF)
-    found = interrupted(graph, len(calls))
+    found = interrupted(graph, len(calls), BRIEF)
     assert found.profile.cycles < found.baseline.cycles
     assert tp.simulate(graph, found.mappings) == found.profile
 

@@ -7,6 +7,7 @@ import pytest
 import tilepad as tp
 from tests.explore import builds
 from tilepad.explore.bounds import least_cycles
+from tilepad.explore.storages import storage_in
 from tilepad.graph import recorder_of
 from tilepad.mapping import Blocks, Like, Linear, Planned, Stored
 
@@ -30,9 +31,10 @@ def test_it_pads_rows_that_start_inside_words_and_says_what_that_saves():
     graph, x = variable((64, 729), mapping=Blocks((8, 1)))
     y = tp.ops.copy(x[:, :728], name="y", mapping=Blocks((8, 1)))
     found = tp.optimize(graph, fixed=y, effort=BRIEF)
-    stored = found.mappings[x]
-    length = stored.storage_for(x.shape).lengths[1]
-    share = 1 - found.profile.cycles / tp.simulate(graph, {x: stored.mapping}).cycles
+    mapping = found.mappings[x]
+    length = storage_in(recorder_of(graph).placement(found.mappings), x).lengths[1]
+    unpadded = Stored(mapping.mapping if isinstance(mapping, Stored) else mapping)
+    share = 1 - found.profile.cycles / tp.simulate(graph, {x: unpadded}).cycles
     sentence = f"store 'x' with rows padded from 729 to {length}: {share:.0%} fewer cycles"
     assert share > 0.5
     assert found.savings == (sentence,)

@@ -58,7 +58,7 @@ def test_a_process_pool_gives_the_same_and_a_crash_loses_only_what_was_unfinishe
         assert "BrokenProcessPool" in afterwards.error
 
 
-def test_a_dask_cluster_gives_the_same(tmp_path):
+def test_a_dask_client_gives_the_same_for_a_sweep_and_for_a_search(tmp_path):
     distributed = pytest.importorskip("distributed")
     # Over TCP, tasks and results are serialised as they would be between machines.
     cluster = distributed.LocalCluster(
@@ -72,7 +72,9 @@ def test_a_dask_cluster_gives_the_same(tmp_path):
         local_directory=tmp_path,
     )
     with cluster, distributed.Client(cluster) as client:
-        check_against_a_plain_loop(tp.sweep(blur, GRID, executor=client.get_executor()))
+        check_against_a_plain_loop(tp.sweep(blur, GRID, executor=client))
+        found, alone = (tp.optimize(blur(), effort=0.03, executor=e) for e in (client, None))
+        assert found.profile == alone.profile
 
 
 def test_rows_keep_the_order_of_the_grid_whichever_ends_first():

@@ -1,11 +1,16 @@
 """What no mapping can beat. docs/exploring.md has the derivation."""
 
-from collections.abc import Iterable
+import functools
+import threading
+from collections.abc import Iterable, Mapping
 
+import attrs
+import cachetools
 import numpy as np
 
 from tilepad.compiler.overflow import too_large
 from tilepad.errors import TileMemoryError
+from tilepad.explore.floors import floor_cycles
 from tilepad.planning.placement import Placement
 from tilepad.primitives.copy import Copy
 from tilepad.primitives.elementwise import Elementwise
@@ -14,16 +19,27 @@ from tilepad_simulator import Target
 
 
 def least_cycles(program: Program) -> int:
-    target, tiles, ops = program.target, program.target.num_tiles, program.runs.items()
+    target, runs = program.target, program.runs
     if program.fuses:  # Ops may share a step, so only their work is sure to remain.
-        return sum(runs * _fused_work(op, target) for op, runs in ops) // tiles
-    shares = [(op.primitive.least_cycles(op, target, tiles), runs) for op, runs in ops]
-    steps = [(target.sync_cycles + cycles, runs) for cycles, runs in shares if cycles]
-    if target.ipus == 1:  # Steps follow one another, and each waits for its slowest tile.
-        return sum(runs * cycles for cycles, runs in steps)
-    # IPUs can overlap, but all the work has to be done by some tile.
-    work = sum(runs * op.primitive.least_cycles(op, target, 1) for op, runs in ops)
-    return max([work // tiles, *(cycles for cycles, _ in steps)])
+        return (
+            sum(count * _fused_work(op, target) for op, count in runs.items()) // target.num_tiles
+        )
+    # On one IPU, steps follow one another, and each waits for its slowest tile.
+    on_one = one_after_another(runs, attrs.evolve(target, ipus=1))
+    if target.ipus == 1:
+        return on_one
+    # Several can overlap, but together they are busy for no less.
+    return max([on_one // target.ipus, *map(functools.partial(_floor, target), runs)])
+
+
+def one_after_another(runs: Mapping[Op, int], target: Target) -> int:
+    """The least that ops take if none overlaps another."""
+    return sum(count * _floor(target, op) for op, count in runs.items())
+
+
+@cachetools.cached(cachetools.LRUCache(1024), lambda target, op: (target, op.key), threading.Lock())
+def _floor(target: Target, op: Op) -> int:
+    return floor_cycles(op, target)
 
 
 def _fused_work(op: Op, target: Target) -> int:

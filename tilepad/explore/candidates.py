@@ -1,21 +1,32 @@
 """Mappings worth trying for one tensor."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from tilepad.graph import Tensor
-from tilepad.mapping import Blocks, Like, Linear, Strategy, TileMapping
+from tilepad.errors import LimitError, MappingError
+from tilepad.explore.storages import storage_in, stored_like
+from tilepad.explore.uses import Use
+from tilepad.graph import Tensor, recorder_of
+from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Strategy, TileMapping
+from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.grids import all_grids, balanced_grid
 from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
 from tilepad.padding import EdgePadder
-from tilepad.views.boxes import Ints, ints
-from tilepad.views.nodes import Shape
+from tilepad.planning.placement import Placement
+from tilepad.primitives.convolution import Convolution
+from tilepad.primitives.pool import Pool
+from tilepad.primitives.reduction import Reduction
+from tilepad.program import Follow, Kind, buffers_of
+from tilepad.views.boxes import Ints, bounds, ints, join
+from tilepad.views.nodes import Shape, low_widths, unpadded
 
+METHODS = (MappingMethod.LOCAL, MappingMethod.EDGE, MappingMethod.ZERO)
 _MOST_GRIDS = 20_000
 _FEW_GRIDS = 64  # No more than this, and all are tried.
 _ROOMY = _FEW_GRIDS**2  # A length that each of those numbers of parts cuts differently.
@@ -74,6 +85,23 @@ def where_there_is_room(x: Tensor, held_bytes: Ints, site: Site) -> TileMapping:
     return TileMapping(x.shape, len(room), layout)
 
 
+def as_stock(x: Tensor, snapshot: TileMapping, placement: Placement) -> MappingLike:
+    """`Blocks` or `Linear`, with its storage, if that lays a whole tensor out as the snapshot does."""
+    if x not in recorder_of(x.graph).declared or not x.size:
+        return snapshot
+    storage, site = storage_in(placement, x), placement.program.site_of(*buffers_of(x))
+    options: list[Strategy] = [Linear()]
+    if len(snapshot.layout.tiles) <= site.target.num_tiles and x.ndim:
+        regions = join(list(snapshot.layout.regions(x.shape)))
+        starts, _ = bounds(regions, x.ndim)
+        options.append(Blocks(tuple(len(np.unique(column)) for column in starts.T)))
+    for mapping in (stored_like(storage, strategy) for strategy in options):
+        with contextlib.suppress(MappingError, LimitError):
+            if site.place(mapping, x.view, x.dtype, x.label).digest == snapshot.layout.digest:
+                return mapping  # type: ignore[no-any-return]
+    return snapshot
+
+
 def aligned(x: Tensor, other: Tensor) -> Like | None:
     """Lay `x` over `other`, which is about its shape: cropped, padded or thinned to suit."""
     if x.ndim != other.ndim or not other.size:
@@ -89,6 +117,52 @@ def aligned(x: Tensor, other: Tensor) -> Like | None:
         spare = want - other.shape[axis]
         other = EdgePadder().get_part_padded_tensor(other, axis, spare // 2, spare - spare // 2)
     return Like(other)
+
+
+def over_input(result: Tensor, use: Use) -> Like | None:
+    """Lay an op's result over what it reads."""
+    x, buffer = use.inputs[0], recorder_of(result.graph).declared[result]
+    if (
+        buffer.has_default_rule
+        and isinstance(rule := buffer.rule, Follow)
+        and not rule.view.counters
+    ):
+        return Like(result.with_view(rule.view))
+    if any(each.kind is Kind.HOST for each in buffers_of(x)):
+        return None
+    if isinstance(reduction := use.op.primitive, Reduction) and x.size:
+        middles = (slice(None) if a in reduction.kept else n // 2 for a, n in enumerate(x.shape))
+        return Like(x[tuple(middles)].reshape(result.shape))
+    if (centres := _centres(use)) is not None:
+        return Like(centres)
+    return aligned(result, x)
+
+
+def _centres(use: Use) -> Tensor | None:
+    """The middle of each window of a pool or a conv."""
+    (x, *_), result, primitive = use.inputs, use.outputs[0], use.op.primitive
+    if not isinstance(primitive, Pool | Convolution) or not (result.size and x.size):
+        return None
+    window = primitive.window
+    for axis, stride, span in zip(range(-window.rank, 0), window.stride, window.spans, strict=True):
+        x = x.slice(x.ndim + axis, (span - 1) // 2, None, stride)
+        x = x.slice(x.ndim + axis, 0, result.shape[axis])
+    like = aligned(result, x)
+    return result.with_view(like.tensor.view) if like else None
+
+
+def beneath_result(use: Use) -> Iterator[tuple[Tensor, Like]]:
+    """Lay an op's first input, and others as large as its result, where that needs them."""
+    result = use.outputs[0]
+    if not result.size or any(each.kind is Kind.HOST for each in buffers_of(result)):
+        return
+    for place, x in enumerate(use.inputs):
+        core = x.with_view(unpadded(x.view))
+        is_data = not place or x.shape == result.shape
+        if is_data and core.size and not core.view.may_alias and (like := aligned(x, result)):
+            ends = zip(low_widths(x.view), core.shape, strict=True)
+            leader = result.with_view(like.tensor.view)
+            yield core, Like(leader[tuple(slice(low, low + n) for low, n in ends)])
 
 
 def _grids(shape: Shape, tiles: int, rng: np.random.Generator, draws: int) -> list[Shape]:

@@ -2,10 +2,10 @@
 
 import collections
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tilepad.api.simulation import simulate
-from tilepad.errors import LimitError, MappingError
-from tilepad.explore.scoring import Mappings
+from tilepad.explore.scoring import Mappings, Score, Scorer, Trial
 from tilepad.explore.storages import storage_in, stored_anew
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import TileMapping
@@ -15,6 +15,8 @@ from tilepad.planning.io_tiles import with_io_tiles
 from tilepad.program import buffers_of
 from tilepad.program.labels import layer_of
 from tilepad.report.profile import Profile
+
+_MOST_WEIGHED = 6
 
 Found = tuple[dict[Tensor, MappingLike], Profile]
 
@@ -30,42 +32,69 @@ def gains_by_layer(before: Profile, after: Profile) -> dict[str, int]:
 
 
 def weigh(graph: Graph, found: Found, fixed: Sequence[Tensor]) -> tuple[Found, list[str]]:
-    """Undo each change by itself, to see what it saves. One that saves nothing stays undone."""
+    """Undo each change by itself, to see what it saves. One that saves nothing stays undone.
+
+    If there are many, like changes go together, and only those to the most elements are weighed.
+    """
+    if not (changes := list(_changes(graph, found[0]))):
+        return found, []
     undone: set[Tensor] = set()
-    while True:
-        (mappings, profile), sentences = found, []
-        for x, change, undoing in _changes(graph, mappings, undone):
-            without = {t: m for t, m in found[0].items() if t is not x} | {x: undoing}
-            try:
-                other = simulate(graph, without, allow_overflow=True)
-            except (MappingError, LimitError):
-                sentences.append(f"store {x.label} {change}: its new tiles need that")
-                continue
-            if (not other.fits, other.cycles) > (not found[1].fits, found[1].cycles):
-                sentences.append(f"store {x.label} {change}: {_saving(profile, other)}")
-            elif _homes(graph, without, fixed) == _homes(graph, mappings, fixed):
-                found = without, other
-                undone.add(x)
-        if found[0] is mappings:  # Else the figures are out of date.
-            return found, sentences
+    scorer = Scorer(graph, [], recorder_of(graph).placement(found[0]))
+    now, sentences, is_stale = scorer.start, dict[str, str](), True
+    while is_stale:
+        is_stale, sentences = False, {}
+        for change in (each for each in changes if undone.isdisjoint(each.undoing)):
+            other = scorer.tried(change.undoing, now)
+            if other is None:
+                sentences[change.words] = "its new tiles need that"
+            elif _rank(other) > _rank(now):
+                sentences[change.words] = _saving(now.score, other.score)
+            elif _homes(other, fixed) == _homes(now, fixed):
+                now, is_stale = other, True  # So the figures before it are out of date.
+                undone.update(change.undoing)
+    if undone:
+        mappings = {x: m for x, m in found[0].items() if x not in undone} | dict(now.mappings)
+        found = mappings, simulate(graph, mappings, allow_overflow=True)
+    return found, [f"{words}: {saving}" for words, saving in sentences.items()]
 
 
-def _homes(graph: Graph, mappings: Mappings, tensors: Sequence[Tensor]) -> list[TileMapping]:
-    placement = with_io_tiles(recorder_of(graph).placement(mappings))
-    return [placement.snapshot(x.view) for x in tensors]
+class _Change(NamedTuple):
+    words: str
+    undoing: Mappings
+    """They give the tensors their old storage."""
 
 
-def _changes(
-    graph: Graph, mappings: Mappings, undone: set[Tensor]
-) -> Iterator[tuple[Tensor, str, MappingLike]]:
-    """Each tensor that `mappings` store anew, how, and a mapping that gives it its old storage."""
+def _rank(trial: Trial) -> tuple[bool, int]:
+    return trial.score.excess_bytes > 0, trial.score.cycles
+
+
+def _homes(trial: Trial, tensors: Sequence[Tensor]) -> list[TileMapping]:
+    return [trial.placement.snapshot(x.view) for x in tensors]
+
+
+def _changes(graph: Graph, mappings: Mappings) -> Iterator[_Change]:
+    """For the tensors that `mappings` store anew."""
     before, after = (with_io_tiles(recorder_of(graph).placement(m)) for m in (None, mappings))
-    mapped = set(buffers_of(*mappings))
-    declared = recorder_of(graph).declared.items()
-    for x in (x for x, buffer in declared if buffer in mapped and x not in undone):
-        old, new = storage_in(before, x), storage_in(after, x)
-        if change := " and ".join(_differences(old, new)):
-            yield x, f"with {change}", stored_anew(after, x, mappings.get(x), old)
+    mapped, alike = set(buffers_of(*mappings)), collections.defaultdict[str, list[Tensor]](list)
+    for x in (x for x, buffer in recorder_of(graph).declared.items() if buffer in mapped):
+        if how := " and ".join(_differences(storage_in(before, x), storage_in(after, x))):
+            alike[how].append(x)
+    groups = [(how, [x]) for how, tensors in alike.items() for x in tensors]
+    if len(groups) > _MOST_WEIGHED:
+        by_size = sorted(alike.items(), key=lambda pair: -sum(x.size for x in pair[1]))
+        groups = by_size[:_MOST_WEIGHED]
+    for how, tensors in groups:
+        others = f" and {len(tensors) - 1:,} more" if len(tensors) > 1 else ""
+        undoing, alike_layouts = dict[Tensor, MappingLike](), dict[object, MappingLike]()
+        for x in tensors:
+            undoing[x] = stored_anew(after, x, mappings.get(x), old := storage_in(before, x))
+            if len(tensors) > _MOST_WEIGHED and not after.program.is_planned(*buffers_of(x)):
+                # A snapshot is placed only once.
+                if (key := (after.snapshot(x.view), x.dtype, old)) not in alike_layouts:
+                    undone = recorder_of(graph).remapped(after, {x: undoing[x]})
+                    alike_layouts[key] = undone.snapshot(x.view)
+                undoing[x] = alike_layouts[key]
+        yield _Change(f"store {tensors[0].label}{others} with {how}", undoing)
 
 
 def _differences(old: Storage, new: Storage) -> Iterator[str]:
@@ -83,8 +112,8 @@ def _differences(old: Storage, new: Storage) -> Iterator[str]:
         yield f"ghost cells of widths {new.halo}" if any(new.halo) else "no ghost cells"
 
 
-def _saving(profile: Profile, without: Profile) -> str:
-    if profile.fits and not without.fits:
+def _saving(score: Score, without: Score) -> str:
+    if without.excess_bytes and not score.excess_bytes:
         return "it does not fit otherwise"
-    share = 1 - profile.cycles / max(1, without.cycles)
+    share = 1 - score.cycles / max(1, without.cycles)
     return f"{share:.0%} fewer cycles" if share >= 0.01 else "under 1% fewer cycles"

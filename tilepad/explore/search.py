@@ -1,27 +1,28 @@
 """`optimize`: a search of a graph's mappings."""
 
 import collections
-import contextlib
 import math
-from collections.abc import Callable, Iterable
-from typing import Literal
+from collections.abc import Iterable
 
 import attrs
 
 from tilepad.api.simulation import simulate
-from tilepad.errors import ArgumentTypeError, LimitError, MappingError, TileMemoryError
+from tilepad.errors import ArgumentTypeError, TileMemoryError
 from tilepad.explore import bounds
+from tilepad.explore.candidates import as_stock
 from tilepad.explore.comparison import Comparison
-from tilepad.explore.proposals import Proposals
+from tilepad.explore.descent import Descent
+from tilepad.explore.executors import ExecutorLike, as_executor
+from tilepad.explore.jobs import Ending
 from tilepad.explore.saved import nameable, save_mappings
 from tilepad.explore.saved.values import without_like
 from tilepad.explore.savings import weigh
-from tilepad.explore.scoring import Mappings, Scorer, Trial
+from tilepad.explore.scoring import Trial
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
 from tilepad.mapping import MappingMethod, TileMapping
 from tilepad.mapping.forms import MappingLike
-from tilepad.program import Kind, buffers_of
+from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.explorer.page import Explorable, Page
 from tilepad.report.files import PathLike
 from tilepad.report.profile import Profile
@@ -31,13 +32,8 @@ from tilepad.views.boxes import covers
 from tilepad.views.resolve import resolve_whole
 from tilepad.views.spelling import as_int
 
-Ending = Literal["converged", "out of budget", "interrupted"]
-
-_EFFORT_FOR_TWO_OPS = 3.0
-_IDLE_ROUNDS = 3
-_JUMPS = 100
-_LEAST_DEALS = 2
-_MOST_ROWS = 20
+_EFFORT_FOR_FEW_OPS, _FEW_KINDS, _EFFORT_FOR_A_NETWORK = 1.3, 4, 13.0
+_MOST_SPELT_OUT, _MOST_ROWS = 32, 20
 _MOST_ALIKE = 4
 """If more tensors than this get one mapping, they are counted and not named."""
 
@@ -125,6 +121,7 @@ def optimize(
     fixed: Iterable[Tensor] | Tensor = (),
     seed: int = 0,
     effort: float = 1.0,
+    executor: ExecutorLike | None = None,
     progress: bool = True,
 ) -> Optimized:
     """Search the mappings and storage of variables and results, and the placement of padding, for
@@ -143,6 +140,9 @@ def optimize(
         Of the search's random choices.
     effort
         Scales the search's budget.
+    executor
+        A `concurrent.futures.Executor` or a Dask client, to share the work. If it has other
+        processes, the graph must be picklable.
     progress
         Show a bar in a terminal or a notebook.
 
@@ -172,26 +172,25 @@ def optimize(
     recorder.check_owns(*fixed)
     if not isinstance(effort, int | float) or not 0 < effort < math.inf or as_int(seed, "seed") < 0:
         raise ArgumentTypeError(f"give effort > 0 and seed >= 0, not {effort!r} and {seed!r}")
+    executor = as_executor(executor)
     whole = {b for x in fixed for b, boxes in resolve_whole(x.view) if covers(boxes, b.size)}
     fixed = [x for x in fixed if any(b.kind is not Kind.HOST for b in buffers_of(x))]
     program = recorder.placement().as_costed().program
     bounds.check_can_fit(recorder.placement(), whole)
     baseline = simulate(graph, allow_overflow=True)
-    size = max(1, len(program.runs) / 2) * program.target.ipus
-    budget, scorer = effort * _EFFORT_FOR_TWO_OPS * math.sqrt(size), None
+    descent = None
 
     def simulated(trial: Trial) -> tuple[dict[Tensor, MappingLike], Profile]:
-        mappings = nameable(_with_snapshots(trial), graph)
+        mappings = nameable(_in_plain_terms(trial), graph)
         return mappings, simulate(graph, mappings, allow_overflow=True)
 
     try:
         with progress_bar("Optimizing", show=progress) as report:
-            scorer = Scorer(graph, fixed)
-            search = _Search(scorer, budget, report)
-            stopped = search.run(Proposals(graph, whole, scorer, search.offer, seed))
-        finalists = [simulated(scorer.best)]
+            descent = Descent(graph, fixed, whole, seed, executor)
+            stopped = descent.run(effort * _budget(program), report)
+        finalists = [simulated(descent.best)]
     except KeyboardInterrupt:
-        stopped, finalists = "interrupted", [simulated(scorer.best)] if scorer else []
+        stopped, finalists = "interrupted", [simulated(descent.best)] if descent else []
     finalists.insert(0, ({}, baseline))
     mappings, profile = min(finalists, key=lambda pair: (not pair[1].fits, pair[1].cycles))
     savings: list[str] = []
@@ -218,62 +217,21 @@ def optimize(
     )
 
 
-class _OutOfBudgetError(Exception):
-    pass
+def _budget(program: Program) -> float:
+    """It grows with the ops that are not like one another."""
+    kinds = len({op.key for op in program.runs})
+    return min(_EFFORT_FOR_A_NETWORK, _EFFORT_FOR_FEW_OPS * max(1, kinds / _FEW_KINDS))
 
 
-@attrs.frozen(eq=False)
-class _Search:
-    """Greedy descent from the best of the stock mappings."""
-
-    scorer: Scorer
-    budget: float
-    report: Callable[[float, str], None]
-
-    def run(self, proposals: Proposals) -> Ending:
-        for mappings in proposals.stock():
-            with contextlib.suppress(MappingError, LimitError):
-                self.scorer.offer_afresh(mappings)
-            self._report()
-        for tried, deal in enumerate(proposals.deals()):
-            if tried >= _LEAST_DEALS and self.scorer.effort > self.budget / 2:
-                break
-            with contextlib.suppress(MappingError, LimitError):
-                proposals.deal_out(deal)
-            self._report()
-        idle_rounds = 0
-        with contextlib.suppress(_OutOfBudgetError):
-            while idle_rounds < _IDLE_ROUNDS:
-                before = self.scorer.best
-                proposals.round()
-                if self.scorer.best is before:
-                    proposals.jump(_JUMPS)
-                if self.scorer.best is before and not idle_rounds:
-                    proposals.pair()
-                idle_rounds = idle_rounds + 1 if self.scorer.best is before else 0
-            return "converged"
-        return "out of budget"
-
-    def offer(self, changes: Mappings) -> float:
-        if self.scorer.effort > self.budget:
-            raise _OutOfBudgetError
-        self._report()
-        try:
-            return self.scorer.offer(changes)
-        except (MappingError, LimitError):  # Such as a circle of Like.
-            return math.inf
-
-    def _report(self) -> None:
-        score = self.scorer.best.score
-        note = "does not fit yet" if score.excess_bytes else f"{score.cycles:,} cycles"
-        self.report(min(1, self.scorer.effort / self.budget), note)
-
-
-def _with_snapshots(trial: Trial) -> dict[Tensor, MappingLike]:
-    """A trial's mappings, with each `Like` a snapshot, so that they can be saved."""
+def _in_plain_terms(trial: Trial) -> dict[Tensor, MappingLike]:
+    """A trial's mappings: with each `Like` a snapshot, so that they can be saved; and unless there
+    are many, with a stock strategy for each snapshot that one would give."""
+    found = {x: without_like(m, x, trial.placement) for x, m in trial.mappings.items()}
+    if len(found) > _MOST_SPELT_OUT or trial.placement is not trial.given or trial.given.is_split:
+        return found
     return {
-        tensor: without_like(mapping, tensor, trial.placement)
-        for tensor, mapping in trial.mappings.items()
+        x: as_stock(x, m, trial.given) if isinstance(m, TileMapping) else m
+        for x, m in found.items()
     }
 
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import Executor
 from numbers import Real
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,6 +13,7 @@ import attrs
 
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
+from tilepad.explore.executors import ExecutorLike, as_executor, outcomes
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
 from tilepad.mapping import BlockCyclic, Blocks, Linear
 from tilepad.report.differences import clocks_differ
@@ -143,7 +144,7 @@ def sweep(
     build: Callable[..., Any],
     grid: Mapping[str, Iterable[Any]],
     *,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
     progress: bool = True,
 ) -> Sweep:
     """Build and simulate a graph for each combination of a function's arguments.
@@ -155,8 +156,8 @@ def sweep(
     grid
         `{argument: values}`.
     executor
-        A `concurrent.futures.Executor` to share the work. If it has other processes, `build` and
-        the values must be picklable.
+        A `concurrent.futures.Executor` or a Dask client, to share the work. If it has other
+        processes, `build` and the values must be picklable.
     progress
         Show a bar in a terminal or a notebook.
 
@@ -184,7 +185,7 @@ def sweep(
     todo = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     points = {}
     with progress_bar("Sweeping", show=progress) as report:
-        for i, outcome in _outcomes(build, todo, executor):
+        for i, outcome in _outcomes(build, todo, as_executor(executor)):
             if isinstance(outcome, Profile):
                 points[i] = Point(todo[i], profile=outcome)
             else:
@@ -207,22 +208,8 @@ def _outcomes(
     if executor is None:
         yield from enumerate(_attempt(build, arguments) for arguments in todo)
         return
-    futures: dict[Future[Profile | str], int] = {}
-    try:
-        for i, arguments in enumerate(todo):
-            try:
-                futures[executor.submit(_attempt, build, arguments)] = i
-            except Exception as error:  # Such as a pool that a crashed worker has broken.
-                yield i, _described(error)
-        for future in as_completed(futures):
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = _described(error)
-            yield futures[future], outcome
-    finally:
-        for future in futures:
-            future.cancel()
+    for i, outcome in outcomes(executor, _attempt, ((build, arguments) for arguments in todo)):
+        yield i, _described(outcome) if isinstance(outcome, Exception) else outcome
 
 
 def _attempt(build: Callable[..., Any], arguments: dict[str, Any]) -> Profile | str:

@@ -44,20 +44,22 @@ class Stencil(Primitive):
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
         view, target = op.inputs[0].view, layouts.target
         order = layouts.storage_of(view).inner_order
-        # A row of vectors runs along the innermost axes, as far out as the first that has a halo.
-        sliding = (i for i, axis in enumerate(order) if self.weights.shape[axis] > 1)
-        along_rows = list(order[max(sliding, default=0) :])
-        width = lanes(target, number_of(op.inputs[0].dtype))
 
         def work(blocks: WorkBlocks) -> Work:
-            row = blocks.counts[:, along_rows].prod(axis=1)
-            rows = blocks.sizes // row
-            cycles = self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
+            cycles = self.block_cycles(op, target, blocks.counts, order)
             if not self.has_halos:
                 return Work(self._window.core_reads(blocks, view, None), blocks.tiles, cycles)
             return Work([self.reads(blocks, op.inputs[0], layouts)], blocks.tiles, cycles)
 
         return [Stage(map(work, owned_blocks(layouts, op.outputs[0].view)))]
+
+    def block_cycles(self, op: Op, target: Target, counts: Ints, order: Shape) -> Ints:
+        """For blocks with a row of `counts` each, of an input whose axes lie in that order."""
+        # A row of vectors runs along the innermost axes, as far out as the first that has a halo.
+        sliding = (i for i, axis in enumerate(order) if self.weights.shape[axis] > 1)
+        row = counts[:, list(order[max(sliding, default=0) :])].prod(axis=1)
+        rows, width = counts.prod(axis=1) // row, lanes(target, number_of(op.inputs[0].dtype))
+        return self._cycles(op, target, rows * ceil_div(row, width) * width, rows)
 
     def least_cycles(self, op: Op, target: Target, tiles: int) -> int:
         share = op.largest_share(tiles)
