@@ -94,3 +94,14 @@ def test_a_slab_of_whole_passes_arrives_in_one_fragment(channels, fragments):
     x = graph.add_variable((20, 2 * channels), "float16", mapping=tp.mapping.Blocks((1, 2)))
     tp.ops.matmul(x, graph.add_variable((2 * channels,), "float16", mapping=0), mapping=0)
     assert tp.simulate(graph).memory_bytes["exchange code"][0] == 10 * fragments
+
+
+def test_convs_leave_their_results_in_slabs_that_the_next_can_fetch_whole():
+    """Slabs of half a pass are fetched a position at a time, whose code would fill the tiles."""
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=184))
+    x = graph.add_variable((1, 16, 96, 96), "float16", mapping=tp.mapping.Planned())
+    for channels in range(32, 176, 16):
+        w = graph.add_variable((channels, x.shape[1], 3, 3), x.dtype, mapping=tp.mapping.Planned())
+        x = tp.ops.relu(tp.ops.conv(tp.pad(x, {2: 1, 3: 1}), w))
+    code_bytes = tp.simulate(graph).memory_bytes["exchange code"]
+    assert code_bytes.max() < 0.06 * graph.target.bytes_per_tile

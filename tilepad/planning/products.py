@@ -167,6 +167,8 @@ def _best_on(
         words = words_in(target, relayed * problem.partial_itemsize)
         cycles = cycles + (tile_parts > 1) * step_estimate(target, kernel, words)
     code_bytes = _code_bytes(problem, target, grids, problem.in_rounds(counts, rounds))
+    if room.feeds_product:
+        code_bytes = code_bytes + _code_left_to_reader(problem, target, grids, counts)
     cycles = room.weighed(cycles, code_bytes, target)
     fitting = np.flatnonzero(memory <= max(budget, memory.min()))
     if not problem.window.rank and any(m and m.is_transposed for m in problem.misfits):
@@ -234,6 +236,19 @@ def _code_bytes(problem: Problem, target: Target, grids: Ints, counts: Ints) -> 
         is_broken = (skips and not place) | (channels % slab > 0) & (known > 0)
         fragments += stretches * (1 + channels // slab) + size / channels * is_broken
     return np.asarray(2 * target.exchange_code_bytes * fragments)
+
+
+def _code_left_to_reader(problem: Problem, target: Target, grids: Ints, counts: Ints) -> Array:
+    """What the next product needs because of how this result lies, if it is planned alike.
+
+    If a tile makes only part of a pass of channels, each position of that slab is a fragment. The
+    tile sends its own, and receives those of every slab that it sums over.
+    """
+    slabs, sums = (problem.extent(grids, role) for role in (Role.CHANNEL, Role.SUMMED))
+    slab_bytes = problem.extent(counts, Role.CHANNEL) * problem.result_itemsize
+    is_broken = (slabs > 1) & (slab_bytes % PASS_BYTES > 0) & (problem.activations == 1)
+    fragments = problem.extent(counts, Role.POSITION) * (1 + slabs / sums)
+    return np.asarray(target.exchange_code_bytes * fragments * is_broken)
 
 
 def _fetched_sizes(problem: Problem, grids: Ints, counts: Ints) -> tuple[Ints, Ints]:

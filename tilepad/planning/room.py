@@ -5,7 +5,8 @@ import math
 from tilepad.mapping.site import Site
 from tilepad.planning.choosing import can_lay_out
 from tilepad.planning.screening import Room
-from tilepad.program import Op, Program
+from tilepad.primitives.contraction import Contraction
+from tilepad.program import Buffer, Op, Program
 
 _ROOMY_SHARE, _SHARE_STEPS = 0.3, 50
 """The share of memory that tensors hold is rounded up to these, so that like layers share a plan."""
@@ -27,6 +28,7 @@ class Rooms:
         # Rounded up, so that plans seldom change.
         self._kinds = 1 << max(0, len(kinds) - 1).bit_length()
         self._code_share = min(_KEPT_FOR_CODE, (self._kinds - 1) * _CODE_AN_OP)
+        self._feeding = _feeding_products(program)
         capacity = self._target.num_tiles * self._target.bytes_per_tile
         self._may_fit = max(self._held_bytes) <= capacity * (1 - self._code_share / 2)
 
@@ -40,5 +42,17 @@ class Rooms:
             memory_share=self._program.memory_share,
             code_share=self._code_share,
             code_bytes=_AIMED_FOR_CODE * target.bytes_per_tile / self._kinds,
+            feeds_product=op in self._feeding,
             is_hurried=self._kinds > _MANY_KINDS,
         )
+
+
+def _feeding_products(program: Program) -> set[Op]:
+    feeding: set[Op] = set()
+    needed: set[Buffer] = set()
+    for op in reversed(program.runs):
+        if not needed.isdisjoint(op.writes):
+            feeding.add(op)
+        if op in feeding or isinstance(op.primitive, Contraction):
+            needed.update(op.reads)
+    return feeding

@@ -34,6 +34,8 @@ class Room:
     """What is kept free of each tile for the exchange code of other ops."""
     code_bytes: float
     """This op's fair part of a tile for its own code, which stays there for the whole program."""
+    feeds_product: bool
+    """Whether a later conv or matmul reads what comes of this op's result."""
     is_hurried: bool
     """Whether the program has so many ops to plan that each trusts its estimates."""
 
