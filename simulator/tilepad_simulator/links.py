@@ -61,6 +61,11 @@ def route(target: Target, transfer: Transfer) -> Route:
     return Route((source, destination), start, hop, dict.fromkeys(way, held))
 
 
+def ring(ipus: int) -> list[int]:
+    """Out along one rail and back along the other. If `ipus` is odd, the turn takes two hops."""
+    return [*range(0, ipus, 2), *reversed(range(1, ipus, 2))]
+
+
 def name_of(link: Link) -> str:
     if HOST in link[:2]:
         return "the link from the host" if link[0] == HOST else "the link to the host"

@@ -144,3 +144,15 @@ def test_blocks_by_ipu_are_boxes_that_touch_only_across_a_link(shape, ipus):
     for axis in range(len(shape)):
         a, b = (np.delete(chips, end, axis) for end in (0, -1))
         assert ((a // 2 == b // 2) | (abs(a - b) == 2)).all()
+
+
+@pytest.mark.parametrize("ipus", [4, 6, 16])
+def test_a_periodic_border_costs_a_long_domain_no_more_link_time_than_a_halo(ipus):
+    def link_cycles(mode):
+        graph = tp.Graph(tp.Target.mk2(ipus, tiles_per_ipu=4))
+        x = graph.add_variable((4000 * ipus, 2000), "int8", mapping=tp.mapping.BlocksByIpu())
+        padded = tp.pad(x, {0: 20}, mode)
+        tp.ops.stencil(padded, np.ones((41, 1), int), mapping=tp.mapping.Like(x))
+        return tp.simulate(graph, allow_overflow=True).steps[0].link_cycles
+
+    assert 0 < link_cycles("wrap") == link_cycles("edge")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape
+from tilepad_simulator.links import ring
 
 BALANCE = 1.05
 """A grid is balanced if its largest block is within this factor of the smallest possible."""
@@ -89,19 +90,20 @@ def balanced_grid(shape: Shape, tiles: int) -> Shape:
 def ladder_grid(shape: Shape, ipus: int) -> Ints:
     """The IPUs in a grid over a shape, with the rails of their ladder along its longest axis.
 
-    0 2 4 6      or, if the cards' parts are still longest that way,      0 1 3 2 4 5 7 6
+    0 2 4 6      or, if the cards' parts are still longest that way,      0 2 4 6 7 5 3 1
     1 3 5 7
+
+    The second is a ring, so that the halos of a periodic border have a link to themselves.
     """
     grid, along = np.ones(len(shape), int), int(np.argmax(shape))
     grid[along] = -(-ipus // 2)
     across = int(np.argmax(np.divide(shape, grid)))
-    order = np.arange(ipus)
     if ipus % 2 or across == along:
         grid[along] = ipus
-        is_turned = (order // 2 - (ipus - 1) // 2 * (ipus % 2)) % 2  # A half card has rail 0 only.
-        return ints((order ^ is_turned).reshape(grid))
+        start = ipus // 2 if ipus % 2 else 0  # An odd ring has a gap, which goes at the ends.
+        return ints(np.roll(ring(ipus), start).reshape(grid))
     grid[across] = 2
-    return ints(order.reshape(grid, order="C" if along < across else "F"))
+    return ints(np.arange(ipus).reshape(grid, order="C" if along < across else "F"))
 
 
 def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int, inner: Shape = ()) -> Ints:

@@ -152,7 +152,7 @@ class BlocksByIpu(Strategy):
     >>> graph = tp.Graph(tp.Target.mk2(ipus=4, tiles_per_ipu=1))
     >>> x = graph.add_variable((1, 4), mapping=tp.mapping.BlocksByIpu())
     >>> graph.get_tile_mapping(x).to_array().tolist()
-    [[0, 1, 3, 2]]
+    [[0, 2, 3, 1]]
     """
 
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:

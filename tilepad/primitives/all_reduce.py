@@ -24,7 +24,7 @@ from tilepad.program import Layouts, Op, Primitive, Stage, Work
 from tilepad.program.primitive import Swap
 from tilepad.program.program import Replicas
 from tilepad.views.boxes import Ints, ints
-from tilepad_simulator import Step, Timeline, Transfer
+from tilepad_simulator import Step, Timeline, Transfer, links
 from tilepad_simulator.costs import ceil_div
 from tilepad_simulator.kernels import Number, Operation, elementwise_cycles
 
@@ -92,7 +92,7 @@ class Round(Primitive):
 def transfers(replicas: Replicas, distance: int, size_bytes: int) -> list[Transfer]:
     """Each replica sends half of `size_bytes` each way round."""
     count = replicas.count
-    ring = [*range(0, count, 2), *reversed(range(1, count, 2))]
+    ring = links.ring(count)
     halves = {distance: size_bytes - size_bytes // 2, -distance: size_bytes // 2}
     return [
         Transfer(ipu, ring[(place + way) % count], half)
