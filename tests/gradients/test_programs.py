@@ -292,3 +292,20 @@ def test_by_what_a_loop_gave(graph):
     y = tp.loop(2, lambda i, u: u * u, x)
     (dy,) = tp.grad(ops.sum(y * y), [y])
     assert tp.run(graph)[dy].tolist() == [32, 162]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ops.tanh,
+        lambda x: x * ops.sigmoid(x),
+        lambda x: ops.stencil(tp.pad(x, {2: 1, 3: 1}), np.ones((3, 3)), mapping=tp.mapping.Like(x)),
+        lambda x: ops.resize(x, (32, 32), mode="bilinear"),
+    ],
+)
+def test_a_gradient_lies_with_its_value_wherever_the_cotangent_is(graph, layer):
+    x = graph.add_variable((1, 1, 16, 16), mapping=tp.mapping.Blocks((1, 1, 1, 4)))
+    y = layer(x)
+    (gradient,) = tp.grad(y, [x], graph.add_variable(y.shape, mapping=0))
+    tiles = graph.get_tile_mapping
+    assert np.array_equal(tiles(gradient).to_array(), tiles(x).to_array())

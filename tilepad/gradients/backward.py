@@ -19,6 +19,8 @@ from tilepad.mapping import Like, MappingMethod
 from tilepad.ops.operands import as_tensor
 from tilepad.padding.values import full_of
 from tilepad.primitives.copy import Copy, Streaming
+from tilepad.primitives.elementwise import Elementwise
+from tilepad.primitives.normalization import Normalization
 from tilepad.program import Buffer, Kind, Op, buffers_of
 from tilepad.views.stretches import count_distinct
 
@@ -196,8 +198,16 @@ class _Sweep:
 
     @contextlib.contextmanager
     def _beside(self, op: Op) -> Iterator[None]:
-        """What is recorded in this block is named after an op, and runs on its IPUs."""
+        """What is recorded in this block is named after an op, and runs on its IPUs.
+
+        If the op works element by element, so does its gradient, and on the same tiles. Then one
+        gradient moves to the values that were kept for it, and not each of those to the gradient.
+        """
+        is_in_place = isinstance(op.primitive, Elementwise | Normalization)
         with contextlib.ExitStack() as stack:
+            stack.enter_context(
+                self._recorder.following(op.outputs[0].view if is_in_place else None)
+            )
             stack.enter_context(self._recorder.on(op.site or self._recorder.site))
             for name in (*op.scope, f"grad of {op.name}"):
                 stack.enter_context(self._graph.naming(name))

@@ -7,8 +7,10 @@ from tilepad.gradients.forward import Forward, Later
 from tilepad.gradients.views import zeros
 from tilepad.graph import Tensor
 from tilepad.mapping import Planned
+from tilepad.ops.elementwise import beside
 from tilepad.ops.recording import apply, one_call
 from tilepad.primitives.resampling import Resampling, Taps
+from tilepad.program import Follow
 from tilepad.views.nodes import replaced
 
 
@@ -28,13 +30,14 @@ def scatter_add_rule(forward: Forward, g: Tensor) -> list[Later | None]:
 
 
 def resampling_rule(forward: Forward, g: Tensor) -> list[Later]:
-    shape = forward.op.inputs[0].shape
-    return [lambda: resample(g, [_transposed(t, shape[t.axis]) for t in forward.primitive.taps])]
+    x = forward.operands[0]
+    taps = forward.primitive.taps
+    return [lambda: resample(g, [_transposed(t, x.shape[t.axis]) for t in taps], beside([x], [x]))]
 
 
 @one_call
-def resample(x: Tensor, taps: list[Taps]) -> Tensor:
-    return apply(Resampling(taps=tuple(taps)), [x], None, None)
+def resample(x: Tensor, taps: list[Taps], home: Follow | None) -> Tensor:
+    return apply(Resampling(taps=tuple(taps)), [x], None, home)
 
 
 def _transposed(taps: Taps, length: int) -> Taps:

@@ -8,6 +8,7 @@ from tilepad import ops
 from tilepad.gradients.forward import Forward, Later, Within, cropped
 from tilepad.graph import Tensor
 from tilepad.ops.composing import as_type
+from tilepad.ops.elementwise import beside
 from tilepad.padding import ValuePadder
 from tilepad_simulator.kernels import Number
 
@@ -49,7 +50,8 @@ def stencil_rule(forward: Forward, g: Tensor) -> list[Later]:
         reach = [taps - 1 for taps in weights.shape]
         padded = ValuePadder().get_padded_tensor(g, reach, reach)
         lengths = tuple(length + more for length, more in zip(inside.shape, reach, strict=True))
-        return Within(inside, ops.stencil(cropped(padded, starts, lengths), np.flip(weights)))
+        read, home = cropped(padded, starts, lengths), beside([inside], [inside])
+        return Within(inside, ops.stencil(read, np.flip(weights), mapping=home))
 
     return [of_input]
 

@@ -68,6 +68,8 @@ class Record:
         """How many calls are under way, one inside another."""
         self.site: Site | None = None
         """That of the innermost `on_ipus` block."""
+        self.leader: View | None = None
+        """What element-wise results of its size follow by default, in a `following` block."""
         self._scope: tuple[str, ...] = ()
         self._origin: tuple[str, ...] = ()
         self.counts: collections.Counter[str] = collections.Counter()

@@ -29,7 +29,7 @@ from tilepad.program import (
 )
 from tilepad.views import nodes
 from tilepad.views.indices import Counter
-from tilepad.views.nodes import Shape
+from tilepad.views.nodes import Shape, View
 from tilepad.views.spelling import check_size
 
 if TYPE_CHECKING:
@@ -168,6 +168,15 @@ class Recorder(Record):
         finally:
             with self._lock:
                 self.site = outer
+
+    @contextlib.contextmanager
+    def following(self, leader: View | None) -> Iterator[None]:
+        """This must be within a `call`."""
+        outer, self.leader = self.leader, leader
+        try:
+            yield
+        finally:
+            self.leader = outer
 
     @contextlib.contextmanager
     def repeat(self, count: int) -> Iterator[None]:

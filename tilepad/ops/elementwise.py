@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from tilepad.dtypes import DType, as_dtype, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError
-from tilepad.graph import Tensor
+from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_dtype
@@ -26,7 +27,7 @@ from tilepad.ops.operands import (
 from tilepad.ops.recording import apply, op
 from tilepad.primitives.elementwise import Elementwise, Function, Scalar, Slot
 from tilepad.program import Follow
-from tilepad.views.nodes import broadcast_shape, is_broadcast
+from tilepad.views.nodes import broadcast_shape, is_broadcast, reshape
 from tilepad.views.shifts import unshifted
 from tilepad_simulator.kernels import Operation
 
@@ -154,6 +155,9 @@ def beside(tensors: Sequence[Tensor], inputs: Sequence[Tensor]) -> Follow | None
     A shift is not followed, or the results of a loop would creep across the tiles.
     """
     shape = broadcast_shape([x.shape for x in inputs])
+    leader = recorder_of(inputs[0].graph).leader
+    if leader is not None and leader.size == math.prod(shape):
+        return Follow(reshape(leader, shape), unless_piled=True)
     full_size = (x.view for x in tensors if x.shape == shape and not is_broadcast(x.view))
     return next((Follow(unshifted(view), unless_piled=True) for view in full_size), None)
 
