@@ -1,5 +1,6 @@
 """Jobs past the limits are refused before any memory is spent on them."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -23,6 +24,45 @@ GRAPHS = {
         g.add_variable((1, 1, 3000, 3000)), 500, stride=2, dilation=3
     ),
 }
+
+
+def nested_unlike_loops(graph):
+    x = graph.add_variable((3,) * 6 + (8,))
+
+    def nest(view):
+        if view.ndim == 1:
+            view += 1
+        else:
+            tp.loop(3, lambda i, nothing: nest(view[i]), None)
+
+    nest(x)
+
+
+def stored_in_small_blocks(graph):
+    mapping = tp.mapping.Stored(tp.mapping.BlockCyclic((1, 1)), halo=1)
+    tp.ops.relu(graph.add_variable((2100, 2100), mapping=mapping))
+
+
+def halos_as_wide_as_the_tensor(graph):
+    x = graph.add_variable((8000, 8000), mapping=tp.mapping.Blocks())
+    tp.ops.map_blocks(np.negative, tp.pad(x, 4000), halo=4000, cycles_per_element=1)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (nested_unlike_loops, "rounds that differ"),
+        (stored_in_small_blocks, "mapping that is Stored"),
+        (halos_as_wide_as_the_tensor, "blocks and halos"),
+        (lambda g: g.add_variable(itertools.count(1)), "numbers in"),
+        (lambda g: g.on_ipus(range(10**12)).__enter__(), "numbers in"),
+    ],
+)
+def test_each_limit_names_itself(build, words):
+    graph = tp.Graph(tp.Target.mk2())
+    with pytest.raises(tp.errors.LimitError, match=words):
+        build(graph)
+        tp.simulate(graph, allow_overflow=True)
 
 
 def refused_cheaply(call):

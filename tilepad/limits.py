@@ -15,6 +15,9 @@ MAX_VIEW_ELEMENTS = 1 << 61
 MAX_SIMULATED_ELEMENTS = 1 << 35
 """Elements of one tensor in a simulation: more 16-bit elements than 64 IPUs hold."""
 
+MAX_BLOCK_READS = 1 << 35
+"""Elements of one input that `map_blocks` reads, over all its blocks with their halos."""
+
 MAX_OVERFLOW_ELEMENTS = 1 << 31
 """The same, for a tensor with more elements than its target has bytes."""
 
@@ -29,6 +32,12 @@ MAX_REPEATS = 10**15
 
 MAX_NESTING = 32
 """Loops inside one another."""
+
+MAX_UNLIKE_NESTING = 4
+"""Those of them whose rounds are costed apart, since each multiplies the work of those within it."""
+
+MAX_LISTED = 1 << 20
+"""Numbers in an argument that lists lengths, axes or IPUs."""
 
 MAX_MOVED_BYTES = 1 << 62
 """Bytes that a whole program moves, so that the count fits in 64 bits."""

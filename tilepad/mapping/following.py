@@ -43,6 +43,7 @@ def with_storage(layout: Layout, storage: Storage) -> Layout:
     """The same tiles, with another storage."""
     if not layout.slots or (layout.storage == storage if layout.storage else storage.is_row_major):
         return layout
+    check_limit(len(layout.tiles), MAX_PIECES, "blocks or intervals in a mapping that is Stored")
     return layout_of(nodes.leaf(layout, storage.shape), {layout: layout}, storage)
 
 

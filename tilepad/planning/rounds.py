@@ -18,6 +18,8 @@ from typing import NamedTuple
 
 import attrs
 
+from tilepad.errors import LimitError
+from tilepad.limits import MAX_UNLIKE_NESTING
 from tilepad.mapping import Planned
 from tilepad.passes.cloning import Cloner
 from tilepad.planning.placement import Placement
@@ -178,6 +180,12 @@ class _Settler:
         entering = before[-1].leaving if before else outer.operands(loop.carry.first)
         views = {b: x.view for b, x in zip(loop.carry.current, entering, strict=True)}
         cloner = outer.within(views, {loop.counter: number})
+        if sum(map(bool, cloner.rounds.values())) > MAX_UNLIKE_NESTING:
+            raise LimitError(
+                f"more than {MAX_UNLIKE_NESTING} loops inside one another have rounds that differ, "
+                "since an index moves a view on the tiles or a carry changes its layout. That is "
+                "past the limit; join some of them into one loop"
+            )
         with self._draft() as items:
             self._add(loop.body, cloner)
         self._keep(*items)

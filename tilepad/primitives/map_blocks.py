@@ -8,6 +8,7 @@ import numpy as np
 
 from tilepad.dtypes import Array, DType, as_array, as_values
 from tilepad.errors import ShapeError
+from tilepad.limits import MAX_BLOCK_READS, check_limit
 from tilepad.mapping.layout import Layout
 from tilepad.primitives.blocks import WorkBlocks, owned_blocks
 from tilepad.program import Layouts, Op, Operand, Primitive, Stage, Work
@@ -48,8 +49,15 @@ class MapBlocks(Primitive):
         return [result]
 
     def stages(self, op: Op, layouts: Layouts, plan: None) -> Iterable[Stage]:
+        elements_read = 0
+
         def work(blocks: WorkBlocks) -> Work:
+            nonlocal elements_read
             needed = self._spanning(blocks, op.outputs[0].shape)
+            elements_read += int(np.prod(needed.counts + 2.0 * ints(self.halo), axis=1).sum())
+            check_limit(
+                elements_read, MAX_BLOCK_READS, f"elements in the blocks and halos of {op.name!r}"
+            )
             reads = [self._read(needed, x, layouts) for x in op.inputs]
             return Work(reads, blocks.tiles, self._cycles(layouts.target, blocks.sizes))
 

@@ -3,6 +3,7 @@
 `label` names the tensor in errors.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilepad.errors import ArgumentTypeError, AxisError, IndexingError, ShapeError
-from tilepad.limits import MAX_RANK, MAX_VIEW_ELEMENTS, check_limit
+from tilepad.limits import MAX_LISTED, MAX_RANK, MAX_VIEW_ELEMENTS, check_limit
 from tilepad.views import nodes
 from tilepad.views.indices import Counter, Index
 from tilepad.views.nodes import NEW, Shape, View
@@ -26,10 +27,13 @@ def as_int(value: Any, what: str) -> int:
 
 def as_ints(values: Any, what: str) -> Shape:
     """One whole number, or a sequence of them."""
+    listed = itertools.islice(values, MAX_LISTED + 1) if np.iterable(values) else [values]
     try:
-        return tuple(map(operator.index, values if np.iterable(values) else [values]))
+        numbers = tuple(map(operator.index, listed))
     except TypeError:
         raise ArgumentTypeError(f"{what} must be whole numbers, not {values!r}") from None
+    check_limit(len(numbers), MAX_LISTED, f"or more numbers in {what}")
+    return numbers
 
 
 def as_shape(shape: Any, label: str) -> Shape:
