@@ -162,3 +162,13 @@ def test_a_batch_that_does_not_fit_may_be_smaller():
     target = attrs.evolve(CHIP, bytes_per_tile=20_000)
     assert "a smaller batch" in summary_of(batch=64, target=target).advice
     assert summary_of(batch=1, target=target).fits
+
+
+def test_a_smaller_memory_share_is_advised_where_buffers_overflow():
+    def trained(**options):
+        target = attrs.evolve(CHIP, bytes_per_tile=48_000)
+        loaded = load(convs(batch=8, channels=32), target, trainable=True, **options)
+        return loaded.with_training_step().summary()
+
+    assert "memory_share=0.15" in trained().advice
+    assert trained(memory_share=0.15).fits

@@ -146,3 +146,25 @@ def test_a_run_of_short_steps_does_not_look_idle_in_the_timeline(graph):
     (left, y), (right, _) = ax.transData.transform([(0, 0), (profile.cycles, 0)]).astype(int)
     row = np.asarray(canvas.buffer_rgba())[-y, left + 1 : right - 1, :3]
     assert (row.min(axis=1) < 200).mean() > 0.99
+
+
+def test_time_on_links_is_not_blamed_on_the_mapping_within_a_chip():
+    graph = tp.Graph(tp.Target.mk2(2, tiles_per_ipu=4))
+    x = graph.add_variable((256, 128), mapping=Blocks())
+    tp.ops.stencil(tp.pad(x, 2, "wrap"), np.ones((5, 5)), mapping=Like(x))
+    (step,) = tp.simulate(graph).steps
+    assert step.bottleneck.activity == "compute"
+    assert stakes(step)["Keep what a tile reads on its own IPU"] == step.link_cycles > 0
+
+
+def test_a_stencil_on_integers_is_told_of_floats_which_are_quicker():
+    def profile(dtype):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        x = graph.add_variable((128, 128), dtype, mapping=Blocks())
+        tp.ops.stencil(x, np.ones((5, 5), int), mapping=Blocks())
+        return tp.simulate(graph)
+
+    integers, floats = profile("uint8"), profile("float32")
+    assert "cast to floats" in integers.explain()
+    assert "cast to floats" not in floats.explain()
+    assert floats.cycles < integers.cycles

@@ -1,12 +1,15 @@
-"""What an op has already, so that reports do not suggest it."""
+"""The facts about an op that decide what reports suggest for it."""
 
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tilepad.dtypes import is_integer
+from tilepad.primitives.contraction import Contraction
+from tilepad.primitives.stencil import Stencil
 from tilepad.program import Kind, Layouts, Op
 
-Trait: TypeAlias = Literal["no float32", "blocks", "ghost cells"]
+Trait: TypeAlias = Literal["no float32", "blocks", "ghost cells", "integer products"]
 
 _UNLAID = Kind.HOST, Kind.PADDING, Kind.FILL
 _HALO_SHARE = 0.5
@@ -24,5 +27,7 @@ def traits_of(op: Op, layouts: Layouts, bytes_received: int) -> tuple[Trait, ...
         "blocks": all(layouts[buffer].is_blocks for buffer in large)
         and bytes_received < _HALO_SHARE * result_bytes,
         "ghost cells": bool(read) and all(storage and any(storage.halo) for storage in read),
+        "integer products": isinstance(op.primitive, Stencil | Contraction)
+        and is_integer(op.inputs[0].dtype),
     }
     return tuple(trait for trait, has in found.items() if has)

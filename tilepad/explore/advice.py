@@ -45,7 +45,7 @@ def advice_for(
         weight_bytes += state_bytes + sum(
             g.size * g.dtype.itemsize for g in step.gradients.values()
         )
-    return advice | dict(_to_fit(whole, weight_bytes, samples))
+    return advice | dict(_to_fit(whole, weight_bytes, samples, is_training=bool(step)))
 
 
 def _for_speed(whole: Costed) -> _Advice:
@@ -76,17 +76,18 @@ def _for_speed(whole: Costed) -> _Advice:
         yield "fuse=True", f"each of the {steps:,} steps has its own sync and start-up"
 
 
-def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
+def _to_fit(whole: Costed, weight_bytes: int, batch: int, *, is_training: bool) -> _Advice:
     program, profile, target = whole.compiled.program, whole.profile, whole.compiled.program.target
     capacity, ipu_bytes = target.bytes_per_tile, target.bytes_per_tile * target.tiles_per_ipu
     held_bytes = max(program.held_bytes)
+    weights = "the weights and what trains them" if is_training else "the weights"
     if batch > 1 and weight_bytes + (held_bytes - weight_bytes) / batch < ipu_bytes * target.ipus:
-        yield "a smaller batch", f"the weights take only {format_bytes(weight_bytes)} in all"
+        yield "a smaller batch", f"{weights} take only {format_bytes(weight_bytes)} in all"
 
     if profile.target.ipus > target.ipus and weight_bytes > ipu_bytes / 2:
         yield (
             "split=pipeline",
-            f"each replica holds all {format_bytes(weight_bytes)} of the weights",
+            f"each replica holds all {format_bytes(weight_bytes)} of {weights}",
         )
         return
     if (ipus := math.ceil(held_bytes / ipu_bytes) * program.copies) > profile.target.ipus:
@@ -94,6 +95,12 @@ def _to_fit(whole: Costed, weight_bytes: int, batch: int) -> _Advice:
         what = f"{ipus:,} or more IPUs" if ipus <= MAX_IPUS else "a smaller model"
         yield what, f"tensors alone take {held}, and an IPU has {room}"
         return
+    tile = profile.peak_bytes.argmax()
+    buffer_bytes, share = profile.memory_bytes["buffers"][tile], program.memory_share / 4
+    has_products = any(isinstance(op.primitive, Contraction) for op in program.runs)
+    if has_products and buffer_bytes > max(share * capacity, profile.peak_bytes[tile] - capacity):
+        why = f"buffers take {format_bytes(buffer_bytes)} of the fullest tile"
+        yield f"memory_share={share:.2g}", f"{why}, and less in more rounds"
     mean = f"the mean tile needs {format_bytes(profile.peak_bytes.mean())}"
     if profile.peak_bytes.mean() <= capacity:
         yield "optimize", f"{mean}, so a more even mapping may fit"

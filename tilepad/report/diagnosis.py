@@ -41,8 +41,10 @@ _SHORT_REMEDIES = {
 }
 LARGER = "Give the planned ops more work to share out, as with a larger batch"
 _NEARER = "Keep what a tile reads on that tile, with Like or Blocks"
+_SAME_IPU = "Keep what a tile reads on its own IPU"
 _GHOSTS = "Give operands ghost cells, or the layout of their result"
 NARROWER = "Compute in float16"
+IN_FLOATS = "Multiply in floats, if they hold the values"
 MERGED = "Merge small steps, with fuse=True or more work in each"
 FEWER_STREAMS = "Stream fewer bytes, in fewer streams"
 _SPENT = {"no float32": NARROWER, "blocks": _NEARER, "ghost cells": _GHOSTS}
@@ -122,7 +124,7 @@ def _advise(step: "StepProfile") -> Diagnosis:
         )
     if found.activity == "link":
         words = "try a mapping that keeps what a tile reads on its own IPU"
-        return Diagnosis(words, "Keep what a tile reads on its own IPU", step.link_cycles)
+        return Diagnosis(words, _SAME_IPU, step.link_cycles)
     if found.activity == "host":
         words = "each stream pays its latency, and then for its bytes"
         return Diagnosis(words, FEWER_STREAMS, step.link_cycles)
@@ -130,6 +132,9 @@ def _advise(step: "StepProfile") -> Diagnosis:
         better = "EDGE or LOCAL" if found.padding_method is MappingMethod.ZERO else "LOCAL"
         remedy = f"Place the padding with MappingMethod.{better}"
         return Diagnosis(f"try MappingMethod.{better}", remedy, found.cycles)
+    if found.activity == "compute" and "integer products" in step.traits:
+        words = "a tile multiplies integers one at a time, so try a cast to floats, if they hold the values"
+        return Diagnosis(words, IN_FLOATS, found.cycles)
     if found.cause:
         return Diagnosis(_REMEDIES[found.cause], _SHORT_REMEDIES[found.cause], found.cycles)
     return _advise_on_tiles(step, is_planned=_is_planned(step))
@@ -172,10 +177,12 @@ def stakes(step: "StepProfile") -> dict[str, int]:
     _, remedy, cycles = diagnose(step)
     at_stake = collections.Counter({remedy: cycles} if remedy else {})
     if found.activity == "compute":
-        at_stake[LARGER if is_planned else _NEARER] += step.exchange_cycles
+        on_links = 0 if step.host_bytes else step.link_cycles
+        at_stake[_SAME_IPU] += on_links
+        at_stake[LARGER if is_planned else _NEARER] += step.exchange_cycles - on_links
         at_stake[_GHOSTS] += 0 if is_planned else step.copy_cycles
         at_stake[NARROWER] += round(min(found.mean_cycles, step.cycles)) // 2
-    spent = {_SPENT[trait] for trait in step.traits}
+    spent = {_SPENT.get(trait) for trait in step.traits}
     return {remedy: cycles for remedy, cycles in at_stake.items() if remedy not in spent}
 
 

@@ -108,7 +108,7 @@ class StepProfile:
     plan: str
     """How the op shares its work among the tiles, if it had a choice."""
     traits: tuple[Trait, ...] = ()
-    """What it has already, of that which is often worth trying."""
+    """The facts that decide what is worth trying, such as that it has ghost cells already."""
     runs: int
     """How often loops run the step."""
     kernel_cycles: int
