@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from tilepad.report.profile import Profile
     from tilepad_simulator import Target
 
+    __version__: str
+
 __all__ = [
     "Comparison",
     "EdgePadder",
@@ -80,7 +82,7 @@ __all__ = [
 ]
 
 # Each name loads when it is first used, so that a program waits only for the parts that it needs.
-_SUBMODULES = "errors", "mapping", "ops"
+_SUBMODULES = "errors", "mapping", "onnx", "ops", "torch"
 _NAMES = {
     "tilepad.api.execution": ("Result", "run"),
     "tilepad.api.loops": ("loop",),
@@ -111,6 +113,8 @@ _loading = threading.RLock()
 def _load(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"tilepad.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tilepad")
     for module, names in _NAMES.items():
         if name in names:
             with _loading:  # Two threads that enter one package by different modules may deadlock.

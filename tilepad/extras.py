@@ -14,5 +14,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"this needs {error.name}, which is not installed. "
-            f'In a clone of tilepad, run: pip install ".[{extra}]"'
+            f'In this environment, run: pip install "tilepad[{extra}]"'
         ) from error

@@ -1,3 +1,4 @@
+import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -47,3 +48,9 @@ def test_a_users_own_simulator_module_is_left_alone(tmp_path):
     program = "import simulator, tilepad as tp; print(simulator.MINE, tp.Target.mk2().num_tiles)"
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert printed.split() == ["7", "1472"]
+
+
+def test_the_doors_and_the_version_need_no_import_of_their_own():
+    program = "import tilepad as tp; print(tp.onnx.load.__name__, tp.__version__)"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["load", importlib.metadata.version("tilepad")]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
+from numpy.typing import DTypeLike
 
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
@@ -205,6 +206,28 @@ class Tensor:
         from tilepad.ops.in_place import assign
 
         assign(self[key], value)
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        """Record `tp.ops.cast(self, dtype)`.
+
+        Parameters
+        ----------
+        dtype
+            The new type.
+
+        Returns
+        -------
+        Tensor
+            A new tensor, which lies with this one.
+
+        Examples
+        --------
+        >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        >>> y = graph.add_constant(np.uint8([200, 100])).astype("float16") * 2
+        >>> tp.run(graph)[y].tolist()
+        [400.0, 200.0]
+        """
+        return _op("cast", self, dtype)
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "Tensor":
         """Take `start:stop:step` along one axis.
