@@ -59,10 +59,13 @@ def halos_as_wide_as_the_tensor(graph):
     ],
 )
 def test_each_limit_names_itself(build, words):
-    graph = tp.Graph(tp.Target.mk2())
-    with pytest.raises(tp.errors.LimitError, match=words):
+    def build_and_simulate():
+        graph = tp.Graph(tp.Target.mk2())
         build(graph)
         tp.simulate(graph, allow_overflow=True)
+
+    with pytest.raises(tp.errors.LimitError, match=words):
+        build_and_simulate()
 
 
 def refused_cheaply(call):

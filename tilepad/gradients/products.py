@@ -9,7 +9,10 @@ from tilepad.gradients.forward import Forward, Later, Within, cropped
 from tilepad.graph import Tensor
 from tilepad.ops.composing import as_type
 from tilepad.ops.elementwise import beside
+from tilepad.ops.recording import apply
 from tilepad.padding import ValuePadder
+from tilepad.primitives.arithmetic import working_dtype
+from tilepad.primitives.stencil import Stencil
 from tilepad_simulator.kernels import Number
 
 
@@ -50,8 +53,9 @@ def stencil_rule(forward: Forward, g: Tensor) -> list[Later]:
         reach = [taps - 1 for taps in weights.shape]
         padded = ValuePadder().get_padded_tensor(g, reach, reach)
         lengths = tuple(length + more for length, more in zip(inside.shape, reach, strict=True))
+        flipped = Stencil(weights=np.flip(weights).astype(working_dtype(g.dtype)))
         read, home = cropped(padded, starts, lengths), beside([inside], [inside])
-        return Within(inside, ops.stencil(read, np.flip(weights), mapping=home))
+        return Within(inside, apply(flipped, [read], None, home))
 
     return [of_input]
 

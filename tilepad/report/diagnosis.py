@@ -133,7 +133,7 @@ def _advise(step: "StepProfile") -> Diagnosis:
         remedy = f"Place the padding with MappingMethod.{better}"
         return Diagnosis(f"try MappingMethod.{better}", remedy, found.cycles)
     if found.activity == "compute" and "integer products" in step.traits:
-        words = "a tile multiplies integers one at a time, so try a cast to floats, if they hold the values"
+        words = "integers multiply one at a time, so try a cast to floats, if they hold the values"
         return Diagnosis(words, IN_FLOATS, found.cycles)
     if found.cause:
         return Diagnosis(_REMEDIES[found.cause], _SHORT_REMEDIES[found.cause], found.cycles)
