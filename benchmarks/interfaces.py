@@ -1,6 +1,7 @@
 """How long each interface takes, on a job and on one ten times its size. Name sections to run those."""
 
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,18 @@ def commands():
             [name, seconds(partial(python, [sys.executable, *job]))] for name, job in jobs.items()
         ]
     show(["Command", "s"], rows)
+
+
+def first_command():
+    """The README's, with no compiled code to find."""
+
+    def run():
+        arguments = ["pad", "--shape", "1,64,224,224", "--pad", "0,0,1,1", "--mode", "reflect"]
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            subprocess.check_output([sys.executable, "-m", "tilepad", *arguments], env=environment)
+
+    show(["Command", "s"], [["tilepad pad, compiling", seconds(run)]])
 
 
 def long_graphs():
@@ -131,6 +144,6 @@ def fresh(graph, call):
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (commands, long_graphs, reports, values)}
+    sections = {f.__name__: f for f in (commands, first_command, long_graphs, reports, values)}
     for section in sys.argv[1:] or sections:
         sections[section]()

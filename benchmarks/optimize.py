@@ -5,8 +5,10 @@ import math
 import statistics
 import sys
 import time
+from functools import partial
 
 import numpy as np
+from light_networks import LIGHT
 from timing import show
 
 import tilepad as tp
@@ -104,6 +106,34 @@ def large_graphs():
     )
 
 
+def stencils(count):
+    graph = tp.Graph(tp.Target.mk2())
+    x = graph.add_variable((256, 256))
+    for _ in range(count):
+        x = tp.ops.stencil(tp.pad(x, 1), np.ones((3, 3)))
+    return graph
+
+
+def long_programs():
+    graphs = {f"{count:,} stencils, 256^2": partial(stencils, count) for count in (100, 1000)}
+    for name in ("resnet50", "squeezenet", "inception_v1", "densenet121"):
+        graphs[name] = partial(light_network, name)
+    rows = []
+    for name, build in graphs.items():
+        graph = build()
+        start = time.perf_counter()
+        found = tp.optimize(graph, progress=False)
+        seconds = time.perf_counter() - start
+        before, after = tp.simulate(graph, allow_overflow=True).cycles, found.profile.cycles
+        saving = f"{1 - after / before:.1%}"
+        rows.append([name, f"{before:,}", f"{after:,}", saving, f"{seconds:.1f}"])
+    show(["", "as recorded", "optimized", "saved", "s"], rows)
+
+
+def light_network(name):
+    return tp.onnx.load(LIGHT / f"light_{name}.onnx", dtype="float16").graph
+
+
 def every_mapping(shape, tiles):
     grids = (
         g for g in itertools.product(*(range(1, n + 1) for n in shape)) if math.prod(g) <= tiles
@@ -139,5 +169,6 @@ def small_graphs(count=24):
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["large_graphs", "small_graphs"]:
-        {"large_graphs": large_graphs, "small_graphs": small_graphs}[section]()
+    sections = {f.__name__: f for f in (large_graphs, long_programs, small_graphs)}
+    for section in sys.argv[1:] or sections:
+        sections[section]()
