@@ -131,3 +131,11 @@ def test_it_does_no_worse_than_a_mapping_by_hand(build):
     by_hand = tp.simulate(build(lambda mapping: mapping).graph)
     found = tp.optimize(build(lambda mapping: None).graph, effort=0.15)
     assert found.lower_bound <= found.profile.cycles <= by_hand.cycles
+
+
+def test_it_leaves_a_storage_that_only_a_change_to_two_tensors_beats():
+    x = on(tiles=3).add_variable((51, 47))
+    padded = tp.pad(x, [(1, 0), (3, 2)], mapping_method="EDGE")
+    y = tp.ops.copy(padded)
+    by_hand = tp.simulate(x.graph, {x: Blocks((3, 1)), y: Linear(1, 1, offset=1)})
+    assert tp.optimize(x.graph).profile.cycles <= by_hand.cycles

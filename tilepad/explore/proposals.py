@@ -16,7 +16,7 @@ from tilepad.explore.dealing import Dealt
 from tilepad.explore.scoring import Mappings, Scorer
 from tilepad.explore.uses import Flow, Use
 from tilepad.graph import Tensor
-from tilepad.mapping import Blocks, Linear, Planned, Strategy
+from tilepad.mapping import Blocks, Linear, Planned
 from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.storage import Storage
 from tilepad.program import Kind, buffers_of
@@ -118,11 +118,14 @@ class Proposals:
         for x in self._largest_first():
             if self._scorer.best.score.excess_bytes or self._flow.declared[x] in used:
                 self._store([x])
-                for strategy in self._strategies(x, _TENSOR_DRAWS):
+                for strategy in self._strategies(x, self._storage(x), _TENSOR_DRAWS):
                     self._offer({x: strategy})
 
     def _pairs(self) -> None:
-        """Change each op's result and its input at once: every pair, the likeliest results first."""
+        """Change each op's result and its input at once: every pair, the likeliest results first.
+
+        Both go back to row-major order, which is a way out of a storage that was a wrong turn.
+        """
         flow = self._flow
         for use in self._costliest_first():
             for result, x in itertools.product(flow.free_of(use.outputs[0]), flow.feeding(use)):
@@ -131,7 +134,10 @@ class Proposals:
     def _jump(self) -> None:
         """Random changes to several things at once, which no single change would lead to."""
         options: dict[Tensor, Sequence[Any]] = dict.fromkeys(self._flow.padded, METHODS)
-        options |= {t: self._strategies(t, _TENSOR_DRAWS) for t in self._flow.free.values()}
+        options |= {
+            t: self._strategies(t, self._storage(t), _TENSOR_DRAWS)
+            for t in self._flow.free.values()
+        }
         for _ in range(_JUMPS if options else 0):
             picked = (t for t in options if self._rng.random() < _CHANGES_A_JUMP / len(options))
             self._offer({t: options[t][int(self._rng.integers(len(options[t])))] for t in picked})
@@ -143,22 +149,21 @@ class Proposals:
         def cycles_if_followed(strategy: MappingLike) -> float:
             return self._offer({result: strategy, x: candidates.aligned(x, result) or Linear()})
 
-        results, inputs = (self._strategies(tensor, _PAIR_DRAWS) for tensor in (result, x))
+        results, inputs = (
+            self._strategies(t, Storage.in_order(t.shape), _PAIR_DRAWS) for t in (result, x)
+        )
         for strategy in sorted(results, key=cycles_if_followed):
             for other, method in itertools.product(inputs, METHODS[: 2 if padded else 1]):
                 self._offer({result: strategy, x: other} | dict.fromkeys(padded, method))
 
-    def _strategies(self, x: Tensor, draws: int) -> list[MappingLike]:
+    def _strategies(self, x: Tensor, storage: Storage, draws: int) -> list[MappingLike]:
         shape, target = self._dealt.seen_by_strategies(x, self._scorer.best)
-        seen = shape, target.num_tiles, self._storage(x)
+        seen = shape, target.num_tiles, storage
         found = candidates.strategies(*seen, self._rng, draws, shifted=True)
-        return [self._keeping_storage(x, strategy) for strategy in found]
+        return [storages.stored_like(storage, strategy) for strategy in found]
 
     def _storage(self, x: Tensor) -> Storage:
         return storages.storage_in(self._scorer.best.placement, x)
-
-    def _keeping_storage(self, x: Tensor, strategy: Strategy) -> Any:
-        return storages.stored_like(self._storage(x), strategy)
 
     def _try_storage(self, wish: storages.Wish) -> None:
         """Give tensors another storage, on the tiles that they have."""
