@@ -85,15 +85,19 @@ def stock(graph):
         )
 
 
+def timed_search(graph):
+    start = time.perf_counter()
+    found = tp.optimize(graph, progress=False)
+    return found, time.perf_counter() - start
+
+
 def large_graphs():
     rows, savings = [], []
     for name, (ipus, build, *arguments) in GRAPHS.items():
         graph = tp.Graph(tp.Target.mk2(ipus))
         build(graph, *arguments)
         best_stock = min(profile.cycles for profile in stock(graph) if profile.fits)
-        start = time.perf_counter()
-        found = tp.optimize(graph, progress=False)
-        seconds = time.perf_counter() - start
+        found, seconds = timed_search(graph)
         before, after = (p.phase_cycles["exchange"] for p in (found.baseline, found.profile))
         savings.append(before / max(after, 1))
         cycles = (found.baseline.cycles, best_stock, found.profile.cycles)
@@ -120,11 +124,8 @@ def long_programs():
         graphs[name] = partial(light_network, name)
     rows = []
     for name, build in graphs.items():
-        graph = build()
-        start = time.perf_counter()
-        found = tp.optimize(graph, progress=False)
-        seconds = time.perf_counter() - start
-        before, after = tp.simulate(graph, allow_overflow=True).cycles, found.profile.cycles
+        found, seconds = timed_search(build())
+        before, after = found.baseline.cycles, found.profile.cycles
         saving = f"{1 - after / before:.1%}"
         rows.append([name, f"{before:,}", f"{after:,}", saving, f"{seconds:.1f}"])
     show(["", "as recorded", "optimized", "saved", "s"], rows)
