@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,16 @@ PATH = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx
 
 def simulate():
     return tp.simulate(tilepad.onnx.load(PATH).graph)
+
+
+def recosting_seconds():
+    """For each activation in turn: a simulation in which it alone is given `Blocks()`."""
+    graph = tilepad.onnx.load(PATH).graph
+    tp.simulate(graph)
+    for x in (x for x in graph.tensors if x.ndim == 4 and x.shape[0] == 1):
+        start = time.perf_counter()
+        tp.simulate(graph, {x: tp.mapping.Blocks()}, allow_overflow=True)
+        yield time.perf_counter() - start
 
 
 def with_random_weights():
@@ -39,6 +50,7 @@ if __name__ == "__main__":
     fresh = partial(python, [sys.executable, "-c", "import resnet; resnet.simulate()"])
     command = partial(python, [sys.executable, "-m", "tilepad", "model", PATH])
     whole, table = side_by_side(fresh, command, rounds=3)
+    recosting = 1e3 * np.array(list(recosting_seconds()))
 
     proto, x = with_random_weights(), np.ones((1, 3, 224, 224), "float32")
     model = tilepad.onnx.load(proto)
@@ -58,6 +70,10 @@ if __name__ == "__main__":
             f"{whole:.1f} s, {peak_megabytes(simulate):.0f} MB",
         ],
         ["tilepad model", f"{table:.1f} s"],
+        [
+            "simulate again, with one mapping changed",
+            f"{np.median(recosting):.0f} ms; {recosting.max():.0f} ms at worst",
+        ],
         ["tp.run beyond the simulation", f"{1e3 * ours:.0f} ms"],
         ["ONNX Runtime", f"{1e3 * theirs:.0f} ms; ours is {ours / theirs:.1f}x that"],
     ]

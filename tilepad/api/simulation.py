@@ -98,7 +98,7 @@ def checked_profile(
     program = placement.program
     if not allow_overflow and program.held_bytes[0] > _WORTH_COSTING_BYTES:
         at_start = Memory.of(program, {}, placement.layouts)
-        if at_start.peak_bytes().max() > program.target.bytes_per_tile:
+        if at_start.peak_bytes.max() > program.target.bytes_per_tile:
             raise overflow_error(program, at_start)
     check_sizes(program)
     with progress_bar("Simulating", show=progress) as report, needs_memory("the simulation"):

@@ -73,8 +73,8 @@ class Memory:
         for category, sizes in self.overheads.items():
             held[CATEGORIES.index(category)] = sizes
         for changes, buffer_bytes in self._changes():
-            for buffer, change in changes:
-                held[_CATEGORY_OF[buffer.kind]] += change
+            for buffer, slot_bytes in changes:
+                self.layouts[buffer].add_slots(held[_CATEGORY_OF[buffer.kind]], slot_bytes)
             held[_BUFFERS] = self._stream_bytes + buffer_bytes
             yield held.copy()
 
@@ -82,25 +82,21 @@ class Memory:
         """The same, with the categories together."""
         held = sum(self.overheads.values(), self._stream_bytes)
         for changes, buffer_bytes in self._changes():
-            held = sum((change for _, change in changes), held)
+            for buffer, slot_bytes in changes:
+                self.layouts[buffer].add_slots(held, slot_bytes)
             yield held + buffer_bytes
 
-    def _changes(self) -> Iterator[tuple[Iterator[tuple[Buffer, Ints]], Array | int]]:
-        """For each step: the bytes that buffers take or give up at its start, and its own."""
-        signs = collections.defaultdict(list)
+    def _changes(self) -> Iterator[tuple[list[tuple[Buffer, int]], Array | int]]:
+        """For each step: the buffers that come or go at its start, and the bytes of its own.
+
+        A buffer is paired with the bytes that each of its slots adds, which are negative if it goes.
+        """
+        changes = collections.defaultdict(list)
         for buffer, life in self.lives.items():
-            signs[life.start].append((buffer, 1))
-            signs[life.stop].append((buffer, -1))
-        tiles = self.layouts.target.num_tiles
+            changes[life.start].append((buffer, buffer.dtype.itemsize))
+            changes[life.stop].append((buffer, -buffer.dtype.itemsize))
         for place in range(max(1, len(self.steps))):
-            changes = (
-                (
-                    buffer,
-                    self.layouts[buffer].slots_per_tile(tiles) * (sign * buffer.dtype.itemsize),
-                )
-                for buffer, sign in signs[place]
-            )
-            yield changes, self.steps[place][1].buffer_bytes if self.steps else 0
+            yield changes[place], self.steps[place][1].buffer_bytes if self.steps else 0
 
     def fullest(self, parts: Iterable[int]) -> Iterator[tuple[Ints, Ints]]:
         """For steps that are each so many of these: in which each tile is fullest, and with what."""
@@ -112,6 +108,7 @@ class Memory:
                 fullest[is_fuller], held = part, np.where(is_fuller, other, held)
             yield fullest, held
 
+    @functools.cached_property
     def peak_bytes(self) -> Ints:
         return ints(functools.reduce(np.maximum, self.totals()))
 

@@ -176,7 +176,7 @@ class Scorer:
                 raise MappingError(f"{buffer.label} must stay on IPUs {site.ipus}")
 
     def _trial(self, mappings: Mappings, placement: Placement, costs: _Costs) -> Trial:
-        peak_bytes = costs.compiled.memory.peak_bytes() if costs.compiled else ints(0)
+        peak_bytes = costs.compiled.memory.peak_bytes if costs.compiled else ints(0)
         excess = np.maximum(peak_bytes - placement.target.bytes_per_tile, 0).sum()
         score = Score(int(excess), costs.cycles, costs.op_cycles)
         return Trial(mappings, placement, score, costs.by_op, peak_bytes)

@@ -100,7 +100,7 @@ class _Trial:
 
     @functools.cached_property
     def excess_bytes(self) -> int:
-        peak_bytes = int(self.compiled.memory.peak_bytes().max())
+        peak_bytes = int(self.compiled.memory.peak_bytes.max())
         return max(0, peak_bytes - self.placement.target.bytes_per_tile)
 
     @functools.cached_property

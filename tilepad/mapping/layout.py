@@ -109,10 +109,14 @@ class Layout:
 
     def slots_per_tile(self, num_tiles: int) -> Ints:
         """Elements, slack and ghost cells."""
-        first, held = self._slots_from_first_tile
         slots = np.zeros(num_tiles, np.int64)
-        slots[first : first + len(held)] = held
+        self.add_slots(slots, 1)
         return slots
+
+    def add_slots(self, by_tile: Ints, weight: int) -> None:
+        """Add `weight` for each slot to its tile's figure."""
+        first, held = self._slots_from_first_tile
+        by_tile[first : first + len(held)] += weight * held
 
     @functools.cached_property
     def _slots_from_first_tile(self) -> tuple[int, Ints]:

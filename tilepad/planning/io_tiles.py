@@ -233,9 +233,7 @@ def _free_of(used: Ints | list[int], ipus: tuple[int, ...], tiles_per_ipu: int) 
 def _score(placement: Placement) -> tuple[bool, int]:
     """Whether it overflows, and its cycles."""
     program = compiled(settled(placement))
-    return bool(
-        program.memory.peak_bytes().max() > placement.target.bytes_per_tile
-    ), program.cycles()
+    return bool(program.memory.peak_bytes.max() > placement.target.bytes_per_tile), program.cycles()
 
 
 def _is_stream(op: Op) -> bool:

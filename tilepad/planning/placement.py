@@ -155,12 +155,12 @@ class Placement:
             return [each for each in asked if self._last_plan(each) < self._last_plan(question)]
         if isinstance(question, _Anchor):
             buffer = question.padding
-            rules = [assignment.rule for assignment in self.program.assignments_of(buffer)]
+            rules = self.program.rules_of(buffer)
             return [buffer, *(_beneath(buffer.nearest) if any(map(_is_unstored, rules)) else [])]
         needs: list[_Question] = []
-        for assignment in self.program.assignments_of(question):
-            needs += _leaders(question, assignment.rule)
-            if isinstance(assignment.rule, Planned):
+        for rule in self.program.rules_of(question):
+            needs += _leaders(question, rule)
+            if isinstance(rule, Planned):
                 needs += filter(None, [self._planner_of(question)])
         return needs
 
@@ -258,7 +258,7 @@ class Placement:
 
     def _planner_of(self, buffer: Buffer) -> Op | None:
         """The op that lays out a buffer, if that is `Planned`."""
-        if not isinstance(self.program.assignments_of(buffer)[0].rule, Planned):
+        if not isinstance(self.program.rules_of(buffer)[0], Planned):
             return None
         _, op = self.program.first_users.get(buffer, (0, None))
         return op if op and buffer in choosing.can_lay_out(op) else None
@@ -285,7 +285,7 @@ class Placement:
         return layout if site.is_whole else site.outward(layout)
 
     def _given_storage(self, buffer: Buffer) -> Storage | None:
-        rule = self.program.assignments_of(buffer)[0].rule
+        rule = self.program.rules_of(buffer)[0]
         return rule.storage if isinstance(rule, PlannedTiles) else None
 
     def _interleaved(self, view: View) -> Storage | None:

@@ -235,7 +235,7 @@ class _Settler:
         )
 
     def _is_unplanned(self, buffer: Buffer) -> bool:
-        rule = self._program.assignments_of(buffer)[0].rule
+        rule = self._program.rules_of(buffer)[0]
         is_free = buffer.is_resident and isinstance(rule, Planned)
         so_far = runs_of(itertools.chain(*self._drafts))
         return is_free and not any(buffer in op.reads for op, _ in so_far)

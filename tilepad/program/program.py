@@ -11,7 +11,7 @@ import attrs
 
 from tilepad.mapping import Planned
 from tilepad.mapping.site import Site
-from tilepad.program.buffer import Assignment, Buffer, Follow, Kind
+from tilepad.program.buffer import Assignment, Buffer, Follow, Kind, Rule
 from tilepad.program.operand import Operand, buffers_of
 from tilepad.program.primitive import Op
 from tilepad.views.indices import Counter
@@ -155,6 +155,10 @@ class Program:
         return given or (
             Assignment(buffer.view, buffer.rule, buffer.site, buffer.strategy, is_own=True),
         )
+
+    def rules_of(self, buffer: Buffer) -> list[Rule]:
+        """Those of its assignments."""
+        return [given.rule for given in self.assignments.get(buffer, ())] or [buffer.rule]
 
     def site_of(self, buffer: Buffer) -> Site:
         """Where a strategy would put a buffer."""

@@ -20,12 +20,12 @@ from tilepad.planning.placement import Placement
 def fused(placement: Placement) -> Compiled:
     program = placement.program
     plain = Compiled(placement, lowered={op: placement.lower(op) for op in program.runs})
-    limit_bytes = plain.memory.peak_bytes()
+    limit_bytes = plain.memory.peak_bytes
     kernels = with_kernels(plain, int(limit_bytes.max()))
     # A kernel may move work to an emptier tile. Sharing a step is worth no tile's spare room,
     # and must not undo a fit that the kernels have won.
     limit_bytes = limit_bytes.clip(max=program.target.bytes_per_tile)
-    limit_bytes = np.maximum(limit_bytes, kernels.memory.peak_bytes())
+    limit_bytes = np.maximum(limit_bytes, kernels.memory.peak_bytes)
     best = with_shared_steps(kernels, limit_bytes, shares_exchanges=True)
     if program.target.ipus == 1:
         return best

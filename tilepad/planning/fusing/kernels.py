@@ -47,12 +47,12 @@ def with_kernels(plain: Compiled, limit_bytes: int) -> Compiled:
     while True:
         compiled = with_overwriting(_applied(plain, kernels))
         memory, full, tile = compiled.memory, [], 0
+        if memory.peak_bytes.max() <= limit_bytes:
+            return compiled
         for (op, _), held in zip(memory.steps, memory.totals(), strict=False):
             if (excess := held - limit_bytes).max() > 0:
                 full.append(places[op if op in places else op.made_from[-1]])
                 tile = int(excess.argmax())
-        if not full:
-            return compiled
         # A kernel holds its inputs for longer. If none is to blame for that, some code has grown.
         blamed = {k for k in kernels if _spans_any(k, full, places)}
         if not blamed:
