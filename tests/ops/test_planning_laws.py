@@ -192,6 +192,19 @@ def test_a_patch_embedding_costs_about_what_its_matmul_does(dtype):
     assert cycles(lambda x, w: tp.ops.conv(x, w, stride=16)) < 1.3 * cycles(as_matmul)
 
 
+@pytest.mark.parametrize(("channels", "side"), [(3, 4), (8, 2), (32, 2), (96, 2)])
+def test_small_patches_cost_little_more_when_the_channels_are_innermost(channels, side):
+    def cycles(mapping):
+        graph = tp.Graph(tp.Target.mk2())
+        x = graph.add_variable((2, channels, 128, 128), "float16", mapping=mapping)
+        w = graph.add_variable((64, channels, side, side), "float16", mapping=tp.mapping.Planned())
+        tp.ops.conv(x, w, stride=side)
+        return tp.simulate(graph).cycles
+
+    channels_last = tp.mapping.Stored(tp.mapping.Blocks(), order=(0, 2, 3, 1))
+    assert cycles(channels_last) < 1.5 * cycles(tp.mapping.Planned())
+
+
 def test_a_program_of_many_ops_tries_fewer_plans_for_much_the_same_cycles():
     def first_choices(count):
         graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=16))

@@ -28,6 +28,9 @@ from tilepad.views.nodes import View, unpadded
 from tilepad.views.resolve import sources
 from tilepad.views.spelling import as_int
 
+_FEW_TAPS = 16
+"""A smaller window gains little as a patch, and a patch would cut across channels that lie innermost."""
+
 
 @op
 def conv(
@@ -105,8 +108,8 @@ def conv(
 
 
 def _cuts_patches(window: Window) -> bool:
-    """Whether the windows lie side by side, with neither overlap nor gap."""
-    return window.kernel == window.stride == window.spans and max(window.kernel) > 1
+    """Whether the windows are large, and lie side by side with neither overlap nor gap."""
+    return window.kernel == window.stride == window.spans and math.prod(window.kernel) > _FEW_TAPS
 
 
 def _patches(x: Tensor, window: Window) -> Tensor:
