@@ -195,3 +195,24 @@ def test_masked_elements_are_refused(graph, call):
 def test_a_mask_that_hides_nothing_is_no_trouble(graph):
     x = graph.add_variable(2)
     assert tp.run(graph, {x: np.ma.masked_array([1, 2], False)})[x].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("given", [{1: 2}, {0: 2, 1: 2}, {2, 3}])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, given: tp.pad(x, 0, interior=given),
+        lambda _, given: tp.pad(np.ones((8, 8)), 0, interior=given),
+        lambda _, given: tp.pad_backward(np.ones((8, 8)), 0, interior=given),
+        lambda _, given: tp.PadOperator(0, interior=given),
+        lambda x, given: tp.pad_to_multiple(x, given),
+        lambda x, given: tp.ops.max_pool(x[None, None], given),
+        lambda x, given: x.graph.add_variable(given),
+        lambda _, given: tp.mapping.Stored(tp.mapping.Blocks(), halo=given),
+        lambda _, given: tp.mapping.Blocks(given),
+    ],
+)
+def test_a_dict_or_a_set_is_not_taken_for_its_keys(call, given):
+    x = tp.Graph(tp.Target.mk2(tiles_per_ipu=4)).add_variable((8, 8))
+    with pytest.raises(tp.errors.ArgumentTypeError, match="as a tuple of whole numbers, not as a"):
+        call(x, given)

@@ -1,6 +1,6 @@
 """What users give as mappings, checked and brought to the rules that a program holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import attrs
@@ -25,7 +25,7 @@ def check_mappings(mappings: object) -> None:
 
 
 def as_site(ipus: Any, target: Target) -> Site:
-    chosen = as_ints(ipus, "the IPUs")
+    chosen = as_ints(list(ipus) if isinstance(ipus, Set) else ipus, "the IPUs")
     if not chosen:
         raise GraphError("on_ipus needs at least one IPU")
     for ipu in chosen:

@@ -6,7 +6,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ def as_int(value: Any, what: str) -> int:
 
 def as_ints(values: Any, what: str) -> Shape:
     """One whole number, or a sequence of them."""
+    if isinstance(values, Mapping | Set):  # Both can be walked, but not as the caller means.
+        raise ArgumentTypeError(
+            f"give {what} as a tuple of whole numbers, not as a {type(values).__name__}: {values!r}"
+        )
     listed = itertools.islice(values, MAX_LISTED + 1) if np.iterable(values) else [values]
     try:
         numbers = tuple(map(operator.index, listed))
