@@ -113,3 +113,18 @@ def test_tensors_too_large_for_the_target_are_refused_with_the_ipus_that_they_ne
     a = graph.add_variable((40_000, 40_000), "float16")
     tp.ops.matmul(a, a, name="square")
     assert re.search("step 0, 'square'.* no mapping can fit.* at least 7 IPUs", refusal(graph))
+
+
+def test_a_loop_that_would_fit_in_place_is_told_so():
+    def graph_that(steps):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4), fuse=True)
+        steps(graph.add_variable(4 * 100_000, name="u"))
+        return graph
+
+    def in_place(u):
+        with u.graph.repeat(10):
+            u += 1
+
+    with pytest.raises(tp.errors.TileMemoryError, match=r"first carry take 400,000 .* in place"):
+        tp.simulate(graph_that(lambda u: tp.loop(10, lambda _, carry: carry + 1, u)))
+    assert tp.simulate(graph_that(in_place)).fits

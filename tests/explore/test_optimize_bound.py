@@ -131,3 +131,17 @@ def test_the_search_ends_near_the_bound(build, most):
     build(graph)
     found = tp.optimize(graph, effort=0.06)
     assert found.lower_bound <= found.profile.cycles <= most * found.lower_bound
+
+
+def test_the_bound_counts_the_host_link():
+    graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=64), fuse=True)
+    source, sink = (graph.add_host_tensor((50, 200_000), "float16") for _ in range(2))
+
+    def play(i, _):
+        tp.ops.stream_out(tp.ops.stream_in(source[i]) + 1, sink[i])
+
+    tp.loop(50, play, None)
+    found = tp.optimize(graph, effort=0.01)
+    link_seconds = 2 * source.size / graph.target.host_bytes_per_second
+    assert found.lower_bound == pytest.approx(link_seconds * graph.target.clock_hz, abs=1)
+    assert found.lower_bound <= found.profile.cycles

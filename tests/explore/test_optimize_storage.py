@@ -36,6 +36,7 @@ def test_it_pads_rows_that_start_inside_words_and_says_what_that_saves():
     unpadded = Stored(mapping.mapping if isinstance(mapping, Stored) else mapping)
     share = 1 - found.profile.cycles / tp.simulate(graph, {x: unpadded}).cycles
     sentence = f"store 'x' with rows padded from 729 to {length}: {share:.0%} fewer cycles"
+    sentence += " than on the same tiles without it"
     assert share > 0.5
     assert found.savings == (sentence,)
     assert sentence in str(found)

@@ -7,7 +7,7 @@ import pytest
 import tilepad as tp
 from tests.damage import damaged
 from tilepad.errors import FileError, FormatError, SavedMappingWarning
-from tilepad.mapping import BlockCyclic, Blocks, Like, Linear, Planned
+from tilepad.mapping import BlockCyclic, Blocks, BlocksByIpu, Like, Linear, Planned
 
 
 class Diagonals(tp.mapping.Strategy):
@@ -45,7 +45,17 @@ def saved(path):
 
 @pytest.mark.parametrize(
     "mapping",
-    [Linear(), Linear(2, 3, 1), Blocks(), Blocks((1, 4)), BlockCyclic((2, 3)), Planned()],
+    [
+        Linear(),
+        Linear(2, 3, 1),
+        Blocks(),
+        Blocks((1, 4)),
+        Blocks((None, 1)),
+        BlocksByIpu(),
+        BlocksByIpu((1, 1)),
+        BlockCyclic((2, 3)),
+        Planned(),
+    ],
     ids=str,
 )
 def test_a_stock_strategy_loads_back_equal(path, mapping):

@@ -114,3 +114,45 @@ def test_a_users_strategy_may_give_any_form(rule, expected):
 def test_a_users_strategy_is_checked():
     with pytest.raises(tp.TilepadError, match=r"'x'.*tile 3 .*0 to 2"):
         mapped((2, 3), Given(lambda *_: 3), 3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "grid", "filled"),
+    [
+        ((8, 8, 64), (None, None, 1), (4, 4, 1)),
+        ((64, 8, 8), [4, None, None], (4, 2, 2)),
+        ((6, 5), (3, None), (3, 5)),
+    ],
+)
+def test_blocks_fills_in_the_parts_that_are_none(shape, grid, filled):
+    assert mapped(shape, Blocks(grid), 16) == mapped(shape, Blocks(filled), 16)
+
+
+def test_the_parts_that_blocks_is_given_must_have_their_tiles():
+    with pytest.raises(tp.errors.MappingError, match="needs 17 tiles"):
+        mapped((32, 4), Blocks((17, None)), 16)
+
+
+def by_ipu(shape, grid, ipus):
+    graph = tp.Graph(tp.Target.mk2(ipus=ipus, tiles_per_ipu=4))
+    x = graph.add_variable(shape, mapping=tp.mapping.BlocksByIpu(grid))
+    return graph.get_tile_mapping(x).to_array()
+
+
+@pytest.mark.parametrize("grid", [(4, 2, 2), (1, 8, 2), (2, 1, 3), (1, 1, 16), (1, 1, 1)])
+def test_a_grid_gives_each_ipu_one_block_and_uses_all_its_tiles(grid):
+    tiles = by_ipu([4 * parts for parts in grid], grid, 16)
+    ipus = tiles[::4, ::4, ::4] // 4
+    assert sorted(ipus.ravel()) == list(range(math.prod(grid)))
+    assert (tiles // 4 == np.kron(ipus, np.ones((4, 4, 4), int))).all()
+    assert (np.bincount(tiles.ravel()) == 16).all()
+
+
+def test_the_ladder_runs_along_the_axis_with_the_most_ipus():
+    assert (by_ipu((2, 4), (2, 4), 8) // 4).tolist() == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+@pytest.mark.parametrize(("grid", "words"), [((4, 2), "needs 8 IPUs"), ((2,), "has 1 axes")])
+def test_a_grid_of_ipus_must_suit_the_machine_and_the_shape(grid, words):
+    with pytest.raises(tp.errors.MappingError, match=words):
+        by_ipu((8, 8), grid, 4)

@@ -18,15 +18,15 @@ WIDTH, BATCH = 32, 64
 LAYER_BYTES, ROWS_BYTES = 4 * WIDTH * WIDTH, 4 * BATCH * WIDTH
 
 
-def deep(depth):
+def deep(depth, batch=BATCH):
     names = ["x", *(f"h{i}" for i in range(depth - 1)), "y"]
     body = (f"p{i} = MatMul({names[i]}, w{i}) {names[i + 1]} = Tanh(p{i})" for i in range(depth))
     weights = {f"w{i}": np.ones((WIDTH, WIDTH), "f4") for i in range(depth)}
-    return model(" ".join(body), f"float[{BATCH},{WIDTH}] x", **weights)
+    return model(" ".join(body), f"float[{batch},{WIDTH}] x", **weights)
 
 
-def summary(depth, optimizer="sgd", target=SMALL, **options):
-    loaded = load(deep(depth), target, trainable=True, **options)
+def summary(depth, optimizer="sgd", target=SMALL, batch=BATCH, **options):
+    loaded = load(deep(depth, batch), target, trainable=True, **options)
     return loaded.with_training_step(optimizer=optimizer).summary()
 
 
@@ -57,6 +57,12 @@ def test_a_step_that_does_not_fit_for_adams_sake_says_so():
     tight = summary(6, "adam", attrs.evolve(SMALL, bytes_per_tile=room))
     assert not tight.fits
     assert "optimizer=sgd" in tight.advice
+
+
+def test_sgd_is_not_advised_where_it_would_free_little():
+    tight = summary(1, "adam", attrs.evolve(SMALL, bytes_per_tile=20_000), batch=8192)
+    assert not tight.fits
+    assert "optimizer=sgd" not in tight.advice
 
 
 def test_the_command_prints_what_the_library_gives(tmp_path, monkeypatch):

@@ -2,7 +2,8 @@
 
 from tilepad.compiler.memory import CATEGORIES, Memory
 from tilepad.errors import TileMemoryError
-from tilepad.program import Program
+from tilepad.program import Kind, Program, buffers_of
+from tilepad.program.program import loops_in
 from tilepad.views.boxes import Ints
 from tilepad_simulator import Target
 
@@ -37,6 +38,7 @@ def overflow_error(program: Program, memory: Memory) -> TileMemoryError:
     return TileMemoryError(
         f"tile {tile} needs {peak:,} bytes {when}: {peak - capacity:,} more "
         f"than the {capacity:,} that it has. The largest occupants are {', '.join(listed)}. "
+        f"{_about_carries(program, memory, tile, peak - capacity)}"
         f"{_way_out(program, tile, held[:, tile])}. "
         "tp.simulate(..., allow_overflow=True) gives a profile regardless"
     )
@@ -50,6 +52,19 @@ def too_large(size_bytes: int, target: Target) -> str | None:
     return (
         f"no mapping can fit, since the tensors alone take {size_bytes:,} bytes: use at least "
         f"{ipus:,} IPUs, a narrower dtype or smaller tensors"
+    )
+
+
+def _about_carries(program: Program, memory: Memory, tile: int, excess_bytes: int) -> str:
+    """If the variables that begin loops take as much of the tile as it lacks."""
+    firsts = (buffers_of(*loop.carry.first) for loop in loops_in(program.body))
+    kept = {buffer for buffers in firsts for buffer in buffers if buffer.kind is Kind.VARIABLE}
+    size_bytes = sum(int(memory.layouts.bytes_per_tile(buffer)[tile]) for buffer in kept)
+    if size_bytes < excess_bytes or not memory.steps:
+        return ""
+    return (
+        f"The variables that are a loop's first carry take {size_bytes:,} of those bytes, beside the "
+        "carry itself: to hold them only once, update them in place, as with out=. "
     )
 
 

@@ -8,13 +8,13 @@ from tilepad.explore.costed import Costed
 from tilepad.explore.training import TrainingStep
 from tilepad.graph import Tensor
 from tilepad.primitives.contraction import Contraction
-from tilepad.program import buffers_of
+from tilepad.program import Buffer, buffers_of
 from tilepad.report.tables import format_bytes, format_share
 from tilepad_simulator.kernels import Number, macs_per_cycle
 from tilepad_simulator.target import MAX_IPUS
 
 _NOTABLE_SHARE = 0.1
-"""Of the cycles: less is not worth a line."""
+"""Of the cycles, or of the bytes that a tile lacks: less is not worth a line."""
 _SHORT_STEP = 30
 """Assumed: in a step of fewer start-ups than this, much of the time does not grow with the batch."""
 
@@ -37,15 +37,23 @@ def advice_for(
     samples = -(-batch // whole.compiled.program.copies)  # Those of one replica.
     input_bytes = sum(b.size_bytes for b in buffers_of(*inputs)) * samples // max(1, batch)
     weight_bytes = resident_bytes - input_bytes
-    if state_bytes := sum(b.size_bytes for b in state):
-        advice["optimizer=sgd"] = (
-            f"Adam's state takes {format_bytes(state_bytes)}, and SGD has none"
-        )
+    state_bytes = sum(b.size_bytes for b in state)
     if step:  # No batch is so small that these shrink.
         weight_bytes += state_bytes + sum(
             g.size * g.dtype.itemsize for g in step.gradients.values()
         )
+    advice |= dict(_without_state(whole, state))
     return advice | dict(_to_fit(whole, weight_bytes, samples, is_training=bool(step)))
+
+
+def _without_state(whole: Costed, state: Sequence[Buffer]) -> _Advice:
+    """If that would free a good part of what the fullest tile lacks."""
+    layouts, peak_bytes = whole.compiled.memory.layouts, whole.profile.peak_bytes
+    tile = int(peak_bytes.argmax()) % layouts.target.num_tiles  # Replicas are all alike.
+    freed_bytes = sum(int(layouts.bytes_per_tile(buffer)[tile]) for buffer in state)
+    if freed_bytes > _NOTABLE_SHARE * (peak_bytes.max() - layouts.target.bytes_per_tile):
+        size = format_bytes(sum(buffer.size_bytes for buffer in state))
+        yield "optimizer=sgd", f"Adam's state takes {size}, and SGD has none"
 
 
 def _for_speed(whole: Costed) -> _Advice:

@@ -12,13 +12,27 @@ from tilepad.compiler.overflow import too_large
 from tilepad.errors import TileMemoryError
 from tilepad.explore.floors import floor_cycles
 from tilepad.planning.placement import Placement
-from tilepad.primitives.copy import Copy
+from tilepad.primitives.copy import Copy, Streaming
 from tilepad.primitives.elementwise import Elementwise
 from tilepad.program import Buffer, Op, Program
 from tilepad_simulator import Target
 
 
 def least_cycles(program: Program) -> int:
+    """Streams may overlap the tiles' work, and each other if they go different ways."""
+    return max(_on_tiles(program), *(_streaming(program, way) for way in (False, True)))
+
+
+def _streaming(program: Program, to_host: bool) -> int:
+    size_bytes = sum(
+        runs * op.outputs[0].size * op.outputs[0].dtype.itemsize
+        for op, runs in program.runs.items()
+        if isinstance(op.primitive, Streaming) and op.primitive.to_host == to_host
+    )
+    return int(size_bytes / program.target.host_bytes_per_second * program.target.clock_hz)
+
+
+def _on_tiles(program: Program) -> int:
     target, runs = program.target, program.runs
     if program.fuses:  # Ops may share a step, so only their work is sure to remain.
         return (

@@ -12,8 +12,9 @@ from tilepad.explore.storages import storage_in, stored_like
 from tilepad.explore.uses import Use
 from tilepad.graph import Tensor, recorder_of
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Strategy, TileMapping
+from tilepad.mapping.assemble import find_grid
 from tilepad.mapping.forms import MappingLike
-from tilepad.mapping.grids import all_grids, balanced_grid
+from tilepad.mapping.grids import all_grids
 from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
@@ -23,7 +24,7 @@ from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
 from tilepad.program import Follow, Kind, buffers_of
-from tilepad.views.boxes import Ints, bounds, ints, join
+from tilepad.views.boxes import Ints, ints
 from tilepad.views.nodes import Shape, low_widths, unpadded
 
 METHODS = (MappingMethod.LOCAL, MappingMethod.EDGE, MappingMethod.ZERO)
@@ -67,7 +68,7 @@ def strategies(
 def neighbours(shape: Shape, tiles: int, now: Blocks) -> Iterator[Strategy]:
     """Grids a little taller or wider than the present one."""
     axes = [a for a, n in enumerate(shape) if n > 1]
-    parts = now.grid or balanced_grid(shape, tiles)
+    parts = now.grid_for(shape, tiles)
     for more, fewer in itertools.permutations(axes, 2):
         for factor in _ASPECTS if parts[fewer] > 1 else ():
             grid = list(parts)
@@ -85,16 +86,23 @@ def where_there_is_room(x: Tensor, held_bytes: Ints, site: Site) -> TileMapping:
     return TileMapping(x.shape, len(room), layout)
 
 
+def grid_of(snapshot: TileMapping) -> Shape | None:
+    """Into how many parts it cuts each axis, if it is a grid of one block a tile."""
+    layout, shape = snapshot.layout, snapshot.shape
+    if len(layout.tiles) > snapshot.num_tiles or not shape or 0 in shape:
+        return None
+    grid = find_grid(shape, [layout.flat_cells()], int(layout.tiles.max()))
+    return tuple(len(cuts) - 1 for cuts in grid.cuts) if grid else None
+
+
 def as_stock(x: Tensor, snapshot: TileMapping, placement: Placement) -> MappingLike:
     """`Blocks` or `Linear`, with its storage, if that lays a whole tensor out as the snapshot does."""
     if x not in recorder_of(x.graph).declared or not x.size:
         return snapshot
     storage, site = storage_in(placement, x), placement.program.site_of(*buffers_of(x))
     options: list[Strategy] = [Linear()]
-    if len(snapshot.layout.tiles) <= site.target.num_tiles and x.ndim:
-        regions = join(list(snapshot.layout.regions(x.shape)))
-        starts, _ = bounds(regions, x.ndim)
-        options.append(Blocks(tuple(len(np.unique(column)) for column in starts.T)))
+    if grid := grid_of(snapshot):
+        options.append(Blocks(grid))
     for mapping in (stored_like(storage, strategy) for strategy in options):
         with contextlib.suppress(MappingError, LimitError):
             if site.place(mapping, x.view, x.dtype, x.label).digest == snapshot.layout.digest:

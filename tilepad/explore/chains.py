@@ -216,10 +216,8 @@ class Chain:
         for tiles in found:
             if isinstance(tiles, Blocks):
                 was = scheme.tiles if isinstance(scheme.tiles, Grid) else Grid(())
-                yield attrs.evolve(
-                    scheme,
-                    tiles=attrs.evolve(was, parts=tiles.grid, ipus=None) if tiles.grid else tiles,
-                )
+                grid = attrs.evolve(was, parts=tiles.grid_for(*seen), ipus=None)
+                yield attrs.evolve(scheme, tiles=grid if tiles.grid else tiles)
             else:
                 yield attrs.evolve(scheme, tiles=tiles, ghosts=Ghosts.NONE, ghost_bytes=1)
 

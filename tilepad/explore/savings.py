@@ -116,4 +116,5 @@ def _saving(score: Score, without: Score) -> str:
     if without.excess_bytes and not score.excess_bytes:
         return "it does not fit otherwise"
     share = 1 - score.cycles / max(1, without.cycles)
-    return f"{share:.0%} fewer cycles" if share >= 0.01 else "under 1% fewer cycles"
+    fewer = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    return f"{fewer} fewer cycles than on the same tiles without it"

@@ -9,7 +9,7 @@ import attrs
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, TileMemoryError
 from tilepad.explore import bounds
-from tilepad.explore.candidates import as_stock
+from tilepad.explore.candidates import as_stock, grid_of
 from tilepad.explore.comparison import Comparison
 from tilepad.explore.descent import Descent
 from tilepad.explore.executors import ExecutorLike, as_executor
@@ -20,7 +20,7 @@ from tilepad.explore.savings import weigh
 from tilepad.explore.scoring import Trial
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.graph.tensor import as_tensors
-from tilepad.mapping import MappingMethod, TileMapping
+from tilepad.mapping import MappingMethod, Stored, TileMapping
 from tilepad.mapping.forms import MappingLike
 from tilepad.program import Kind, Program, buffers_of
 from tilepad.report.explorer.page import Explorable, Page
@@ -237,5 +237,12 @@ def _in_plain_terms(trial: Trial) -> dict[Tensor, MappingLike]:
 
 def _describe(mapping: object) -> str:
     if isinstance(mapping, TileMapping):
-        return f"aligned: {mapping.describe()}"
+        return f"{_cut_of(mapping)}: {mapping.describe()}"
+    if isinstance(mapping, Stored) and isinstance(tiles := mapping.mapping, TileMapping):
+        return str(mapping).replace(repr(tiles), _cut_of(tiles))
     return str(mapping).replace("Blocks(grid=None)", "Blocks()")
+
+
+def _cut_of(snapshot: TileMapping) -> str:
+    grid = grid_of(snapshot)
+    return f"a grid of {' x '.join(map(str, grid))}" if grid else "a mapping of its own"

@@ -167,6 +167,8 @@ class Summary(Tabular, Explorable):
             "": _listed(memory, format_bytes),
             "Padding": f"cycles owed to {', '.join(padding) or 'none'}{''.join(savings)}",
         }
+        if 0 < peak - capacity < memory["exchange code"]:
+            facts["Doubt"] = "it lacks less than its exchange code takes, the least certain figure"
         if any(layer.name == STAND_IN_LOSS for layer in self.layers.rows):
             facts["Loss"] = "the outputs' mean square stands in for it"
         return Table([], list(facts.items()), 2)

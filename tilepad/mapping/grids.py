@@ -92,18 +92,28 @@ def ladder_grid(shape: Shape, ipus: int) -> Ints:
 
     0 2 4 6      or, if the cards' parts are still longest that way,      0 2 4 6 7 5 3 1
     1 3 5 7
-
-    The second is a ring, so that the halos of a periodic border have a link to themselves.
     """
     grid, along = np.ones(len(shape), int), int(np.argmax(shape))
     grid[along] = -(-ipus // 2)
     across = int(np.argmax(np.divide(shape, grid)))
     if ipus % 2 or across == along:
         grid[along] = ipus
+    else:
+        grid[across] = 2
+    return on_ladder(tuple(grid.tolist()), along)
+
+
+def on_ladder(grid: Shape, along: int) -> Ints:
+    """The first IPUs in a grid, with the rails of their ladder along one axis.
+
+    A single row of them is a ring, so that the halos of a periodic border have a link to themselves.
+    """
+    ipus = math.prod(grid)
+    if ipus == grid[along]:
         start = ipus // 2 if ipus % 2 else 0  # An odd ring has a gap, which goes at the ends.
         return ints(np.roll(ring(ipus), start).reshape(grid))
-    grid[across] = 2
-    return ints(np.arange(ipus).reshape(grid, order="C" if along < across else "F"))
+    slabs = np.arange(ipus).reshape(grid[along], *grid[:along], *grid[along + 1 :])
+    return ints(np.moveaxis(slabs, 0, along))
 
 
 def nested_tiles(ipus: Ints, grid: Shape, tiles_per_ipu: int, inner: Shape = ()) -> Ints:

@@ -66,7 +66,7 @@ def _halo(halo: Any) -> int | Shape | None:
     widths = as_ints(halo, "halo")
     if min(widths, default=0) < 0:
         raise MappingError(f"halo cannot be negative, as {halo!r} is")
-    return widths if np.ndim(halo) else widths[0]
+    return widths if np.iterable(halo) else widths[0]
 
 
 @attrs.frozen(repr=False)

@@ -3,6 +3,7 @@
 import abc
 import functools
 import math
+from collections.abc import Sized
 from typing import Any, Protocol, runtime_checkable
 
 import attrs
@@ -12,7 +13,7 @@ from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, MappingError
 from tilepad.limits import MAX_INTERVALS, check_limit
 from tilepad.mapping.assemble import from_grid
-from tilepad.mapping.grids import balanced_grid, even_cuts, ladder_grid, nested_tiles
+from tilepad.mapping.grids import balanced_grid, even_cuts, ladder_grid, nested_tiles, on_ladder
 from tilepad.mapping.layout import Layout, from_intervals, on_one_tile
 from tilepad.views.boxes import ints
 from tilepad.views.nodes import Shape, View
@@ -65,6 +66,12 @@ def _all_positive(values: Any, field: "attrs.Attribute[Any]") -> Shape | None:
     if min(lengths, default=1) < 1:
         raise MappingError(f"every entry of {field.name} must be at least 1, not {lengths}")
     return lengths
+
+
+def _parts(grid: Any, field: "attrs.Attribute[Any]") -> tuple[int | None, ...] | None:
+    if isinstance(grid, tuple | list) and any(parts is None for parts in grid):
+        return tuple(_positive(parts, field) for parts in grid)
+    return _all_positive(grid, field)
 
 
 def _offset(value: Any) -> int:
@@ -127,16 +134,40 @@ class Blocks(Strategy):
     [[0, 0, 1, 1], [2, 2, 3, 3]]
     """
 
-    grid: Shape | None = _checked(_all_positive, None)
-    """Into how many parts each axis is cut; by default, a balanced grid of least surface."""
+    grid: tuple[int | None, ...] | None = _checked(_parts, None)
+    """Into how many parts each axis is cut. Those that are None, as all are by default, make a
+    balanced grid of least surface."""
+
+    def grid_for(self, shape: Shape, tiles: int) -> Shape:
+        """Fill in the parts that were left open.
+
+        Parameters
+        ----------
+        shape
+            That of the tensor.
+        tiles
+            How many there are to share it.
+
+        Returns
+        -------
+        tuple of int
+            Into how many parts each axis is cut.
+
+        Examples
+        --------
+        >>> tp.mapping.Blocks((None, None, 1)).grid_for((8, 8, 64), 4)
+        (2, 2, 1)
+        """
+        given = (None,) * len(shape) if self.grid is None else self.grid
+        _check_rank(self, given, shape)
+        if (needed := math.prod(filter(None, given))) > tiles:
+            raise MappingError(f"{self} needs {needed:,} tiles, and the target has {tiles:,}")
+        lengths = tuple(1 if parts else n for n, parts in zip(shape, given, strict=True))
+        chosen = balanced_grid(lengths, tiles // needed)
+        return tuple(parts or other for parts, other in zip(given, chosen, strict=True))
 
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
-        grid = balanced_grid(shape, target.num_tiles) if self.grid is None else self.grid
-        _check_rank(self, grid, shape)
-        if math.prod(grid) > target.num_tiles:
-            raise MappingError(
-                f"{self} needs {math.prod(grid):,} tiles, and the target has {target.num_tiles:,}"
-            )
+        grid = self.grid_for(shape, target.num_tiles)
         cuts = [even_cuts(length, parts) for length, parts in zip(shape, grid, strict=True)]
         return from_grid(shape, cuts, np.arange(math.prod(grid)))
 
@@ -145,7 +176,7 @@ class Blocks(Strategy):
 class BlocksByIpu(Strategy):
     """One block of the tensor for each IPU, which its tiles share as in `Blocks()`.
 
-    Blocks that touch are on IPUs that a link joins.
+    With no grid, blocks that touch are on IPUs that a link joins.
 
     Examples
     --------
@@ -155,10 +186,20 @@ class BlocksByIpu(Strategy):
     [[0, 2, 3, 1]]
     """
 
+    grid: Shape | None = _checked(_all_positive, None)
+    """Into how many parts the IPUs cut each axis. Their ladder runs along the one with the most."""
+
     def place(self, shape: Shape, dtype: DType, target: Target) -> Layout:
+        if self.grid is not None:
+            _check_rank(self, self.grid, shape)
+            if (needed := math.prod(self.grid)) > target.ipus:
+                raise MappingError(f"{self} needs {needed:,} IPUs, and there are {target.ipus:,}")
         if math.prod(shape) <= 1:
             return on_one_tile(math.prod(shape), 0)
-        ipus = ladder_grid(shape, target.ipus)
+        if self.grid is None:
+            ipus = ladder_grid(shape, target.ipus)
+        else:
+            ipus = on_ladder(self.grid, int(np.argmax(self.grid)))
         part = tuple(max(1, n // parts) for n, parts in zip(shape, ipus.shape, strict=True))
         tiles = nested_tiles(ipus, balanced_grid(part, target.tiles_per_ipu), target.tiles_per_ipu)
         return from_grid(shape, list(map(even_cuts, shape, tiles.shape)), tiles.ravel())
@@ -193,7 +234,7 @@ class BlockCyclic(Strategy):
         return from_grid(shape, cuts, np.arange(blocks) % target.num_tiles)
 
 
-def _check_rank(strategy: Strategy, lengths: Shape, shape: Shape) -> None:
+def _check_rank(strategy: Strategy, lengths: Sized, shape: Shape) -> None:
     if len(lengths) != len(shape):
         raise MappingError(
             f"{strategy} has {len(lengths)} axes, and the shape {shape} {len(shape)}"

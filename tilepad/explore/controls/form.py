@@ -18,7 +18,7 @@ from tilepad.mapping import (
     Planned,
     Stored,
 )
-from tilepad.mapping.grids import balanced_grid, useful_parts
+from tilepad.mapping.grids import useful_parts
 from tilepad.views.stretches import count_distinct
 
 _RECORDED = "as recorded"
@@ -48,7 +48,7 @@ class Form:
         self._grain = self._slider("Grain", grains, max(1, 8 // x.dtype.itemsize))
         self._grid, self._block = {}, {}
         own = subject.recorded_tiles
-        grid = (isinstance(own, Blocks) and own.grid) or balanced_grid(shape, tiles)
+        grid = (own if isinstance(own, Blocks) else Blocks()).grid_for(shape, tiles)
         for a in axes:
             parts = useful_parts(shape[a], tiles).tolist()
             self._grid[a] = self._slider(f"Parts, axis {a}", parts, grid[a])
