@@ -201,7 +201,7 @@ def test_small_patches_cost_little_more_when_the_channels_are_innermost(channels
         tp.ops.conv(x, w, stride=side)
         return tp.simulate(graph).cycles
 
-    channels_last = tp.mapping.Stored(tp.mapping.Blocks(), order=(0, 2, 3, 1))
+    channels_last = tp.mapping.Stored(tp.mapping.Blocks((None, 1, None, None)), order=(0, 2, 3, 1))
     assert cycles(channels_last) < 1.5 * cycles(tp.mapping.Planned())
 
 
