@@ -56,6 +56,14 @@ def halos_as_wide_as_the_tensor(graph):
         (halos_as_wide_as_the_tensor, "blocks and halos"),
         (lambda g: g.add_variable(itertools.count(1)), "numbers in"),
         (lambda g: g.on_ipus(range(10**12)).__enter__(), "numbers in"),
+        (lambda g: tp.concat(itertools.repeat(g.add_variable(3))), "tensors to join"),
+        (lambda g: tp.simulate(g, outputs=itertools.repeat(g.add_variable(3))), "tensors in one"),
+        (lambda g: tp.ops.copy_many(itertools.repeat((g.add_variable(3),) * 2)), "copies"),
+        (lambda g: tp.ops.compute_set(itertools.repeat(None)), "vertices"),
+        (lambda g: tp.ops.stencil(g.add_variable(1 << 22), np.ones(1 << 21)), "weights"),
+        (lambda g: tp.ops.local_response_norm(g.add_variable((1, 8)), 10**12), "channels"),
+        (lambda g: tp.ops.max_pool(g.add_variable((1, 1, 8)), 2, stride=10**24), "in a stride"),
+        (lambda g: tp.ops.sum(tp.pad(g.add_variable(3), 10**8, "wrap")), "pieces"),
     ],
 )
 def test_each_limit_names_itself(build, words):
@@ -92,6 +100,15 @@ def test_a_graph_past_the_limits_is_refused(name, allow_overflow):
 @pytest.mark.parametrize("mode", ["constant", "reflect", "mean"])
 def test_an_array_pad_past_the_limits_is_refused(mode):
     assert refused_cheaply(lambda: tp.pad(np.ones(3), 2**62, mode))
+
+
+def test_more_widths_than_any_array_has_axes_are_refused():
+    assert refused_cheaply(lambda: tp.pad(np.ones(3), range(10**12)))
+
+
+def test_indices_that_no_computer_holds_are_refused(graph):
+    with pytest.raises(tp.errors.HostMemoryError, match="an argument of take"):
+        tp.ops.take(graph.add_variable(4), range(2**59), 0)
 
 
 def test_too_many_ipus_are_refused():

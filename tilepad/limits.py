@@ -1,10 +1,14 @@
 """The largest jobs that tilepad takes on. Past these it refuses promptly."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tilepad.errors import HostMemoryError, LimitError
 from tilepad_simulator import Target
+
+_Item = TypeVar("_Item")
 
 MAX_RANK = 64
 """Axes of a tensor: NumPy's own limit."""
@@ -37,7 +41,10 @@ MAX_UNLIKE_NESTING = 4
 """Those of them whose rounds are costed apart, since each multiplies the work of those within it."""
 
 MAX_LISTED = 1 << 20
-"""Numbers in an argument that lists lengths, axes or IPUs."""
+"""Items in an argument that lists lengths, axes, IPUs, tensors, copies or vertices."""
+
+MAX_TAPS = 1 << 20
+"""Weights of a stencil."""
 
 MAX_MOVED_BYTES = 1 << 62
 """Bytes that a whole program moves, so that the count fits in 64 bits."""
@@ -79,6 +86,13 @@ def check_limit(amount: int, limit: int, what: str) -> None:
     """`what` says what was counted, as in "elements in 'x'"."""
     if amount > limit:
         raise LimitError(f"{amount:,} {what} are past the limit of {limit:,}")
+
+
+def listed(items: Iterable[_Item], what: str) -> list[_Item]:
+    """As `list`, but it gives up on an iterable that goes on too long, or for ever."""
+    found = list(itertools.islice(items, MAX_LISTED + 1))
+    check_limit(len(found), MAX_LISTED, f"or more {what}")
+    return found
 
 
 def check_simulated(elements: int, label: str, target: Target) -> None:

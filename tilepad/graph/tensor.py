@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tilepad.dtypes import DType
 from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
-from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
+from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit, listed
 from tilepad.program import Kind, Operand, buffers_of
 from tilepad.views import nodes, spelling
 from tilepad.views.nodes import Shape, View, still_parts
@@ -506,7 +506,8 @@ def check_tensors(*tensors: object) -> None:
 
 def as_tensors(given: Any) -> list[Tensor]:
     """One Tensor, or several."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+    is_several = isinstance(given, Iterable) and not isinstance(given, Tensor)
+    return listed(given, "tensors in one argument") if is_several else [given]
 
 
 def check_same_dtype(first: Tensor, *others: Tensor) -> None:
@@ -577,7 +578,7 @@ def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
     """
     if not isinstance(tensors, Iterable):
         raise ArgumentTypeError(f"concat takes a sequence of tensors, not {tensors!r}")
-    parts = list(tensors)
+    parts = listed(tensors, "tensors to join")
     if not parts:
         raise ShapeError("there is nothing to concatenate")
     check_tensors(*parts)

@@ -6,6 +6,7 @@ from typing import Any
 from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_same_dtype, check_tensors, check_writable
+from tilepad.limits import listed
 from tilepad.mapping import MappingMethod
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.destinations import check_no_mapping, check_on_tiles
@@ -79,8 +80,9 @@ def copy_many(pairs: Iterable[tuple[Tensor, Tensor]], *, name: str | None = None
     >>> tp.run(graph, {x: [1, 2, 3]})[x].tolist()
     [3, 2, 1]
     """
+    given = listed(pairs, "copies in one step") if isinstance(pairs, Iterable) else pairs
     try:
-        copies = [(src, dst) for src, dst in pairs]
+        copies = [(src, dst) for src, dst in given]
     except (TypeError, ValueError):
         raise ArgumentTypeError(f"give (source, destination) pairs, not {pairs!r}") from None
     if copies:

@@ -8,6 +8,7 @@ import numpy as np
 from tilepad.dtypes import Array, DType
 from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_TAPS, check_limit
 from tilepad.mapping import Like
 from tilepad.ops import reductions
 from tilepad.ops.arithmetic import check_arithmetic, check_dtype
@@ -219,6 +220,7 @@ def local_response_norm(
     wide = _floats(x, "local_response_norm")
     if as_int(size, "size") < 1 or x.ndim < 2:
         raise ShapeError(f"cannot sum {size} channels at a time of {x.label}, of shape {x.shape}")
+    check_limit(size, MAX_TAPS, "channels in one sum")
     if not x.size:
         return copy(x)
     squares = ValuePadder().get_part_padded_tensor(wide * wide, 1, size // 2, (size - 1) // 2)

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 from tilepad.errors import ArgumentTypeError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors
+from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.destinations import check_no_mapping, deliver
 from tilepad.program import Follow, Primitive
@@ -72,7 +73,8 @@ def one_call(function: Callable[P, R_co]) -> Callable[P, R_co]:
                 "graph.add_constant turns an array into one"
             )
         check_tensors(*tensors)
-        with recorder_of(tensors[0].graph).call(function.__name__):
+        name = function.__name__
+        with recorder_of(tensors[0].graph).call(name), needs_memory(f"an argument of {name}"):
             return function(*args, **kwargs)
 
     return call

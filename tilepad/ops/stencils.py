@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from tilepad.dtypes import as_values
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_TAPS, check_limit
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_arithmetic
 from tilepad.ops.operands import check_no_wrapping
@@ -48,6 +49,7 @@ def stencil(
     check_no_wrapping(x, weights)
     dtype = working_dtype(x.dtype)
     weights = as_values(weights, dtype, f"the weights of a stencil on {x.label}")
+    check_limit(weights.size, MAX_TAPS, "weights of a stencil")
     if weights.ndim > x.ndim or not weights.size:
         raise ShapeError(
             f"weights of shape {weights.shape} do not suit {x.label}, of shape {x.shape}: "

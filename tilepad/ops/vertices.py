@@ -8,7 +8,7 @@ import attrs
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError
 from tilepad.graph import Tensor, recorder_of
 from tilepad.graph.tensor import check_tensors, check_writable
-from tilepad.limits import MAX_VERTEX_CYCLES, check_limit
+from tilepad.limits import MAX_VERTEX_CYCLES, check_limit, listed
 from tilepad.primitives.compute_set import Call, ComputeSet
 from tilepad.views.spelling import as_int
 
@@ -68,7 +68,7 @@ def compute_set(vertices: Iterable[Vertex], *, name: str | None = None) -> None:
     >>> tp.run(graph, {x: [3, 1, 2]})[x].tolist()
     [1, 2, 3]
     """
-    members = tuple(vertices) if isinstance(vertices, Iterable) else (vertices,)
+    members = listed(vertices, "vertices") if isinstance(vertices, Iterable) else [vertices]
     for vertex in members:
         if not isinstance(vertex, Vertex):
             raise ArgumentTypeError(f"a compute set is made of tp.ops.Vertex, not of {vertex!r}")

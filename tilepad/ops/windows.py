@@ -6,6 +6,7 @@ import numpy as np
 
 from tilepad.errors import PaddingError, ShapeError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit
 from tilepad.padding import Padder, ValuePadder
 from tilepad.padding.modes import as_view_mode
 from tilepad.padding.spelling import as_widths
@@ -72,4 +73,5 @@ def _one_an_axis(values: Any, rank: int, what: str) -> Shape:
             f"{what} must be a number of at least 1, or {rank} of them, one for each sliding "
             f"axis; not {values!r}"
         )
+    check_limit(max(numbers, default=1), MAX_SIMULATED_ELEMENTS, f"elements in a {what}")
     return numbers

@@ -10,6 +10,7 @@ import numpy as np
 from tilepad.dtypes import Array
 from tilepad.errors import ArgumentTypeError, PaddingError
 from tilepad.graph import Tensor
+from tilepad.limits import MAX_RANK
 from tilepad.padding.checks import one_gap_an_axis
 from tilepad.padding.modes import VIEW_MODES, as_mode, as_view_mode, no_view_error
 from tilepad.padding.padders import Padder, ValuePadder
@@ -173,6 +174,8 @@ def _as_objects(given: Any) -> Array:
         given = np.asanyarray(given)
     is_sequence = isinstance(given, Sequence) and not isinstance(given, str | bytes)
     if is_sequence or (isinstance(given, np.ndarray) and given.ndim):
+        if len(given) > MAX_RANK:
+            raise ValueError("no tensor has so many axes")
         return (
             np.stack([_as_objects(item) for item in given]) if len(given) else np.empty(0, object)
         )

@@ -49,7 +49,7 @@ class PadBackward(Primitive):
         terms = by_tag(join([piece for boxes in found for piece in places_by_tile(boxes, layout)]))
         if not len(terms):
             return [Stage([])]
-        reads = join(list(flat.unflatten(terms, grad.shape)))
+        reads = flat.unflatten_all(terms, grad.shape)
         tiles, counts = totals(reads[:, HEAD, TAG], sizes(reads))
         cycles = elementwise_cycles(layouts.target, number_of(grad.dtype), Operation.ADD, counts)
         return [Stage([Work([Gather(grad.view, reads)], tiles, cycles)])]

@@ -111,8 +111,13 @@ class Stencil(Primitive):
     def _outline(self, counts: Array) -> Array:
         """Which elements a block of outputs reads."""
         read = np.zeros(counts + self.weights.shape - 1 if len(counts) else (), bool)
-        for tap in np.argwhere(self.weights):
-            read[_from(tap, counts)] = True
+        read[_from(0 * counts, self.weights.shape)] = self.weights != 0
+        for axis, count in enumerate(counts):
+            lines, drawn = np.moveaxis(read, axis, 0), 1
+            while drawn < count:  # What so many outputs read, shifted, is what as many more read.
+                shift = min(drawn, count - drawn)
+                lines[shift:] |= lines[:-shift]
+                drawn += shift
         return read
 
 

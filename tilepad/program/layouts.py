@@ -75,7 +75,7 @@ class Layouts:
             yield from self._anchored(view.source).regions(view.shape)
         elif view.size:
             pieces = pieces_of(view, {buffer: self._anchored(buffer) for buffer in sources(view)})
-            yield join(list(flat.unflatten(by_tag(pieces), view.shape)))
+            yield flat.unflatten_all(by_tag(pieces), view.shape)
 
     def _anchored(self, buffer: Buffer) -> Layout:
         return self.anchors.get(buffer) or self[buffer]

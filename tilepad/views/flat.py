@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilepad.jit import inline, kernel
+from tilepad.limits import MAX_PIECES, check_limit
 from tilepad.views.boxes import (
     COUNT,
     HEAD,
@@ -26,6 +27,7 @@ from tilepad.views.boxes import (
     copy_row,
     in_chunks,
     ints,
+    join,
     repeat_rows,
     reverse,
     set_row,
@@ -75,6 +77,15 @@ def unflatten(boxes: Boxes, shape: Shape) -> Iterator[Boxes]:
     """
     rows = 1 + len(shape) + repeat_rows(boxes)
     return in_chunks(_unflatten, boxes, rows, ints(shape), ints(row_major_strides(shape)))
+
+
+def unflatten_all(boxes: Boxes, shape: Shape) -> Boxes:
+    """The same in one array, unless they are too many."""
+    chunks, count = [], 0
+    for chunk in unflatten(boxes, shape):
+        chunks.append(chunk)
+        check_limit(count := count + len(chunk), MAX_PIECES, "pieces in the mapping of a view")
+    return join(chunks)
 
 
 @kernel

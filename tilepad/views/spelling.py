@@ -3,7 +3,6 @@
 `label` names the tensor in errors.
 """
 
-import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Set
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilepad.errors import ArgumentTypeError, AxisError, IndexingError, ShapeError
-from tilepad.limits import MAX_LISTED, MAX_RANK, MAX_VIEW_ELEMENTS, check_limit
+from tilepad.limits import MAX_RANK, MAX_VIEW_ELEMENTS, check_limit, listed
 from tilepad.views import nodes
 from tilepad.views.indices import Counter, Index
 from tilepad.views.nodes import NEW, Shape, View
@@ -31,13 +30,11 @@ def as_ints(values: Any, what: str) -> Shape:
         raise ArgumentTypeError(
             f"give {what} as a tuple of whole numbers, not as a {type(values).__name__}: {values!r}"
         )
-    listed = itertools.islice(values, MAX_LISTED + 1) if np.iterable(values) else [values]
+    given = listed(values, f"numbers in {what}") if np.iterable(values) else [values]
     try:
-        numbers = tuple(map(operator.index, listed))
+        return tuple(map(operator.index, given))
     except TypeError:
         raise ArgumentTypeError(f"{what} must be whole numbers, not {values!r}") from None
-    check_limit(len(numbers), MAX_LISTED, f"or more numbers in {what}")
-    return numbers
 
 
 def as_shape(shape: Any, label: str) -> Shape:
