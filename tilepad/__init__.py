@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from tilepad.errors import TileMemoryError, TilepadError
     from tilepad.explore.comparison import Comparison, compare
     from tilepad.explore.controls import controls
+    from tilepad.explore.optimized import Optimized
     from tilepad.explore.padding_cost import PaddingCost, padding_cost
     from tilepad.explore.saved import load_mappings, save_mappings
-    from tilepad.explore.search import Optimized, optimize
+    from tilepad.explore.search import optimize
     from tilepad.explore.sweeps import Sweep, sweep
     from tilepad.explore.training import TrainingCost, TrainingStep, training_step
     from tilepad.gradients import grad
@@ -94,7 +95,8 @@ _NAMES = {
     "tilepad.explore.controls": ("controls",),
     "tilepad.explore.padding_cost": ("PaddingCost", "padding_cost"),
     "tilepad.explore.saved": ("load_mappings", "save_mappings"),
-    "tilepad.explore.search": ("Optimized", "optimize"),
+    "tilepad.explore.optimized": ("Optimized",),
+    "tilepad.explore.search": ("optimize",),
     "tilepad.explore.sweeps": ("Sweep", "sweep"),
     "tilepad.explore.training": ("TrainingCost", "TrainingStep", "training_step"),
     "tilepad.gradients": ("grad",),

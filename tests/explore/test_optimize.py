@@ -348,3 +348,15 @@ def test_many_tensors_with_one_mapping_are_counted():
     mappings = dict.fromkeys(alike, Blocks()) | {odd: Blocks((2,))}
     found = attrs.evolve(tp.optimize(graph, effort=0.01), mappings=mappings, savings=())
     assert found.tables()[-1].rows == [["45 tensors", "Blocks()"], ["x45", "Blocks(grid=(2,))"]]
+
+
+def test_effort_may_be_a_numpy_number(graph):
+    tp.ops.copy(graph.add_variable((8, 8)).T)
+    found = tp.optimize(graph, effort=np.float32(1 / 64))
+    assert found.profile == tp.optimize(graph, effort=1 / 64).profile
+
+
+def test_mappings_given_as_fixed_are_not_passed_over(graph):
+    x = graph.add_variable((8, 8))
+    with pytest.raises(tp.errors.ArgumentTypeError, match="set_tile_mapping"):
+        tp.optimize(graph, fixed={x: tp.mapping.Blocks()})

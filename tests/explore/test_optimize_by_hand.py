@@ -109,6 +109,18 @@ def many_like_stencils(hand):
     return x
 
 
+def sum_of_a_join(hand):
+    graph, by_column = on(2, 64), hand(Blocks((1, None)))
+    parts = [graph.add_variable((rows, 515), "float16", mapping=by_column) for rows in (301, 200)]
+    return tp.ops.sum(tp.concat(parts, 0), 0)
+
+
+def loop_that_transposes(hand):
+    blocks = hand(Blocks())
+    x = on(tiles=64).add_variable((130, 130), mapping=blocks)
+    return tp.loop(4, lambda i, u: tp.ops.copy(u.T, mapping=blocks) * 0.5, x)
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -125,12 +137,22 @@ def many_like_stencils(hand):
         joined_where_they_lie,
         small_convs_on_one_ipu,
         many_like_stencils,
+        sum_of_a_join,
+        loop_that_transposes,
     ],
 )
 def test_it_does_no_worse_than_a_mapping_by_hand(build):
     by_hand = tp.simulate(build(lambda mapping: mapping).graph)
-    found = tp.optimize(build(lambda mapping: None).graph, effort=0.15)
+    found = tp.optimize(build(lambda mapping: None).graph, effort=0.2)
     assert found.lower_bound <= found.profile.cycles <= by_hand.cycles
+
+
+def test_it_tries_a_plain_cut_that_no_estimate_favours():
+    graph, by_column = on(tiles=128), Blocks((1, None))
+    table = graph.add_variable((3001, 33), "float16")
+    rows = tp.ops.take(table, graph.add_variable(200, "int32"), 0)
+    by_hand = tp.simulate(graph, {table: by_column, rows: by_column})
+    assert tp.optimize(graph).profile.cycles <= by_hand.cycles
 
 
 def test_it_leaves_a_storage_that_only_a_change_to_two_tensors_beats():
@@ -139,3 +161,20 @@ def test_it_leaves_a_storage_that_only_a_change_to_two_tensors_beats():
     y = tp.ops.copy(padded)
     by_hand = tp.simulate(x.graph, {x: Blocks((3, 1)), y: Linear(1, 1, offset=1)})
     assert tp.optimize(x.graph).profile.cycles <= by_hand.cycles
+
+
+def test_every_round_that_is_costed_counts_against_the_budget(monkeypatch):
+    from tilepad.explore.scoring import Scorer
+
+    offer, trials = Scorer.offer, []
+    monkeypatch.setattr(Scorer, "offer", lambda *given: trials.append(1) or offer(*given))
+
+    def count_trials(rounds):
+        graph = on()
+        x = graph.add_variable((rounds, 501))
+        tp.loop(rounds, lambda i, total: total + x[i], graph.add_variable(501))
+        trials.clear()
+        tp.optimize(graph, effort=0.1)
+        return len(trials)
+
+    assert 3 * count_trials(60) < count_trials(2)

@@ -196,3 +196,25 @@ def test_a_terminal_shows_progress_unless_it_is_turned_off(progress, monkeypatch
 def test_a_bad_grid_is_refused(build, grid, words):
     with pytest.raises(tp.TilepadError, match=words):
         tp.sweep(build, grid)
+
+
+def test_an_argument_named_as_a_figure_hides_nothing():
+    def build(cycles):
+        graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
+        tp.ops.map_blocks(abs, graph.add_variable(64), cycles_per_element=cycles)
+        return graph
+
+    table = tp.sweep(build, {"cycles": [1, 50]})
+    frame, simulated = table.to_pandas(), [tp.simulate(build(n)).cycles for n in (1, 50)]
+    assert frame["cycles"].tolist() == [1, 50]
+    assert frame["profile_cycles"].tolist() == simulated
+    (line,) = table.plot(ax=Figure().subplots()).lines
+    assert list(line.get_ydata()) == simulated
+
+
+def test_build_may_return_a_search_and_anything_else_is_named_in_brief(graph):
+    tp.ops.copy(graph.add_variable((8, 8)).T)
+    found = tp.optimize(graph, effort=0.01)
+    good, bad = tp.sweep(lambda built: built, {"built": [found, found.comparison()]})
+    assert good.profile.cycles == found.profile.cycles
+    assert bad.error.endswith("not a Comparison")

@@ -10,8 +10,8 @@ import click
 from tilepad.cli.options import Options, shared_options
 from tilepad.cli.parsing import parse_shape, parse_target
 from tilepad.errors import ModelError
+from tilepad.explore.optimized import Optimized, tables_of_changes
 from tilepad.explore.savings import gains_by_layer
-from tilepad.explore.search import Optimized, tables_of_changes
 from tilepad.explore.splits import SPLITS
 from tilepad.graph import Graph, recorder_of
 from tilepad.ops.optimizers import OPTIMIZERS

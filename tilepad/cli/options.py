@@ -9,7 +9,8 @@ import click
 
 from tilepad.cli.parsing import is_target_file
 from tilepad.errors import FileError, TileMemoryError
-from tilepad.explore.search import Optimized, optimize
+from tilepad.explore.optimized import Optimized
+from tilepad.explore.search import optimize
 from tilepad.graph import Graph
 from tilepad.report.explorer.page import Page, save_page
 from tilepad.report.files import PathLike

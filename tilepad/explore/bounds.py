@@ -1,4 +1,4 @@
-"""What no mapping can beat. docs/exploring.md has the derivation."""
+"""What no mapping can beat. docs/exploring.md says what it counts."""
 
 import functools
 import threading

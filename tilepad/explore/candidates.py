@@ -1,25 +1,19 @@
 """Mappings worth trying for one tensor."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from tilepad.errors import LimitError, MappingError
-from tilepad.explore.storages import storage_in, stored_like
 from tilepad.explore.uses import Use
 from tilepad.graph import Tensor, recorder_of
 from tilepad.mapping import Blocks, Like, Linear, MappingMethod, Strategy, TileMapping
-from tilepad.mapping.assemble import find_grid
-from tilepad.mapping.forms import MappingLike
 from tilepad.mapping.grids import all_grids
 from tilepad.mapping.layout import from_intervals
 from tilepad.mapping.site import Site
 from tilepad.mapping.storage import Storage
 from tilepad.padding import EdgePadder
-from tilepad.planning.placement import Placement
 from tilepad.primitives.convolution import Convolution
 from tilepad.primitives.pool import Pool
 from tilepad.primitives.reduction import Reduction
@@ -84,30 +78,6 @@ def where_there_is_room(x: Tensor, held_bytes: Ints, site: Site) -> TileMapping:
     cuts = ints(np.rint(np.append(0, np.cumsum(room)) / room.sum() * x.size))
     layout = from_intervals(np.unique(cuts), np.flatnonzero(np.diff(cuts)))
     return TileMapping(x.shape, len(room), layout)
-
-
-def grid_of(snapshot: TileMapping) -> Shape | None:
-    """Into how many parts it cuts each axis, if it is a grid of one block a tile."""
-    layout, shape = snapshot.layout, snapshot.shape
-    if len(layout.tiles) > snapshot.num_tiles or not shape or 0 in shape:
-        return None
-    grid = find_grid(shape, [layout.flat_cells()], int(layout.tiles.max()))
-    return tuple(len(cuts) - 1 for cuts in grid.cuts) if grid else None
-
-
-def as_stock(x: Tensor, snapshot: TileMapping, placement: Placement) -> MappingLike:
-    """`Blocks` or `Linear`, with its storage, if that lays a whole tensor out as the snapshot does."""
-    if x not in recorder_of(x.graph).declared or not x.size:
-        return snapshot
-    storage, site = storage_in(placement, x), placement.program.site_of(*buffers_of(x))
-    options: list[Strategy] = [Linear()]
-    if grid := grid_of(snapshot):
-        options.append(Blocks(grid))
-    for mapping in (stored_like(storage, strategy) for strategy in options):
-        with contextlib.suppress(MappingError, LimitError):
-            if site.place(mapping, x.view, x.dtype, x.label).digest == snapshot.layout.digest:
-                return mapping  # type: ignore[no-any-return]
-    return snapshot
 
 
 def aligned(x: Tensor, other: Tensor) -> Like | None:

@@ -136,7 +136,7 @@ class Descent:
         like, flow = self._likeness(start), self._flow
         is_cut = bool(like and len(like.weights) > FEW_OPS)
         parts: list[tuple[Collection[Buffer], Sequence[Moves]]] = [
-            (self._with_padding(family), ["chains"])
+            (self._with_padding(family), ["families"])
             for family in flow.families
             if not like or any(like.twins.get(b, [b])[0] is b for b in buffers_of(*family))
             if not is_cut or len(family) > FEW_OPS
@@ -150,7 +150,7 @@ class Descent:
         best = self._joined(start, families, own)
         if is_cut and (like := self._likeness(best)):
             parts = [
-                (like.own_buffers(ops) & self._movable, ["ops", "chains"])
+                (like.own_buffers(ops) & self._movable, ["ops", "families"])
                 for ops in like.pieces(FEW_OPS)
             ]
             best = self._joined(best, self._jobs(best, like, parts, dealt, budget * 0.6))

@@ -1,4 +1,4 @@
-"""The least that one op's steps can take, whatever the mapping. docs/exploring.md has the reasoning.
+"""The least that one op's steps can take, whatever the mapping.
 
 Some tile has at least an even *share* of an op's work. Each floor is what that share costs in the
 kindest blocks, by the simulator's own formulas.

@@ -169,7 +169,10 @@ def _ipu_grids(shape: Shape, ipus: int) -> Iterator[Shape]:
 
 
 def _along_links(grid: Shape) -> Ints:
-    """The IPUs in a grid, so that most neighbours are on one card, or next on a rail of the ladder."""
+    """The IPUs in a grid, so that most neighbours are on one card, or next on a rail of the ladder.
+
+    A single row is a path that zigzags, and not the ring of `BlocksByIpu`, which is tried as well.
+    """
     order, cut = np.arange(math.prod(grid)), [a for a, parts in enumerate(grid) if parts > 1]
     if not cut:
         return ints(order.reshape(grid))

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from tilepad.explore.chains import Chain
 from tilepad.explore.dealing import Dealt
 from tilepad.explore.excerpts import Excerpt
+from tilepad.explore.families import FamilySearch
 from tilepad.explore.proposals import Proposals
 from tilepad.explore.scoring import Mappings, OutOfBudgetError, Scorer, Trial
 from tilepad.explore.uses import Flow, sides_of, uses_of
@@ -18,7 +18,7 @@ from tilepad.mapping.forms import MappingLike
 from tilepad.program import Buffer, Op, Program, buffers_of
 
 Ending = Literal["converged", "out of budget", "interrupted"]
-Moves = Literal["stock", "chains", "ops", "polish"]
+Moves = Literal["stock", "families", "ops", "polish"]
 
 _FEW_TWINS = 8
 """More share a snapshot, since `Stored` would be placed again for each."""
@@ -85,10 +85,11 @@ class Job:
 
     def _search(self, moves: Moves, flow: Flow, scorer: Scorer, budget: float) -> bool:
         """Whether it ends within the budget."""
-        if moves != "chains":
+        if moves != "families":
             scorer.budget, proposals = budget, Proposals(flow, scorer, self.dealt, self.seed)
+            propose = {"stock": proposals.stock, "ops": proposals.ops, "polish": proposals.polish}
             with contextlib.suppress(OutOfBudgetError):
-                getattr(proposals, moves)()
+                propose[moves]()
                 return True
             return False
         cycles = [
@@ -99,7 +100,7 @@ class Job:
         for own, family in sorted(zip(cycles, flow.families, strict=True), key=lambda p: -p[0]):
             scorer.budget, left = scorer.effort + (budget - scorer.effort) * own / left, left - own
             with contextlib.suppress(OutOfBudgetError):
-                Chain(flow, family, scorer, self.dealt, self.seed).search()
+                FamilySearch(flow, family, scorer, self.dealt, self.seed).search()
                 ended += 1
         return ended == len(cycles)
 

@@ -12,6 +12,7 @@ import numpy as np
 from tilepad.compiler.lowering import Lowered
 from tilepad.errors import LimitError, MappingError
 from tilepad.explore.excerpts import Excerpt
+from tilepad.explore.saved.values import without_like
 from tilepad.graph import Graph, Tensor, recorder_of
 from tilepad.mapping import Like, MappingMethod, Stored
 from tilepad.mapping.forms import MappingLike
@@ -19,6 +20,7 @@ from tilepad.planning import compiling
 from tilepad.planning.compiled import Compiled
 from tilepad.planning.io_tiles import arranged, with_io_tiles
 from tilepad.planning.placement import Placement
+from tilepad.planning.rounds import efforts_of_settling
 from tilepad.program import Buffer, Op, buffers_of
 from tilepad.views.boxes import Ints, ints
 
@@ -129,6 +131,8 @@ class Scorer:
     def _changed(self, base: Trial, changes: Mappings) -> tuple[Mappings, Placement]:
         """Make changes, and then put back any fixed elements that they carried along."""
         mappings, placement, changes = base.mappings, base.given, self._with_twins(changes)
+        if self._recorder.carries:
+            changes = self._standing_still(changes, placement)
         unmoved = dict(self._fixed)  # What has been put back is a snapshot, and so stays.
         self.effort += _EFFORT_A_TRIAL + _EFFORT_A_CHANGE * len(changes)
         while changes:
@@ -141,6 +145,12 @@ class Scorer:
             ]
             changes = {x: unmoved.pop(x) for x in moved}
         return mappings, placement
+
+    def _standing_still(self, changes: Mappings, base: Placement) -> Mappings:
+        """A `Like` could follow a carry from round to round. The search must return snapshots,
+        which cannot; so those are what is costed."""
+        placement = self._recorder.remapped(base, changes)
+        return {x: without_like(mapping, x, placement) for x, mapping in changes.items()}
 
     def _with_twins(self, changes: Mappings) -> Mappings:
         """Twins take the mapping of the first of them that is given one, or else follow that one."""
@@ -184,7 +194,10 @@ class Scorer:
     def _costs(self, placement: Placement, rival: Trial | None = None) -> _Costs:
         if self._excerpt:
             return self._costs_of_excerpt(self._excerpt, placement, rival)
-        compiled = compiling.compiled(arranged(placement))
+        compiled = compiling.compiled(placement := arranged(placement))
+        for key, effort in efforts_of_settling(placement):
+            self.effort += _EFFORT_A_RUN_OP + _WITHOUT_GHOSTS * effort * (key not in self._counted)
+            self._counted.add(key)
         program, by_op = compiled.program, collections.defaultdict[Op, float](float)
         an_op = _EFFORT_A_FUSED_OP if program.fuses else _EFFORT_AN_OP
         self.effort += an_op * len(compiled.placement.program.runs)

@@ -14,6 +14,8 @@ import attrs
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.explore.executors import ExecutorLike, as_executor, outcomes
+from tilepad.explore.optimized import Optimized
+from tilepad.graph import Graph
 from tilepad.limits import MAX_SWEEP_POINTS, check_limit
 from tilepad.mapping import BlockCyclic, Blocks, Linear
 from tilepad.report.differences import clocks_differ
@@ -40,7 +42,12 @@ class Point:
 
     def record(self) -> dict[str, Any]:
         figures = self.profile.record() if self.profile else {}
-        return {**figures, "error": self.error, **self.arguments}
+        figures["error"] = self.error
+        return {self.column_of(name): value for name, value in figures.items()} | self.arguments
+
+    def column_of(self, figure: str) -> str:
+        """A figure makes way for an argument of the same name."""
+        return f"profile_{figure}" if figure in self.arguments else figure
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -69,7 +76,8 @@ class Sweep(Tabular, Sequence[Point]):
         Returns
         -------
         pandas.DataFrame
-            A row for each point: its arguments, its `Profile.record` and its "error".
+            A row for each point: its arguments, its `Profile.record` and its "error". If an
+            argument has the name of one of those, that figure's column begins with "profile_".
 
         Examples
         --------
@@ -109,7 +117,8 @@ class Sweep(Tabular, Sequence[Point]):
         from tilepad.report.plots.comparisons import plot_lines
 
         names = list(self[0].arguments)
-        x, y = x or next(iter(names), ""), y or ("seconds" if self._is_timed else "cycles")
+        x = x or next(iter(names), "")
+        y = y or self[0].column_of("seconds" if self._is_timed else "cycles")
         columns = list(next((point for point in self if point.profile), self[0]).record())
         if x not in names or y not in columns:
             raise LabelError(f"x must be one of {names} and y of {columns}, not {x!r} and {y!r}")
@@ -152,7 +161,8 @@ def sweep(
     Parameters
     ----------
     build
-        Takes the arguments by name, and returns a Graph, a (Graph, mappings) pair, or a Profile.
+        Takes the arguments by name, and returns a Graph, a (Graph, mappings) pair, a Profile, or
+        the result of `optimize`.
     grid
         `{argument: values}`.
     executor
@@ -214,12 +224,26 @@ def _outcomes(
 
 def _attempt(build: Callable[..., Any], arguments: dict[str, Any]) -> Profile | str:
     try:
-        built = build(**arguments)
-        if not isinstance(built, Profile):
-            built = simulate(*(built if isinstance(built, tuple) else [built]), allow_overflow=True)
-        return with_details(built, None)  # They would keep each point's program alive.
+        profile = _profile_of(build(**arguments))
+        return with_details(profile, None)  # They would keep each point's program alive.
     except Exception as error:
         return _described(error)
+
+
+def _profile_of(built: Any) -> Profile:
+    match built:
+        case Profile():
+            return built
+        case Optimized():
+            return built.profile
+        case Graph():
+            return simulate(built, allow_overflow=True)
+        case (Graph() as graph, mappings):
+            return simulate(graph, mappings, allow_overflow=True)
+    raise ArgumentTypeError(
+        "build must return a Graph, a (Graph, mappings) pair, a Profile or what optimize "
+        f"returns; not a {type(built).__name__}"
+    )
 
 
 def _described(error: Exception) -> str:

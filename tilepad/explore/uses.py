@@ -68,7 +68,7 @@ class Flow:
         """The views through which constant padding can be re-placed."""
         flows = [[*self.free_of(*use.outputs), *self.feeding(use)] for use in self.uses]
         flows += [self._carried_as(buffer) for buffer in self._carries]
-        flows += [[x] for use in self.uses for x in self.free_of(*use.inputs[:1])]
+        flows += [parts for use in self.uses for parts in _by_rank(self.free_of(*use.inputs[:1]))]
         self.families = [
             family
             for family in partition(flow for flow in flows if flow)
@@ -146,6 +146,11 @@ class Flow:
 def sides_of(x: Tensor) -> list[Buffer]:
     """Its constant padding."""
     return [buffer for buffer in buffers_of(x) if buffer.kind is Kind.PADDING]
+
+
+def _by_rank(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+    ranks = dict.fromkeys(x.ndim for x in tensors)
+    return [[x for x in tensors if x.ndim == rank] for rank in ranks]
 
 
 def _keeps_order(x: Tensor) -> bool:

@@ -14,7 +14,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
@@ -32,12 +32,16 @@ from tilepad.views.indices import Counter
 from tilepad.views.nodes import Leaf
 from tilepad.views.resolve import resolve_whole, sources
 
+Effort: TypeAlias = tuple[Hashable, float]
+"""The `key` and the `effort` of a lowered op."""
+
 _MOST_UNROLLED = 8
 """Past this many rounds with no state twice, a carry is pinned to the layout that it came in."""
 _MOST_TRIED, _LEAST_TRIED = 64, 4
 """Rounds that are costed to find the dearest. Loops inside one another share the first figure."""
 
 _SETTLED: weakref.WeakKeyDictionary[Placement, Placement] = weakref.WeakKeyDictionary()
+_EFFORTS: weakref.WeakKeyDictionary[Placement, list[Effort]] = weakref.WeakKeyDictionary()
 
 
 def settled(
@@ -53,12 +57,19 @@ def settled(
     if not any(loop.counter for loop in loops):
         return placement
     if placement not in _SETTLED:
-        _SETTLED[placement] = _Settler(placement).result()
+        settler = _Settler(placement)
+        _SETTLED[placement] = result = settler.result()
+        _EFFORTS[result] = settler.efforts
     placement = _SETTLED[placement]
     if rounds_run is None or not any(loop.until for loop in loops):
         return placement
     body = _stopped(placement.program.body, rounds_run, 1)
     return placement.of(attrs.evolve(placement.program, body=body))
+
+
+def efforts_of_settling(result: Placement) -> Sequence[Effort]:
+    """Of each op that `settled` costed on the way to this result, to find the dearest rounds."""
+    return _EFFORTS.get(result, ())
 
 
 def _stopped(
@@ -108,6 +119,7 @@ class _Settler:
                 self._makers.setdefault(buffer, use.item)
         self._rebound: set[Buffer] = set()
         self._tries = _MOST_TRIED
+        self.efforts: list[Effort] = []
 
     def result(self) -> Placement:
         cloner = Cloner(self._program, self._assignments, {}, {})
@@ -294,7 +306,9 @@ class _Settler:
         placement = self._placement()
 
         def cycles(each: _Round) -> int:
-            return sum(runs * placement.lower(op).cycles for op, runs in runs_of(each.items))
+            steps = [(placement.lower(op), runs) for op, runs in runs_of(each.items)]
+            self.efforts += [(lowered.key, lowered.effort) for lowered, _ in steps]
+            return sum(runs * lowered.cycles for lowered, runs in steps)
 
         dearest = max(reversed(rounds), key=cycles) if len(rounds) > 1 else rounds[0]
         block, last = self._repeated(loop, outer, [dearest], loop.count, rounds[0].entering)
