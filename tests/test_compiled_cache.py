@@ -11,6 +11,7 @@ import pytest
 
 import tilepad
 from tilepad import jit
+from tilepad.compiler import counting
 
 FILES = {
     "tiny_constants": """
@@ -214,3 +215,30 @@ def test_swapped_constants_of_the_package_make_stale_only_the_kernels_that_use_t
     stale = {name for name in before if before[name] != after[name]}
     assert "kernels.run" in stale
     assert all(name.startswith(("kernels.", "table.", "moves.")) for name in stale)
+
+
+def test_a_kernel_that_another_process_compiles_is_waited_for_and_loaded(project):
+    project.edit("tiny_constants", "SCALE = 100", "SCALE = 200")
+    (project.folder / "main.py").write_text("""
+from tilepad import jit
+from tiny_constants import Pair
+from tiny_kernel import total
+
+def use_it():
+    return total(Pair(2, 3))
+
+if __name__ == "__main__":
+    jit.compile_elsewhere(total, use_it)
+    print(use_it(), len(jit.direct(total).stats.cache_misses))
+""")
+    printed = subprocess.check_output([sys.executable, "-B", project.folder / "main.py"], text=True)
+    assert printed.split() == [str(RIGHT + 100), "0"]
+
+
+def test_counting_nothing_takes_the_code_that_a_simulation_does():
+    graph = tilepad.Graph(tilepad.Target.mk2(tiles_per_ipu=4))
+    tilepad.ops.copy(graph.add_variable((37, 41)).T)
+    tilepad.simulate(graph, detail="messages")
+    signatures = list(jit.direct(counting.count).signatures)
+    counting.count_nothing()
+    assert signatures == jit.direct(counting.count).signatures

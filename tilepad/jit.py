@@ -39,11 +39,13 @@ class _LazyKernel:
             "no_cfunc_wrapper": True,
             **options,
         }
+        self.wait_for_code: Callable[[], None] = lambda: None
 
     @cached_property
     def _compiled(self) -> Any:
         from tilepad.code_cache import CodeCache
 
+        self.wait_for_code()
         compiled = _jit(self.__wrapped__, self.targetoptions)
         compiled.compile = _without_collecting()(compiled.compile)
         with suppress(RuntimeError, OSError):  # Numba found no folder that it may write to.
@@ -87,14 +89,34 @@ def direct(lazy: F) -> F:
     return cast(F, cast(_LazyKernel, lazy)._compiled)
 
 
+def compile_elsewhere(lazy: Callable[..., Any], use_it: Callable[[], object]) -> None:
+    """Have another process `use_it`, and so put a kernel's code in the cache. Here, the kernel's
+    first call waits for that. If the process fails, the kernel is compiled here after all."""
+    import multiprocessing
+
+    if "_compiled" not in vars(lazy):
+        process = multiprocessing.Process(target=_until_ctrl_c, args=[use_it], daemon=True)
+        with suppress(OSError):
+            process.start()
+            cast(_LazyKernel, lazy).wait_for_code = process.join
+
+
+def _until_ctrl_c(function: Callable[[], object]) -> None:
+    with suppress(KeyboardInterrupt):
+        function()
+
+
 @contextmanager
-def on_compile(callback: Callable[[], None]) -> Iterator[None]:
-    """Within this block, call back whenever a kernel is not in the cache and has to be compiled."""
+def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
+    """Within this block, call back when a kernel is first not in the cache and has to be compiled."""
     from numba.core import event
+
+    pending = [callback]
 
     class Listener(event.Listener):  # type: ignore[misc]
         def on_start(self, _: object) -> None:
-            callback()
+            if pending:
+                pending.pop()()
 
         def on_end(self, _: object) -> None:
             """Numba requires this method."""

@@ -33,7 +33,7 @@ from tilepad.compiler.tally import (
     WORDS,
     share,
 )  # fmt: skip
-from tilepad.jit import inline, kernel, outline
+from tilepad.jit import direct, inline, kernel, outline
 from tilepad.mapping.layout import FILLED, UNMAPPED
 from tilepad.program import Delivery
 from tilepad.views.boxes import (
@@ -72,6 +72,29 @@ def sites(target: Target) -> Ints:
     band = tiles * min(MOST_BANDS, len(tiles)) // len(tiles)
     columns = ipu, tiles - local, tiles - local % 2, local // target.tiles_per_column, band
     return np.column_stack(columns)
+
+
+def count_nothing() -> None:
+    """Call `count` with empty arrays of the usual types, which compiles it."""
+    row, table, cube = (np.zeros((0,) * rank, np.int64) for rank in (1, 2, 3))
+    direct(count)(
+        pieces=cube,
+        readings=table,
+        facts=table,
+        seen=table.astype(np.uint64),
+        is_tracked=row.astype(bool),
+        tally=cube,
+        between_ipus=table,
+        between_bands=table,
+        link_messages=table,
+        last_readers=row,
+        landed_up_to=row,
+        channels=row,
+        sites=table,
+        given=np.ones(len(Sizes._fields), np.int64),
+        partners=table,
+        loads=cube,
+    )
 
 
 @kernel
