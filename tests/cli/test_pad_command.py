@@ -111,3 +111,10 @@ def test_a_job_that_never_fits_fails_after_its_report(tmp_path):
     found = json.loads(result.stdout)
     assert (result.exit_code, found["best"], found["target"]) == (1, None, "tiny chip")
     assert "fits" in result.stderr
+
+
+def test_advice_that_suits_the_best_and_the_worst_is_given_once():
+    arguments = "pad --shape 1,64,224,224 --pad 0,0,1,1 --mode reflect"
+    best, worst = CliRunner().invoke(main, arguments.split()).stdout.splitlines()[-2:]
+    assert "misaligned" in best
+    assert worst.endswith("of this step; likewise")

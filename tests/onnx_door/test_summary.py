@@ -149,6 +149,19 @@ def test_float16_partials_are_not_advised_where_they_are_no_quicker():
     assert "partials=float16" not in summary_of(**HALF, target=target).advice
 
 
+def test_only_a_miss_by_less_than_the_exchange_code_is_in_doubt():
+    def summary_with(bytes_per_tile):
+        return summary_of(channels=64, target=attrs.evolve(SMALL, bytes_per_tile=bytes_per_tile))
+
+    summary = summary_with(1_000_000)
+    for _ in range(20):  # Plans make room, until they can make no more.
+        if summary.fits:
+            assert "Doubt" not in str(summary)
+            summary = summary_with(sum(summary.memory_bytes.values()) - 1)
+    assert "Doubt" in str(summary)
+    assert "Doubt" not in str(summary_with(30_000))
+
+
 def test_weights_that_do_not_fit_need_more_ipus_and_no_smaller_batch():
     target = attrs.evolve(SMALL, bytes_per_tile=30_000)
     summary = summary_of(channels=64, target=target, dtype="float16")

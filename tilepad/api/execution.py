@@ -12,7 +12,7 @@ from tilepad.api.store import Store
 from tilepad.dtypes import Array, as_values
 from tilepad.errors import ArgumentTypeError, InputError
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.graph.tensor import check_writable
+from tilepad.graph.checks import check_writable
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.io_tiles import arranged

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from tilepad.errors import ArgumentTypeError, DTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, recorder_of
+from tilepad.graph.checks import check_tensors
 from tilepad.graph.graph import as_count
 from tilepad.graph.record import awaiting_graph
 from tilepad.graph.recorder import Recorder
-from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import Linear
 from tilepad.ops.copying import copy
 from tilepad.passes.carry_aliasing import CarryAliasing

@@ -7,7 +7,7 @@ from tilepad.compiler.memory import Memory
 from tilepad.compiler.overflow import overflow_error
 from tilepad.errors import InputError
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.graph.tensor import as_tensors
+from tilepad.graph.checks import as_tensors
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.compiling import check_sizes, compiled

@@ -60,8 +60,9 @@ def pad(shape: str, widths: str, mode: str, dtype: str, order: str | None, **sha
         click.echo(f"{mode} pad of {x.dtype} x {x.shape}, copied to y {y.shape}{stored}")
         click.echo(f"Cycles simulated on {printable(str(graph.target))}\n\n{comparison}\n")
         labels = list(comparison)
-        for rank, label in {"Best": labels[0], "Worst": labels[-1]}.items():
-            click.echo(f"{rank}: {comparison[label].steps[0].explain()}")
+        best, worst = (comparison[label].steps[0].explain() for label in (labels[0], labels[-1]))
+        _, _, cause = best.partition("; ")
+        click.echo(f"Best: {best}\nWorst: {worst.replace(cause, 'likewise') if cause else worst}")
         if mode == "constant":
             click.echo(_FILLS_NOTE)
     if comparison.best is None:

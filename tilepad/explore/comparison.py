@@ -8,7 +8,7 @@ import attrs
 from tilepad.api.simulation import simulate
 from tilepad.errors import ArgumentTypeError, LabelError
 from tilepad.graph import Graph, Tensor
-from tilepad.graph.tensor import as_tensors
+from tilepad.graph.checks import as_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.report.differences import clocks_differ
 from tilepad.report.explorer.page import Explorable, Page

@@ -14,7 +14,7 @@ from tilepad.explore.saved import nameable
 from tilepad.explore.savings import weigh
 from tilepad.explore.scoring import Trial
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.graph.tensor import as_tensors
+from tilepad.graph.checks import as_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.io_tiles import arranged
 from tilepad.planning.placement import Placement

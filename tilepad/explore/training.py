@@ -13,7 +13,7 @@ from tilepad.errors import ArgumentTypeError, GraphError, InputError
 from tilepad.explore.costed import Costed, costed
 from tilepad.gradients import grad
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors, check_writable
+from tilepad.graph.checks import check_tensors, check_writable
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.optimizers import OPTIMIZERS
 from tilepad.program import Buffer, Kind, buffers_of

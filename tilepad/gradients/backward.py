@@ -14,7 +14,7 @@ from tilepad.gradients.history import History
 from tilepad.gradients.rules import RULES
 from tilepad.gradients.sums import Sums
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import as_tensors, check_same_dtype, check_tensors
+from tilepad.graph.checks import as_tensors, check_same_dtype, check_tensors
 from tilepad.mapping import Like, MappingMethod
 from tilepad.ops.operands import as_tensor
 from tilepad.padding.values import full_of

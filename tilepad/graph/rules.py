@@ -6,7 +6,8 @@ from typing import Any
 import attrs
 
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError
-from tilepad.graph.tensor import Tensor, check_tensors
+from tilepad.graph.checks import check_tensors
+from tilepad.graph.tensor import Tensor
 from tilepad.mapping import Like, MappingMethod, Planned, Stored, Strategy, TileMapping
 from tilepad.mapping.following import bringing_storage
 from tilepad.mapping.forms import MappingLike, as_layout

@@ -9,13 +9,10 @@ import attrs
 from numpy.typing import DTypeLike
 
 from tilepad.dtypes import DType
-from tilepad.errors import ArgumentTypeError, AxisError, DTypeError, GraphError, ShapeError
-from tilepad.limits import MAX_SIMULATED_ELEMENTS, check_limit, listed
-from tilepad.program import Kind, Operand, buffers_of
+from tilepad.errors import ArgumentTypeError, AxisError, ShapeError
+from tilepad.program import Operand
 from tilepad.views import nodes, spelling
-from tilepad.views.nodes import Shape, View, still_parts
-from tilepad.views.overlap import move_together
-from tilepad.views.stretches import count_distinct
+from tilepad.views.nodes import Shape, View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -489,108 +486,3 @@ class Tensors(tuple[Tensor, ...]):
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
     """Both `f(2, 3)` and `f((2, 3))` mean (2, 3)."""
     return arguments[0] if len(arguments) == 1 else arguments
-
-
-def check_tensors(*tensors: object) -> None:
-    """Refuse anything that is no Tensor, and tensors of two graphs."""
-    first = tensors[0]
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor) or not isinstance(first, Tensor):
-            raise ArgumentTypeError(
-                f"expected a Tensor, not a {type(tensor).__name__}; "
-                "graph.add_constant turns an array into one"
-            )
-        if tensor.graph is not first.graph:
-            raise GraphError(f"{first.label} and {tensor.label} belong to different graphs")
-
-
-def as_tensors(given: Any) -> list[Tensor]:
-    """One Tensor, or several."""
-    is_several = isinstance(given, Iterable) and not isinstance(given, Tensor)
-    return listed(given, "tensors in one argument") if is_several else [given]
-
-
-def check_same_dtype(first: Tensor, *others: Tensor) -> None:
-    for other in others:
-        if other.dtype != first.dtype:
-            raise DTypeError(
-                f"{first.label} is {first.dtype} and {other.label} is {other.dtype}; "
-                "they must be of one type, so convert one with tp.ops.cast"
-            )
-
-
-def check_writable(*tensors: Tensor) -> None:
-    """Refuse to write to constants, or to one element twice."""
-    for tensor in tensors:
-        check_limit(tensor.size, MAX_SIMULATED_ELEMENTS, f"elements written to {tensor.label}")
-    for buffer in buffers_of(*tensors):
-        if buffer.kind in (Kind.CONSTANT, Kind.PADDING):
-            raise GraphError(
-                f"cannot write to {buffer.label}, which is constant; "
-                "write to a variable, or to a copy made with tp.ops.copy"
-            )
-    shared = len(buffers_of(*tensors)) < sum(len(buffers_of(tensor)) for tensor in tensors)
-    if shared or any(tensor.view.may_alias for tensor in tensors):
-        size = sum(tensor.size for tensor in tensors)
-        distinct = count_distinct(tensor.view for tensor in tensors)
-        labels = ", ".join(dict.fromkeys(tensor.label for tensor in tensors))
-        if distinct < size:
-            raise GraphError(
-                f"cannot write to {labels} through aliases: the {size:,} places written stand for "
-                f"only {distinct:,} elements, and an element may be written once in a step"
-            )
-        if not _stay_apart([tensor.view for tensor in tensors]):
-            raise GraphError(
-                f"cannot write to {labels} through views that a loop's index may bring onto one "
-                "element; write each with an op of its own"
-            )
-
-
-def _stay_apart(views: list[View]) -> bool:
-    """Whether views that hold no element twice in round 0 are sure not to in any round."""
-    if move_together(views):
-        return True
-    parts = [part for view in views for part in still_parts(view)]
-    return count_distinct(parts) == sum(part.size for part in parts)
-
-
-def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
-    """Join tensors along an existing axis.
-
-    Parameters
-    ----------
-    tensors
-        Tensors of one graph and one type, whose other axes are equal.
-    axis
-        The axis along which they are joined.
-
-    Returns
-    -------
-    Tensor
-        A view of them all, which moves nothing.
-
-    Examples
-    --------
-    >>> graph = tp.Graph(tp.Target.mk2(tiles_per_ipu=4))
-    >>> x = graph.add_variable((4, 6), name="x")
-    >>> tp.concat([x, x[:1]]).shape
-    (5, 6)
-    """
-    if not isinstance(tensors, Iterable):
-        raise ArgumentTypeError(f"concat takes a sequence of tensors, not {tensors!r}")
-    parts = listed(tensors, "tensors to join")
-    if not parts:
-        raise ShapeError("there is nothing to concatenate")
-    check_tensors(*parts)
-    check_same_dtype(*parts)
-    first = parts[0]
-    axis = spelling.as_axis(axis, first.ndim, first.label)
-    for part in parts:
-        same_rank = part.ndim == first.ndim
-        if not same_rank or part.shape != nodes.replaced(first.shape, axis, part.shape[axis]):
-            raise ShapeError(
-                f"cannot join {first.label}, of shape {first.shape}, and {part.label}, of shape "
-                f"{part.shape}, along axis {axis}: all their other axes must be equal"
-            )
-    views = [view for part in parts for view in nodes.parts_of(part.view, axis)]
-    return first.with_view(nodes.concat(views, axis))

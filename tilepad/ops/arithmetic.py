@@ -5,7 +5,7 @@ from typing import Any
 from tilepad.dtypes import DType, as_dtype, is_float
 from tilepad.errors import DTypeError, NoArithmeticError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_same_dtype, check_tensors
+from tilepad.graph.checks import check_same_dtype, check_tensors
 from tilepad.primitives.arithmetic import number_of
 from tilepad_simulator.kernels import Number
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tilepad.dtypes import as_dtype
 from tilepad.errors import ArgumentTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.limits import MAX_VERTEX_CYCLES, check_limit
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.elementwise import beside

@@ -8,8 +8,8 @@ from typing import Any
 
 from tilepad.dtypes import DType
 from tilepad.graph import Tensor, recorder_of
+from tilepad.graph.checks import check_tensors
 from tilepad.graph.rules import as_rule
-from tilepad.graph.tensor import check_tensors
 from tilepad.mapping import Planned, Stored
 from tilepad.ops.copying import copy
 from tilepad.ops.elementwise import cast

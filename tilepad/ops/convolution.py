@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tilepad.errors import ShapeError
 from tilepad.graph import Tensor
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.mapping import Planned
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import as_partials, check_arithmetic

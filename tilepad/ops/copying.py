@@ -5,7 +5,7 @@ from typing import Any
 
 from tilepad.errors import ArgumentTypeError, ShapeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_same_dtype, check_tensors, check_writable
+from tilepad.graph.checks import check_same_dtype, check_tensors, check_writable
 from tilepad.limits import listed
 from tilepad.mapping import MappingMethod
 from tilepad.mapping.forms import MappingLike

@@ -2,7 +2,7 @@
 
 from tilepad.errors import DTypeError, GraphError, ShapeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors, check_writable
+from tilepad.graph.checks import check_tensors, check_writable
 from tilepad.mapping import Like
 from tilepad.mapping.forms import MappingLike
 from tilepad.primitives.copy import Copy

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from tilepad.dtypes import DType, as_dtype, is_float, is_integer
 from tilepad.errors import ArgumentTypeError, DTypeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_dtype
 from tilepad.ops.operands import (

@@ -7,7 +7,7 @@ import numpy as np
 from tilepad.dtypes import Array, as_array
 from tilepad.errors import DTypeError, LimitError, ShapeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.limits import MAX_TAKEN_RUNS
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.arithmetic import check_arithmetic

@@ -9,7 +9,7 @@ import numpy as np
 from tilepad.dtypes import FLOAT32, DType, as_array, as_scalar, as_values, is_float
 from tilepad.errors import DTypeError, InputError, ShapeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_same_dtype
+from tilepad.graph.checks import check_same_dtype
 from tilepad.primitives.arithmetic import working_dtype
 from tilepad.primitives.elementwise import Scalar
 from tilepad.program import Kind

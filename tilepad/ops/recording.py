@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from tilepad.errors import ArgumentTypeError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.limits import needs_memory
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.destinations import check_no_mapping, deliver

@@ -2,7 +2,7 @@
 
 from tilepad.errors import GraphError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors, check_writable
+from tilepad.graph.checks import check_tensors, check_writable
 from tilepad.mapping.forms import MappingLike
 from tilepad.ops.copying import check_copy
 from tilepad.ops.destinations import check_no_mapping

@@ -7,7 +7,7 @@ import attrs
 
 from tilepad.errors import ArgumentTypeError, GraphError, MappingError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_tensors, check_writable
+from tilepad.graph.checks import check_tensors, check_writable
 from tilepad.limits import MAX_VERTEX_CYCLES, check_limit, listed
 from tilepad.primitives.compute_set import Call, ComputeSet
 from tilepad.views.spelling import as_int

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilepad.errors import FillValueError, MappingError, PaddingError
 from tilepad.graph import Tensor
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.mapping import MappingMethod
 from tilepad.views.nodes import Shape, replaced
 from tilepad.views.spelling import as_ints, check_size

@@ -19,7 +19,7 @@ from typing import Any, ClassVar
 
 from tilepad.errors import PaddingError
 from tilepad.graph import Tensor, concat
-from tilepad.graph.tensor import check_tensors
+from tilepad.graph.checks import check_tensors
 from tilepad.mapping import MappingMethod
 from tilepad.padding import checks
 from tilepad.padding.modes import as_view_mode

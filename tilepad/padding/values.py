@@ -5,7 +5,7 @@ from typing import Any
 from tilepad.dtypes import as_scalar
 from tilepad.errors import FillValueError
 from tilepad.graph import Tensor, recorder_of
-from tilepad.graph.tensor import check_same_dtype, check_tensors
+from tilepad.graph.checks import check_same_dtype, check_tensors
 from tilepad.mapping import MappingMethod
 from tilepad.program import Buffer, Kind
 from tilepad.views.nodes import Shape

@@ -15,7 +15,7 @@ from tilepad.explore.controls.form import Form
 from tilepad.explore.controls.pictures import pictures
 from tilepad.explore.controls.subjects import Subject, dearest, is_mappable, labelled
 from tilepad.graph import Graph, Tensor, recorder_of
-from tilepad.graph.tensor import as_tensors
+from tilepad.graph.checks import as_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.io_tiles import arranged
 from tilepad.report.profile import Profile

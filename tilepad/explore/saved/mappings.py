@@ -9,8 +9,8 @@ from tilepad.explore.saved import values, version_1
 from tilepad.explore.saved.catalogue import Catalogue, Match
 from tilepad.explore.saved.identity import BufferId, Identities, ViewId
 from tilepad.graph import Graph, Tensor, recorder_of
+from tilepad.graph.checks import check_tensors
 from tilepad.graph.rules import check_mappings
-from tilepad.graph.tensor import check_tensors
 from tilepad.mapping.forms import MappingLike
 from tilepad.planning.io_tiles import with_io_tiles
 from tilepad.program import buffers_of
