@@ -9,6 +9,7 @@ from tilepad.dtypes import Array
 from tilepad.host.axes import run_at
 from tilepad.host.vectors import (
     BYTES,
+    FLAG_BITS,
     HALF_BYTES,
     MOST_HELD,
     ORDER,
@@ -88,7 +89,8 @@ def add_shuffles(
                 if value:
                     byte = np.int64(values[value, (done + i) % values.shape[1]])
                 elif 0 <= byte < VECTOR_BYTES:
-                    table[at + TAKEN] |= 1 << i
+                    top_bit = (i + 1) * FLAG_BITS - 1
+                    table[at + TAKEN + (top_bit >> 6)] |= 1 << (top_bit & 63)
                 else:
                     byte += offset - second
                 table[at + ORDER + (i >> 3)] |= byte << (8 * (i & 7))

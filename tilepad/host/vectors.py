@@ -40,13 +40,17 @@ INSTRUCTION, VECTOR_BYTES = _best_instruction()
 
 HALF_BYTES = VECTOR_BYTES // 2
 
-SOURCE, SECOND_SOURCE, BYTES, TAKEN, ORDER = range(5)
+FLAG_BITS = 1 if VECTOR_BYTES == 64 else 8
+"""AVX-512 chooses between two vectors by a bit for each byte, and the others by a byte's top bit."""
+
+SOURCE, SECOND_SOURCE, BYTES, TAKEN = range(4)
+ORDER = TAKEN + VECTOR_BYTES * FLAG_BITS // 64
 """The words of a shuffle: the offsets to load from, and how many of the bytes that it stores are right.
-Where `TAKEN` has a bit, `ORDER` has a place in the vector. Elsewhere it has the byte itself or, if the
+Where `TAKEN` has a flag, `ORDER` has a place in the vector. Elsewhere it has the byte itself or, if the
 shuffle is paired, a place in the half."""
 SHUFFLE_WORDS = ORDER + VECTOR_BYTES // 8
 
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES, _LINE_BYTES = 1024, 64
 _LOOP_SIZES = (*range(7), 9, 13, 20)  # A loop for every count would take seconds to compile.
 MOST_HELD = _LOOP_SIZES[-1]
 """The most shuffles that `repeat_shuffles` takes."""
@@ -73,6 +77,7 @@ def shuffle(_: Any, row: Any, is_paired: Any, source: Any, second: Any, target: 
                 _run(builder, held, [source, second], target)
             with single:
                 _run(builder, held, [source], target)
+        _prefetch(builder, source)
 
     return types.void(types.int64, types.boolean, *[types.int64] * 3), codegen
 
@@ -147,6 +152,8 @@ def _write_loop(builder: Any, loads: int, least: int, most: int, *args: Any) -> 
                 branches.enter_context(builder.if_then(is_used[i]))
             sources = [builder.gep(origin, [offset]) for offset in each.sources[:loads]]
             _run(builder, each, sources, builder.gep(to, [places[i]]))
+            if i * VECTOR_BYTES % _LINE_BYTES == 0:
+                _prefetch(builder, sources[0])
 
 
 def _load(builder: Any, row: Any) -> _Shuffle:
@@ -154,8 +161,9 @@ def _load(builder: Any, row: Any) -> _Shuffle:
         at = builder.gep(row, [WORD(8 * word)])
         return builder.load(builder.bitcast(at, kind.as_pointer()), align=1)
 
-    bits = field(TAKEN, ir.IntType(VECTOR_BYTES))
-    taken = builder.bitcast(bits, ir.VectorType(ir.IntType(1), VECTOR_BYTES))
+    bits = field(TAKEN, ir.IntType(VECTOR_BYTES * FLAG_BITS))
+    flags = builder.bitcast(bits, ir.VectorType(ir.IntType(FLAG_BITS), VECTOR_BYTES))
+    taken = builder.icmp_signed("<", flags, flags.type(None))
     order = field(ORDER, ir.VectorType(BYTE, VECTOR_BYTES))
     return _Shuffle(
         (field(SOURCE, WORD), field(SECOND_SOURCE, WORD)), field(BYTES, WORD), taken, order
@@ -172,7 +180,6 @@ def _run(builder: Any, held: _Shuffle, sources: list[Any], target: Any) -> None:
         lanes = ir.VectorType(ir.IntType(32), VECTOR_BYTES)([*range(VECTOR_BYTES)])
         others = builder.call(pick, [builder.shuffle_vector(half, half.type(None), lanes), others])
     result = builder.select(held.taken, builder.call(pick, [whole, held.order]), others)
-    _prefetch(builder, builder.gep(sources[0], [WORD(_PREFETCH_BYTES)]))
     builder.store(result, builder.bitcast(target, vector.as_pointer()), align=1)
 
 
@@ -185,4 +192,4 @@ def _prefetch(builder: Any, at: Any) -> None:
     flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # For reading, into every cache, as data.
     kind = ir.FunctionType(ir.VoidType(), [at.type, *(flag.type for flag in flags)])
     hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(hint, [at, *flags])
+    builder.call(hint, [builder.gep(at, [WORD(_PREFETCH_BYTES)]), *flags])
