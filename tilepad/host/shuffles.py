@@ -33,6 +33,7 @@ from tilepad.host.shuffle_table import (
     SLABS,
     TOTAL_BYTES,
 )
+from tilepad.host.table import CACHE_LINE
 from tilepad.host.unsafe import call, move, words_at
 from tilepad.host.vectors import (
     BYTES,
@@ -51,14 +52,13 @@ Bounds: TypeAlias = tuple[int, int, int, int]
 """Addresses: where this thread's part of the result starts and stops, the input's last whole vector,
 and the spare vectors. The first of those is a copy of that last one."""
 
-_LINE = 64
 _LEAST_CALL_BYTES = 4096  # From here on, the C library's copy makes up for the call.
 
 
 @outline
 def run(table: int, source: int, target: int, part: int, parts: int) -> None:
     head = words_at(table)
-    share = (quotient(head[TOTAL_BYTES], parts) | (_LINE - 1)) + 1
+    share = (quotient(head[TOTAL_BYTES], parts) | (CACHE_LINE - 1)) + 1
     stop = target + min((part + 1) * share, head[TOTAL_BYTES])
     last, spare = source + head[INPUT_END] - VECTOR_BYTES, spare_vectors()
     first = max(last, source + head[INPUT_START])  # The input may be shorter than a vector.
@@ -167,9 +167,9 @@ def _run_group(is_paired: int, row: int, rows_end: int, origin: int, to: int) ->
         elif size >= _LEAST_CALL_BYTES:
             move(to, 0, source, 0, size)
         else:
-            for line in range(quotient(size - 1, _LINE)):
-                move(to, line * _LINE, source, line * _LINE, _LINE)
-            move(to, size - _LINE, source, size - _LINE, _LINE)
+            for line in range(quotient(size - 1, CACHE_LINE)):
+                move(to, line * CACHE_LINE, source, line * CACHE_LINE, CACHE_LINE)
+            move(to, size - CACHE_LINE, source, size - CACHE_LINE, CACHE_LINE)
         row, to = row + 8 * SHUFFLE_WORDS, to + size
 
 

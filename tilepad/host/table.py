@@ -39,7 +39,7 @@ _CHUNK_BYTES = 20480
 _LEAST_MOVES = 100
 _ITERATION_BYTES = 4096
 _LONGEST_STRETCH = 65536
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @kernel
@@ -61,7 +61,7 @@ def make_table(boxes: Boxes, itemsize: int, action: int) -> Ints:
     table[0, CHUNKS] = chunks = 1 + total // max(_CHUNK_BYTES, 64 * nests)
     for row in range(1, 1 + nests):
         moves = table[row, ITERATIONS] * table[row, INNER_LOOP] * table[row, MIDDLE_LOOP]
-        moves *= 1 + table[row, STRETCH] // _CACHE_LINE
+        moves *= 1 + table[row, STRETCH] // CACHE_LINE
         while moves * (table[row, SKIP_MASK] + 1) < _LEAST_MOVES * chunks:
             table[row, SKIP_MASK] = 2 * table[row, SKIP_MASK] + 1
     return table[: 1 + nests]
@@ -117,9 +117,9 @@ def _block(
 @inline
 def _transposed_loop(loops: Ints, depth: int, stretch: int) -> int:
     """If the innermost loop leaps about the source, a loop that walks along it; else 0."""
-    if stretch < _CACHE_LINE and depth > 1 and abs(loops[0, 1]) >= _CACHE_LINE:
+    if stretch < CACHE_LINE and depth > 1 and abs(loops[0, 1]) >= CACHE_LINE:
         for loop in range(1, depth):
-            if 0 < abs(loops[loop, 1]) < _CACHE_LINE:
+            if 0 < abs(loops[loop, 1]) < CACHE_LINE:
                 return loop
     return 0
 

@@ -21,6 +21,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from tilepad.host.table import CACHE_LINE
 from tilepad.host.unsafe import BYTE, WORD, pointer
 
 
@@ -50,7 +51,7 @@ Where `TAKEN` has a flag, `ORDER` has a place in the vector. Elsewhere it has th
 shuffle is paired, a place in the half."""
 SHUFFLE_WORDS = ORDER + VECTOR_BYTES // 8
 
-_PREFETCH_BYTES, _LINE_BYTES = 1024, 64
+_PREFETCH_BYTES = 1024
 _LOOP_SIZES = (*range(7), 9, 13, 20)  # A loop for every count would take seconds to compile.
 MOST_HELD = _LOOP_SIZES[-1]
 """The most shuffles that `repeat_shuffles` takes."""
@@ -152,7 +153,7 @@ def _write_loop(builder: Any, loads: int, least: int, most: int, *args: Any) -> 
                 branches.enter_context(builder.if_then(is_used[i]))
             sources = [builder.gep(origin, [offset]) for offset in each.sources[:loads]]
             _run(builder, each, sources, builder.gep(to, [places[i]]))
-            if i * VECTOR_BYTES % _LINE_BYTES == 0:
+            if i * VECTOR_BYTES % CACHE_LINE == 0:
                 _prefetch(builder, sources[0])
 
 
