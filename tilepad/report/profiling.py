@@ -24,6 +24,7 @@ from tilepad.report.details import Deferred
 from tilepad.report.profile import Profile, with_details
 from tilepad.report.replicas import side_by_side
 from tilepad.report.step import PackedMessages, Part, StepProfile, pack
+from tilepad.views.boxes import Ints
 
 _BYTES = ("bytes_sent", "bytes_received", "link_bytes", "host_bytes")
 
@@ -41,12 +42,9 @@ def profile_of(
     memory = compiled.fused_memory or Memory.of(program, collector.memory, compiled.layouts)
     fullest_parts, steps = memory.fullest(parts for _, parts in collector.steps), []
     peaks = np.zeros((len(CATEGORIES), program.target.num_tiles), np.int64)
-    most_used = peaks.sum(axis=0)
     timed = zip(collector.steps, timeline.ipu_spans, timeline.link_spans, strict=False)
     for ((fields, _), spans, links), (_, held) in zip(timed, fullest_parts, strict=True):
-        used = held.sum(axis=0)
-        if (is_fuller := used > most_used).any():
-            peaks, most_used = np.where(is_fuller, held, peaks), np.maximum(used, most_used)
+        peaks, used = _fuller(peaks, held), held.sum(axis=0)
         fields["packed"]["peak_bytes"] = pack(used)
         fullest = dict(zip(CATEGORIES, held[:, used.argmax()].tolist(), strict=True))
         steps.append(StepProfile(**fields, spans=spans, link_spans=links, memory_bytes=fullest))
@@ -67,6 +65,11 @@ def profile_of(
     known = [step.total_cycles for step in steps], profile.cycles if is_quick else None
     details = Deferred(functools.partial(details_of, compiled, *known))
     return with_details(side_by_side(profile, program), details), memory
+
+
+def _fuller(first: Ints, second: Ints) -> Ints:
+    """For each tile, the bytes by category of whichever holds more."""
+    return np.where(second.sum(axis=0) > first.sum(axis=0), second, first)
 
 
 class _Figures(NamedTuple):
