@@ -54,7 +54,7 @@ def test_the_random_programs_gain_from_fusing():
     assert np.median(ratios) < 0.9
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(12))
 def test_tools_work_on_fused_graphs(seed, tmp_path):
     graph, inputs, made = random_program(seed, fuse=True)
     profile = tp.simulate(graph)

@@ -30,7 +30,7 @@ def better(target, seed):
 
 
 @every_op
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_better_chip_is_no_slower_and_a_longer_axis_no_cliff(build, seed):
     target = target_for(seed)
     cycles = cycles_of(build, seed, target)
